@@ -1,0 +1,83 @@
+"""Every error that a user is meant to read. Anything else that escapes is a bug."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onnx2trt_layers.accuracy.results import AccuracyReport
+
+
+class Error(Exception):
+    """The base of this package's errors."""
+
+
+class UsageError(Error, ValueError):
+    """The call is wrong: a bad option, shape or input array."""
+
+
+class EngineError(Error):
+    """An engine cannot be loaded or run here."""
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why one node cannot be converted."""
+
+    node: str
+    operator: str
+    reason: str
+    hint: str
+    context: str = ""
+
+    def __str__(self) -> str:
+        context = f"; {self.context}" if self.context else ""
+        return f"node '{self.node}' ({self.operator}{context}): {self.reason}. {self.hint}."
+
+
+class ConversionError(Error):
+    """The model cannot be converted. `refusals` lists the nodes at fault, if it is about nodes."""
+
+    def __init__(self, message: str, refusals: Iterable[Refusal] = ()) -> None:
+        super().__init__(message)
+        self.refusals = tuple(refusals)
+
+
+class AccuracyError(Error):
+    """The converted model does not compute what the reference does."""
+
+    def __init__(self, report: AccuracyReport) -> None:
+        super().__init__(report.explain())
+        self.report = report
+
+
+class Unsupported(Error):
+    """Raised by a converter to refuse its node. The caller adds which node that is."""
+
+    def __init__(self, reason: str, *, hint: str | None = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.hint = hint or "Change the node, or register your own converter with @converter"
+
+
+class Invalid(Unsupported):
+    """The node contradicts itself or its inputs, so no runtime could evaluate it."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, hint="Check the input shapes, or export the model again")
+
+
+class NeedsConstant(Unsupported):
+    """An operand must be known at build time, but depends on the model inputs in `sources`."""
+
+    def __init__(self, reason: str, sources: frozenset[str]) -> None:
+        names = ", ".join(f"'{name}'" for name in sorted(sources))
+        hint = (
+            f"It depends on the input {names}: make it an initializer"
+            if sources
+            else "It depends on dynamic axes: fix them with --shapes"
+        )
+        super().__init__(reason, hint=hint)
+        self.sources = sources

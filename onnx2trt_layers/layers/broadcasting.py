@@ -1,0 +1,34 @@
+"""NumPy's broadcasting rules over symbolic shapes, and turning operands into values."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+
+from onnx2trt_layers.errors import Invalid
+from onnx2trt_layers.network import Network, Operand, Shape, Size, Value, dims
+
+
+def broadcast_shape(net: Network, *shapes: Sequence[Size]) -> Shape:
+    result: list[Size] = []
+    for sizes in zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1):
+        merged, *others = sizes
+        for size in others:
+            if size != merged and 1 not in (size, merged):
+                fits = dims.equal(merged, size) + dims.equal(merged, 1) + dims.equal(size, 1)
+                listed = " and ".join(str(list(shape)) for shape in shapes)
+                net.require(dims.less(0, fits), f"the shapes {listed} do not broadcast")
+            merged = dims.broadcast(merged, size)
+        result.append(merged)
+    return tuple(reversed(result))
+
+
+def same_type(*operands: Operand) -> list[Value]:
+    """The operands as values of one type, which plain numbers take from the others."""
+    model = next(operand for operand in operands if isinstance(operand, Value))
+    values = [
+        operand if isinstance(operand, Value) else model.net.constant(operand, model.dtype)
+        for operand in operands
+    ]
+    if any(value.dtype != model.dtype for value in values):
+        names = " and ".join(dict.fromkeys(value.dtype.name for value in values))
+        raise Invalid(f"the operands must have one type, but are {names}")
+    return values

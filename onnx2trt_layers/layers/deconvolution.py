@@ -1,0 +1,97 @@
+"""The deconvolution layer."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from onnx2trt_layers.layers.casting import cast
+from onnx2trt_layers.layers.convolution import add_filter_layer, check_operands
+from onnx2trt_layers.layers.padding import pad
+from onnx2trt_layers.layers.shuffling import (
+    along,
+    reshape,
+    squeeze,
+    unsqueeze,
+    with_static_axis,
+)
+from onnx2trt_layers.layers.slicing import narrow
+from onnx2trt_layers.layers.windows import Window
+from onnx2trt_layers.network import Network, Size, Value, dims, dtypes
+from onnx2trt_layers.network.builder import can_build
+
+
+def uncropped_sizes(spatial: Sequence[Size], window: Window) -> list[Size]:
+    return [
+        (size - 1) * stride + extent
+        for size, stride, extent in zip(spatial, window.strides, window.extents, strict=True)
+    ]
+
+
+def deconvolution(
+    x: Value,
+    kernel: Value,
+    bias: Value | None,
+    window: Window,
+    groups: int,
+    pre: Sequence[Size],
+    post: Sequence[Size],
+) -> Value:
+    """Spreads `x` [N, C, *spatial] through `kernel` [C, M / groups, *window.kernel].
+
+    `pre` and `post` are cropped from the result, in place of the window's padding; negative
+    amounts extend it with the bias alone. `window.same` says that they follow that padding mode.
+    """
+    channels = kernel.static(0, "the number of input channels")
+    maps = kernel.static(1, "the number of output channels") * groups
+    check_operands(x, kernel, bias, groups, channels, maps)
+    if window.rank == 1:
+        x, kernel, window = unsqueeze(x, [2]), unsqueeze(kernel, [2]), window.with_leading_axis()
+        return squeeze(deconvolution(x, kernel, bias, window, groups, [0, *pre], [0, *post]), [2])
+    if x.dtype == dtypes.BFLOAT16 and not can_build(x.net.trt, _bfloat16_trial):
+        x, kernel = cast(x, dtypes.FLOAT32), cast(kernel, dtypes.FLOAT32)
+        bias = None if bias is None else cast(bias, dtypes.FLOAT32)
+        return cast(deconvolution(x, kernel, bias, window, groups, pre, post), dtypes.BFLOAT16)
+    if max(window.strides) > 1 and max(window.dilations) > 1:  # The builder takes only one.
+        kernel = _dilated(kernel, window)
+        window = replace(window, kernel=window.extents, dilations=(1,) * window.rank)
+    full = uncropped_sizes(x.shape[2:], window)
+    for size, start, end in zip(full, pre, post, strict=True):
+        x.net.require_at_least(size - start - end, 1, "the pads leave no output")
+
+    def in_layer(amounts: Sequence[Size]) -> tuple[int, ...]:
+        """The layer crops only fixed amounts, and only what lies inside the kernel's reach."""
+        return tuple(
+            n if isinstance(n, int) and 0 <= n < extent else 0
+            for n, extent in zip(amounts, window.extents, strict=True)
+        )
+
+    window = replace(window, pre=in_layer(pre), post=in_layer(post))
+    before = [0, 0, *(done - wanted for done, wanted in zip(window.pre, pre, strict=True))]
+    after = [0, 0, *(done - wanted for done, wanted in zip(window.post, post, strict=True))]
+    sizes = (n - b - a for n, b, a in zip(full, window.pre, window.post, strict=True))
+    shape = (x.shape[0], maps, *sizes)
+    extends = any(dims.bounds(amount)[1] > 0 for amount in (*before, *after))
+    x = with_static_axis(x, 1, channels)
+    early_bias = None if extends else bias
+    y = add_filter_layer("deconvolution_nd", x, kernel, early_bias, window, groups, shape)
+    y = pad(y, before, after)
+    return y + along(bias, 1, y.rank) if extends and bias is not None else y
+
+
+def _bfloat16_trial(net: Network) -> Value:
+    x = net.add_input("x", dtypes.BFLOAT16, (1, 1, 2, 2))
+    window = Window((2, 2), (2, 2), (1, 1), (0, 0), (0, 0))
+    kernel = net.constant([[[[1, 2], [3, 4]]]], dtypes.BFLOAT16)
+    return add_filter_layer("deconvolution_nd", x, kernel, None, window, 1, (1, 1, 4, 4))
+
+
+def _dilated(kernel: Value, window: Window) -> Value:
+    """The kernel with its dilation spelled out as zeros between the taps."""
+    for axis, (dilation, extent) in enumerate(
+        zip(window.dilations, window.extents, strict=True), 2
+    ):
+        shape = list(kernel.shape)
+        shape[axis] *= dilation
+        taps = unsqueeze(kernel, [axis + 1])
+        gaps = [dilation - 1 if i == axis + 1 else 0 for i in range(taps.rank)]
+        kernel = narrow(reshape(pad(taps, [0] * taps.rank, gaps), shape), axis, 0, extent)
+    return kernel

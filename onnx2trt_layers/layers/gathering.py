@@ -1,0 +1,85 @@
+"""The gather layer in its three modes. Negative indices count from the end."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnx2trt_layers.errors import Invalid
+from onnx2trt_layers.layers.casting import cast
+from onnx2trt_layers.layers.elementwise import select
+from onnx2trt_layers.layers.shuffling import static_shape
+from onnx2trt_layers.layers.slicing import strided_slice
+from onnx2trt_layers.network import Size, Value, dims, dtypes
+
+
+def gather(x: Value, indices: Value, axis: int) -> Value:
+    axis = x.axis(axis)
+    indices = from_start(indices, [x.shape[axis]])
+    if x.known is not None and indices.array is not None:
+        return x.net.constant(np.take(x.known, indices.array, axis), x.dtype)
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    return _add_layer(x, indices, "DEFAULT", shape, axis=axis)
+
+
+def gather_elements(x: Value, indices: Value, axis: int) -> Value:
+    axis = x.axis(axis)
+    if indices.rank != x.rank:
+        raise Invalid(f"the indices have rank {indices.rank}, but the data has rank {x.rank}")
+    indices = from_start(indices, [x.shape[axis]])
+    used = [x.shape[i] if i == axis else size for i, size in enumerate(indices.shape)]
+    for size, available in zip(used, x.shape, strict=True):
+        x.net.require(dims.at_most(size, available), "the indices are larger than the data")
+    x = strided_slice(x, [0] * x.rank, used)
+    if x.known is not None and indices.array is not None:
+        return x.net.constant(np.take_along_axis(x.known, indices.array, axis), x.dtype)
+    return _add_layer(x, indices, "ELEMENT", indices.shape, axis=axis)
+
+
+def gather_nd(x: Value, indices: Value, batch_axes: int = 0) -> Value:
+    if not 0 <= batch_axes < min(x.rank, indices.rank):
+        raise Invalid(f"batch_dims {batch_axes} must be below the ranks of data and indices")
+    end = batch_axes + indices.static(-1, "the length of an index tuple")
+    if not batch_axes < end <= x.rank:
+        raise Invalid(f"index tuples of length {indices.shape[-1]} do not fit rank {x.rank}")
+    for ours, theirs in zip(x.shape[:batch_axes], indices.shape, strict=False):
+        reason = f"the batch axes of the data ({ours}) and the indices ({theirs}) differ"
+        x.net.require(dims.equal(ours, theirs), reason)
+    indices = from_start(indices, x.shape[batch_axes:end])
+    if x.known is not None and indices.array is not None:
+        batches = np.indices(indices.array.shape[:-1], sparse=True)[:batch_axes]
+        return x.net.constant(x.known[(*batches, *np.moveaxis(indices.array, -1, 0))], x.dtype)
+    shape = (*indices.shape[:-1], *x.shape[end:])
+    return _add_layer(x, indices, "ND", shape, num_elementwise_dims=batch_axes)
+
+
+def from_start(indices: Value, lengths: Sequence[Size]) -> Value:
+    """Indices without negatives. `lengths` has one size, or one for each of the last axis."""
+    net = indices.net
+    if not dtypes.is_integer(indices.dtype):
+        raise Invalid(f"indices must be integers, not {indices.dtype.name}")
+    if indices.dtype not in (dtypes.INT32, dtypes.INT64):
+        indices = cast(indices, dtypes.INT64)
+    if indices.array is not None:
+        for column, length in zip(indices.array.reshape(-1, len(lengths)).T, lengths, strict=True):
+            for index in {int(column.min()), int(column.max())} if column.size else ():
+                reason = f"index {index} is out of range for an axis of size {length}"
+                net.require_at_least(length, max(index + 1, -index), reason)
+        if not np.any(indices.array < 0):
+            return indices
+    elif not indices.sources:
+        net.facts.incomplete = True  # Positions computed from sizes may outgrow the axis.
+    for name in indices.sources:
+        net.facts.index_limits.setdefault(name, set()).update(lengths)
+    # Only some TensorRT releases wrap by themselves, and no trial build can tell which.
+    offset = net.constant(lengths[0] if len(lengths) == 1 else lengths, indices.dtype)
+    return select(indices < 0, indices + offset, indices)
+
+
+def _add_layer(
+    x: Value, indices: Value, mode: str, shape: Sequence[Size], **attributes: int
+) -> Value:
+    net = x.net
+    if (static := static_shape(shape)) is not None and 0 in static:
+        return net.constant(np.zeros(static, x.dtype))
+    kind = getattr(net.trt.GatherMode, mode)
+    return net.add("gather_v2", x, indices, kind, dtype=x.dtype, shape=shape, **attributes)

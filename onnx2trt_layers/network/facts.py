@@ -1,0 +1,29 @@
+"""What converting a model teaches about the inputs that it accepts."""
+
+from dataclasses import dataclass, field
+
+from onnx2trt_layers.network.dims import Dim, Shape, Size, Symbol
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """Why a condition on sizes must hold."""
+
+    node: str
+    reason: str
+
+
+@dataclass
+class Facts:
+    #: Conditions on dynamic sizes, each 1 when the model can run.
+    requirements: dict[Dim, Requirement] = field(default_factory=dict)
+    #: Whether the model has limits on its shapes that `requirements` cannot express.
+    incomplete: bool = False
+    #: The shape of every tensor in the network.
+    shapes: list[Shape] = field(default_factory=list)
+    #: For inputs whose elements are used as sizes, the symbols that stand for the elements.
+    size_inputs: dict[str, list[Symbol]] = field(default_factory=dict)
+    #: For inputs that end up as indices, the sizes of the axes that they index.
+    index_limits: dict[str, set[Size]] = field(default_factory=dict)
+    #: For scalar inputs, the constants that they are compared with.
+    compared_with: dict[str, set[int]] = field(default_factory=dict)

@@ -1,0 +1,9 @@
+"""The user's choices that change which layers are made."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Settings:
+    #: "native" (quantize and dequantize layers), "exact" (whole numbers in floats), or "auto".
+    quantization: str = "auto"

@@ -1,0 +1,130 @@
+"""Moves sizes between their two forms: `Dim`s in Python and shape tensors in the network."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from onnx2trt_layers.errors import NeedsConstant
+from onnx2trt_layers.network import dims, dtypes
+from onnx2trt_layers.network.dims import Atom, Dim, Shape, Size, Symbol
+
+if TYPE_CHECKING:
+    from onnx2trt_layers.network.network import Network
+    from onnx2trt_layers.network.values import Value
+
+MAX_SHAPE_TENSOR_ELEMENTS = 64
+_ELEMENTWISE = {"floor_divide": "FLOOR_DIV", "minimum": "MIN", "maximum": "MAX"}
+
+
+class Sizes:
+    def __init__(self, net: Network) -> None:
+        self._net = net
+        self._axes: dict[Dim, tuple[Any, int]] = {}
+        self._elements: dict[Dim, tuple[Any, int]] = {}
+        self._symbols: dict[str, list[Symbol]] = {}
+        self._shape_tensors: dict[str, Any] = {}
+        self._vectors: dict[Shape, Any] = {}
+
+    def remember_axis(self, size: Dim, tensor: Any, axis: int) -> None:
+        """Notes a tensor to read `size` from: TensorRT reasons best about sizes it derived."""
+        self._axes.setdefault(size, (tensor, axis))
+
+    def sources(self, size: Size) -> frozenset[str]:
+        """The model inputs whose elements decide `size`."""
+        found = (self._elements.get(symbol.dim) for symbol in dims.symbols_of(size))
+        return frozenset().union(*(self._net.sources(entry[0]) for entry in found if entry))
+
+    def elements(self, value: Value, what: str) -> list[Size]:
+        """Symbols for the elements of a small integer tensor."""
+        net, count = self._net, value.size
+        if isinstance(count, Dim) or count > MAX_SHAPE_TENSOR_ELEMENTS:
+            raise NeedsConstant(f"the length of {what} must be fixed and small", value.sources)
+        if data := frozenset(name for name in value.sources if not self._can_feed_shapes(name)):
+            raise NeedsConstant(f"{what} is computed from data, which an engine cannot do", data)
+        tensor = value.tensor
+        if tensor.name not in self._symbols:
+            flat = self._int64(tensor)
+            if value.rank != 1:
+                flat = net.output_of(net.layer("shuffle", flat, reshape_dims=(count,)))
+            name = next((name for name, fed in net.inputs.items() if fed is value), None)
+            symbols = [Symbol(f"{name or what}[{i}]", *dims.INT64_RANGE) for i in range(count)]
+            self._symbols[tensor.name] = symbols
+            self._elements.update({symbol.dim: (flat, i) for i, symbol in enumerate(symbols)})
+            if name is not None:
+                net.facts.size_inputs[name] = symbols
+        return [symbol.dim for symbol in self._symbols[tensor.name]]
+
+    def _can_feed_shapes(self, name: str) -> bool:
+        fed = self._net.inputs.get(name)
+        if fed is None or fed.dtype not in (dtypes.INT32, dtypes.INT64) or fed.rank > 1:
+            return False
+        return isinstance(fed.size, int) and fed.size <= MAX_SHAPE_TENSOR_ELEMENTS
+
+    def vector(self, sizes: Sequence[Size]) -> Any:
+        """A 1-D int64 shape tensor."""
+        key = tuple(sizes)
+        if key not in self._vectors:
+            self._vectors[key] = self._make_vector(key)
+        return self._vectors[key]
+
+    def _make_vector(self, sizes: Shape) -> Any:
+        net = self._net
+        if not any(isinstance(size, Dim) for size in sizes):
+            return net.constant(np.array(sizes, np.int64)).tensor
+        if len(sizes) > 1:
+            parts = [self.vector([size]) for size in sizes]
+            return net.output_of(net.layer("concatenation", parts, axis=0))
+        (size,) = sizes
+        assert isinstance(size, Dim)
+        if size in self._elements:
+            return self._pick(*self._elements[size])
+        if size in self._axes:
+            tensor, axis = self._axes[size]
+            if tensor.name not in self._shape_tensors:
+                self._shape_tensors[tensor.name] = net.output_of(net.layer("shape", tensor))
+            return self._pick(self._shape_tensors[tensor.name], axis)
+        if (single := dims.split_offset(size)) and single[1] == 0:
+            return self._operation(single[0])
+        terms = [
+            self._fold("PROD", [self.vector([factor]) for factor in _factors(atoms, coefficient)])
+            for atoms, coefficient in size.terms.items()
+        ]
+        return self._fold("SUM", terms)
+
+    def _operation(self, atom: Atom) -> Any:
+        net = self._net
+        args = [self.vector([arg]) for arg in atom.args]
+        if atom.op in _ELEMENTWISE:
+            return self._fold(_ELEMENTWISE[atom.op], args)
+        if atom.op in ("less", "equal"):
+            return self._int64(self._fold(atom.op.upper(), args))
+        chooser, chosen, other = args if atom.op == "select" else (args[0], args[1], args[0])
+        is_one = self._fold("EQUAL", [chooser, self.vector([1])])
+        return net.output_of(net.layer("select", is_one, chosen, other))
+
+    def _fold(self, op: str, tensors: list[Any]) -> Any:
+        net = self._net
+        operation = getattr(net.trt.ElementWiseOperation, op)
+        return reduce(
+            lambda a, b: net.output_of(net.layer("elementwise", a, b, operation)), tensors
+        )
+
+    def _pick(self, vector: Any, index: int) -> Any:
+        if tuple(vector.shape) == (1,):
+            return vector
+        return self._net.output_of(self._net.layer("gather", vector, self.vector([index]), 0))
+
+    def _int64(self, tensor: Any) -> Any:
+        net = self._net
+        if tensor.dtype == net.trt.int64:
+            return tensor
+        return net.output_of(net.layer("cast", tensor, net.trt.int64))
+
+
+def _factors(atoms: tuple[Atom, ...], coefficient: int) -> list[Size]:
+    factors: list[Size] = [atom.dim for atom in atoms]
+    return factors if coefficient == 1 and atoms else [*factors, coefficient]
