@@ -1,0 +1,1 @@
+"""What ONNX operators mean in TensorRT layers, one family a file."""

@@ -1,0 +1,1 @@
+"""Reads a model into sorted graphs of decoded nodes."""

@@ -1,0 +1,208 @@
+"""The one walk over nodes: the main graph, subgraphs and function bodies alike."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from onnx2trt_layers.errors import ConversionError, Invalid, NeedsConstant, Refusal, Unsupported
+from onnx2trt_layers.frontend.graph import AttributeReference, Function, Graph, Model, Node
+from onnx2trt_layers.lowering import schemas
+from onnx2trt_layers.lowering.arguments import NodeInfo
+from onnx2trt_layers.lowering.registry import Converter, registries
+from onnx2trt_layers.lowering.scope import Item, Scope, Subgraph
+from onnx2trt_layers.network import Network, Value
+
+MAX_NESTING = 32
+
+
+class Refused(ConversionError):
+    """Some nodes were refused. `needed_constants` are inputs that would help as constants."""
+
+    def __init__(self, refusals: Sequence[Refusal], needed_constants: frozenset[str]) -> None:
+        super().__init__(_summary(refusals), refusals)
+        self.needed_constants = needed_constants
+
+
+def _summary(refusals: Sequence[Refusal]) -> str:
+    alike: dict[tuple[str, str], list[Refusal]] = {}
+    for refusal in refusals:
+        alike.setdefault((refusal.operator, refusal.reason), []).append(refusal)
+    lines = [
+        f"{first}" + (f" The same holds for {len(others)} more." if others else "")
+        for first, *others in alike.values()
+    ]
+    if len(refusals) == 1:
+        return f"Cannot convert {lines[0]}"
+    return "\n  ".join([f"Cannot convert {len(refusals)} nodes:", *lines])
+
+
+class Walk:
+    def __init__(self, net: Network, model: Model) -> None:
+        self._net, self._model = net, model
+        self._registries = registries()
+        self._calls: list[object] = []
+        self._weights: dict[tuple[Graph, str], Value] = {}
+
+    def lower(self, scope: Scope) -> list[Item]:
+        """Adds the layers of a graph whose inputs are in `scope`, and gives its outputs.
+
+        It goes on after a refusal, so that the user learns of all that can be known at once.
+        """
+        refusals: list[Refusal] = []
+        needed: frozenset[str] = frozenset()
+        lost: set[str] = set()
+        for node in scope.graph.nodes:
+            try:
+                if lost.isdisjoint(node.reads):
+                    with self._net.labelled(scope.label or node.label):
+                        self._lower_node(node, scope)
+                    continue
+                refusals += self._without_converter(node, scope)
+            except Refused as inner:
+                refusals += inner.refusals
+                needed |= inner.needed_constants
+            except Unsupported as error:
+                if scope.label is not None:
+                    raise  # The user never wrote this node: blame the one that was expanded.
+                refusals.append(self._refusal(node, scope, error))
+                needed |= error.sources if isinstance(error, NeedsConstant) else frozenset()
+            lost.update(node.outputs)
+        if refusals:
+            raise Refused(refusals, needed)
+        return [self._lookup(scope, declared.name) for declared in scope.graph.outputs]
+
+    def _lookup(self, scope: Scope | None, name: str) -> Item:
+        while name and scope is not None:
+            if name in scope.items:
+                return scope.items[name]
+            if name in scope.graph.initializers:
+                if (scope.graph, name) not in self._weights:
+                    array = scope.graph.initializers[name]()
+                    self._weights[scope.graph, name] = self._net.constant(array)
+                return self._weights[scope.graph, name]
+            scope = scope.parent
+        if name:
+            raise Invalid(f"'{name}' is used, but nothing provides it")
+        return None
+
+    def _lower_node(self, node: Node, scope: Scope) -> None:
+        items = [self._lookup(scope, name) for name in node.inputs]
+        result = self._call(node, scope, items, self._attributes(node, scope))
+        for index, name in enumerate(node.outputs):
+            if name and index >= len(result):
+                raise Unsupported(f"its output number {index + 1} ('{name}') is not supported")
+            if name:
+                scope.items[name] = result[index]
+
+    def _call(
+        self, node: Node, scope: Scope, items: list[Item], attributes: dict[str, Any]
+    ) -> Sequence[Item]:
+        opset = scope.opsets.get(node.domain, 1)
+        schemas.check_attribute_types(node, opset, attributes)
+        local = self._model.functions.get((node.domain, node.op, node.overload))
+        if entry := self._converter(node, opset, users_only=local is not None):
+            declared = {output.name: output for output in scope.graph.outputs}
+            info = NodeInfo(
+                node.op,
+                opset,
+                tuple(map(bool, node.outputs)),
+                tuple(map(declared.get, node.outputs)),
+            )
+            defaults = schemas.attribute_defaults(node.domain, node.op, opset)
+            args, keywords = entry.parameters.bind(self._net, info, items, attributes, defaults)
+            result = entry.function(self._net, *args, **keywords)
+            return result if isinstance(result, tuple) else (result,)
+        if local is not None:
+            return self._expand(local, scope, items, attributes, scope.label)
+        if standard := schemas.function_body(node, opset, items, attributes):
+            return self._expand(standard, scope, items, attributes, self._net.label)
+        raise _no_converter(node, opset)
+
+    def _converter(self, node: Node, opset: int, *, users_only: bool = False) -> Converter | None:
+        searched = self._registries[:-1] if users_only else self._registries
+        found = (registry.find(node.domain, node.op, opset) for registry in searched)
+        return next(filter(None, found), None)
+
+    def _attributes(self, node: Node, scope: Scope) -> dict[str, Any]:
+        attributes = {}
+        for name, value in node.attributes.items():
+            if isinstance(value, AttributeReference):
+                value = scope.attributes.get(value.name)
+            if isinstance(value, Graph):
+                value = self._subgraph(value, scope)
+            if value is not None:
+                attributes[name] = value
+        return attributes
+
+    def _subgraph(self, graph: Graph, outer: Scope) -> Subgraph:
+        def lower(inputs: Sequence[Item], captured: Mapping[str, Item]) -> list[Item]:
+            if len(inputs) != len(graph.inputs):
+                raise Invalid(f"its subgraph takes {len(graph.inputs)} inputs, not {len(inputs)}")
+            names = (declared.name for declared in graph.inputs)
+            items = {**captured, **dict(zip(names, inputs, strict=True))}
+            return self._nested(graph, replace(outer, graph=graph, parent=outer, items=items))
+
+        return Subgraph(graph, lower, lambda name: self._lookup(outer, name))
+
+    def _expand(
+        self,
+        function: Function,
+        caller: Scope,
+        items: Sequence[Item],
+        attributes: Mapping[str, Any],
+        label: str | None,
+    ) -> list[Item]:
+        body = function.body
+        if body in self._calls:
+            raise Invalid("the function calls itself, and ONNX allows no recursion")
+        bound = {d.name: items[i] if i < len(items) else None for i, d in enumerate(body.inputs)}
+        opsets = caller.opsets | function.opsets
+        return self._nested(
+            body, Scope(body, opsets, None, {**function.defaults, **attributes}, label, bound)
+        )
+
+    def _nested(self, graph: Graph, scope: Scope) -> list[Item]:
+        if len(self._calls) >= MAX_NESTING:
+            reason = f"functions and subgraphs are nested more than {MAX_NESTING} deep"
+            raise Unsupported(reason, hint="Inline some of them")
+        self._calls.append(graph)
+        try:
+            return self.lower(scope)
+        finally:
+            self._calls.pop()
+
+    def _without_converter(self, node: Node, scope: Scope) -> list[Refusal]:
+        """What can be said of a node whose inputs were lost to an earlier refusal."""
+        refusals = []
+        for each in (node, *(inner for graph in node.subgraphs() for inner in graph.all_nodes())):
+            opset = scope.opsets.get(each.domain, 1)
+            if not (
+                self._converter(each, opset)
+                or (each.domain, each.op, each.overload) in self._model.functions
+                or schemas.has_function_body(schemas.find_schema(each.domain, each.op, opset))
+            ):
+                error = _no_converter(each, opset)
+                refusals.append(
+                    Refusal(each.label, each.operator, error.reason, error.hint, f"opset {opset}")
+                )
+        return refusals
+
+    def _refusal(self, node: Node, scope: Scope, error: Unsupported) -> Refusal:
+        context = f"opset {scope.opsets.get(node.domain, 1)}"
+        try:
+            items = [self._lookup(scope, name) for name in node.inputs[:10]]
+        except Unsupported:
+            items = []
+        if items:
+            described = ("sequence" if isinstance(i, list) else repr(i) for i in items)
+            context += f"; inputs {', '.join(described)}"
+        return Refusal(node.label, node.operator, error.reason, error.hint, context)
+
+
+def _no_converter(node: Node, opset: int) -> Unsupported:
+    return Unsupported(
+        f"there is no converter for {node.operator} in opset {opset}",
+        hint="Replace the node, or register a converter for it with @converter",
+    )
