@@ -1,0 +1,47 @@
+"""Converts ONNX models to TensorRT engines layer by layer, and checks them against onnxruntime."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from onnx2trt_layers.errors import (
+    AccuracyError,
+    ConversionError,
+    EngineError,
+    Error,
+    Unsupported,
+    UsageError,
+)
+
+if TYPE_CHECKING:
+    from onnx2trt_layers.accuracy.results import AccuracyReport
+    from onnx2trt_layers.api import Engine, convert, load_engine, populate_network, verify
+    from onnx2trt_layers.lowering.registry import converter
+    from onnx2trt_layers.report import Report
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AccuracyError",
+    "AccuracyReport",
+    "ConversionError",
+    "Engine",
+    "EngineError",
+    "Error",
+    "Report",
+    "Unsupported",
+    "UsageError",
+    "convert",
+    "converter",
+    "load_engine",
+    "populate_network",
+    "verify",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        """Loads the heavy modules on first use, so that `--help` answers at once."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        home = "lowering.registry" if name == "converter" else "api"
+        return getattr(importlib.import_module(f"{__name__}.{home}"), name)

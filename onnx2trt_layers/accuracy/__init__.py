@@ -1,0 +1,1 @@
+"""The accuracy check: input data, the reference, and tolerances that follow the model."""

@@ -1,0 +1,86 @@
+"""Runs the replay, and the engine where it can run, beside the reference."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+
+from onnx2trt_layers.accuracy.compare import Tolerance, compare
+from onnx2trt_layers.accuracy.reference import Reference, ReferenceFailure
+from onnx2trt_layers.accuracy.results import AccuracyReport, Comparison
+from onnx2trt_layers.accuracy.samples import make_sample
+from onnx2trt_layers.engine import cuda
+from onnx2trt_layers.engine.runner import Runner, unusable_gpu
+from onnx2trt_layers.errors import EngineError, UsageError
+from onnx2trt_layers.lowered import Lowered
+from onnx2trt_layers.network import Array
+from onnx2trt_layers.replay import Noise, ReplayError
+
+_log = logging.getLogger(__name__)
+_NOISY_RUNS = 2
+
+Arrays = Mapping[str, Array]
+
+
+class Trial:
+    """One set of inputs with its right outputs."""
+
+    def __init__(
+        self, lowered: Lowered, feeds: Arrays, expected: Arrays, tolerance: Tolerance
+    ) -> None:
+        self.feeds, self._expected, self._tolerance = feeds, expected, tolerance
+        self.replayed = cache(lambda: lowered.replay(feeds))
+        self._noisy = cache(
+            lambda gpu: [lowered.replay(feeds, Noise(seed, gpu=gpu)) for seed in range(_NOISY_RUNS)]
+        )
+
+    def judge(self, stage: str, outputs: Arrays) -> Comparison:
+        def noisy_runs(name: str) -> Callable[[], list[Array]]:
+            return lambda: [run[name] for run in (self.replayed(), *self._noisy(stage == "engine"))]
+
+        errors = tuple(
+            compare(name, outputs[name], expected, self._tolerance, noisy_runs(name))
+            for name, expected in self._expected.items()
+        )
+        return Comparison(stage, {name: array.shape for name, array in self.feeds.items()}, errors)
+
+
+def check_accuracy(
+    lowered: Lowered, plan: bytes | None, samples: Sequence[Arrays], tolerance: Tolerance
+) -> AccuracyReport:
+    """Checks on `samples`, or on seeded inputs at several shapes if there are none."""
+    skipped = "no engine was given" if plan is None else unusable_gpu(lowered.net.trt)
+    comparisons, name, device, error = [], "onnxruntime", None, None
+    try:
+        reference = Reference(lowered.model)
+        name = reference.name
+        runner = None if skipped or plan is None else Runner(lowered.net.trt, plan)
+        for trial in _trials(lowered, reference, samples, tolerance):
+            _log.info("Replaying the network on the CPU")
+            comparisons.append(trial.judge("replay", trial.replayed()))
+            if runner is not None:
+                _log.info("Running the engine")
+                comparisons.append(trial.judge("engine", runner.run(trial.feeds)))
+                device = cuda.device_name()
+    except ReferenceFailure as failure:
+        error = f"{failure}\n  To convert without a check, use --no-verify."
+    except ReplayError as failure:
+        error = f"The replay stopped at {failure}"
+    except (EngineError, UsageError) as failure:
+        if samples and isinstance(failure, UsageError):
+            raise
+        error = str(failure)
+    if device is None:
+        skipped = skipped or "the check stopped before it"
+    return AccuracyReport(name, tuple(comparisons), device, skipped, error)
+
+
+def _trials(
+    lowered: Lowered, reference: Reference, samples: Sequence[Arrays], tolerance: Tolerance
+) -> Iterator[Trial]:
+    for feeds in samples:
+        try:
+            yield Trial(lowered, feeds, reference.run(feeds), tolerance)
+        except ReferenceFailure as failure:
+            raise UsageError(str(failure)) from None
+    for seed, point in enumerate([] if samples else lowered.probes):
+        yield Trial(lowered, *make_sample(lowered, point, reference, seed), tolerance)

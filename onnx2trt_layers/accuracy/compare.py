@@ -1,0 +1,111 @@
+"""Decides whether an output is right.
+
+A fixed tolerance is too loose for one model and raises false alarms on the next. So an output
+first meets a tight one; if it fails that, it may differ by a few times as much as the replay's own
+output moves under rounding noise. A wrong mapping cannot widen this: the noise is measured from
+the replay to itself, never to the reference.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx2trt_layers.accuracy.results import OutputError
+from onnx2trt_layers.errors import UsageError
+from onnx2trt_layers.network import Array, DType, dtypes
+
+#: How many times the rounding noise an error may be: at its worst element, and overall.
+PEAK_MARGIN, NORM_MARGIN = 8, 4
+#: No noise excuses an error this large against the reference's norm, unless it is tiny anyway.
+MAX_RELATIVE_L2, NEGLIGIBLE = 0.5, 1e-5
+
+#: Gives the replay's output, then the same output from runs with rounding noise.
+NoisyRuns = Callable[[], Sequence[Array]]
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """The user's own limits, which replace the measured ones."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, limit in (("rtol", self.rtol), ("atol", self.atol)):
+            if limit is not None and not 0 <= limit < math.inf:
+                raise UsageError(f"{name} must be zero or a positive number, not {limit}.")
+
+    @property
+    def is_set(self) -> bool:
+        return self.rtol is not None or self.atol is not None
+
+
+def base_tolerance(dtype: DType) -> float:
+    return {dtypes.FLOAT16: 2e-3, dtypes.BFLOAT16: 1.6e-2}.get(dtype, 2e-5)
+
+
+def compare(
+    name: str, actual: Array, expected: Array, tolerance: Tolerance, noisy_runs: NoisyRuns
+) -> OutputError:
+    if actual.shape != expected.shape or actual.dtype != expected.dtype:
+        got, right = (f"{array.dtype.name}{list(array.shape)}" for array in (actual, expected))
+        return OutputError(name, False, math.inf, math.inf, f"it is {got}, not {right}")
+    error = _distance(actual, expected)
+    if not error.any():
+        return OutputError(name, True, 0.0, 0.0, "identical")
+    size = np.abs(np.nan_to_num(dtypes.convert(expected, dtypes.FLOAT64), posinf=0, neginf=0))
+    peak, relative = float(error.max()), _norm(error) / (_norm(size) or 1.0)
+
+    def verdict(passed: bool, allowed: str) -> OutputError:
+        found = f"the largest error is {peak:.3g} (relative L2 {relative:.3g})"
+        if math.isinf(peak):
+            found = f"{np.count_nonzero(np.isinf(error))} elements differ in being NaN or infinite"
+        return OutputError(
+            name, passed, peak, relative, allowed if passed else f"{found}; {allowed}"
+        )
+
+    base = base_tolerance(expected.dtype) if dtypes.is_float(expected.dtype) else 0.0
+    rtol = base if tolerance.rtol is None else tolerance.rtol
+    atol = base * _typical(size) if tolerance.atol is None else tolerance.atol
+    excess = np.maximum(error - (rtol * size + atol), 0)
+    if tolerance.is_set or not excess.any():
+        return verdict(not excess.any(), f"rtol {rtol:.2g} and atol {atol:.2g} are allowed")
+    exact, *noisy = noisy_runs()
+    moves = [
+        np.nan_to_num(_distance(run, exact), posinf=0) for run in noisy if run.shape == exact.shape
+    ]
+    noise_peak = max((float(move.max()) for move in moves), default=0.0)
+    noise_norm = max(map(_norm, moves), default=0.0)
+    passed = (
+        float(excess.max()) <= PEAK_MARGIN * noise_peak
+        and _norm(excess) <= NORM_MARGIN * noise_norm
+        and (relative <= MAX_RELATIVE_L2 or peak <= NEGLIGIBLE)
+    )
+    return verdict(passed, f"rounding alone moves it by up to {max(noise_peak, atol):.2g}")
+
+
+def _distance(a: Array, b: Array) -> Array:
+    """The absolute differences: 0 between two NaNs, infinite between a NaN and a number."""
+    x, y = (np.atleast_1d(dtypes.convert(array, dtypes.FLOAT64)) for array in (a, b))
+    with np.errstate(all="ignore"):
+        distance: Array = np.abs(x - y)
+    if not dtypes.is_float(a.dtype):  # float64 cannot tell large integers apart.
+        return np.where(a == b, 0.0, np.maximum(distance, 1.0))
+    distance[np.isnan(distance)] = np.inf
+    distance[(x == y) | (np.isnan(x) & np.isnan(y))] = 0
+    return distance
+
+
+def _norm(array: Array) -> float:
+    peak = float(array.max(initial=0))
+    return peak if peak in (0, math.inf) else peak * float(np.linalg.norm(array.ravel() / peak))
+
+
+def _typical(size: Array) -> float:
+    """The size of an ordinary element, which a few huge ones (as in a mask) do not inflate."""
+    nonzero = size[size > 0]
+    if not nonzero.size:
+        return 0.0
+    return min(_norm(nonzero) / math.sqrt(nonzero.size), 10 * float(np.quantile(nonzero, 0.25)))

@@ -1,0 +1,92 @@
+"""Seeded inputs that are valid for a model."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from onnx2trt_layers.accuracy.reference import Reference, ReferenceFailure
+from onnx2trt_layers.engine.axes import Point, evaluate
+from onnx2trt_layers.lowered import Lowered
+from onnx2trt_layers.network import Array, DType, dtypes
+from onnx2trt_layers.network.dims import Evaluator
+
+#: Signed values find the most faults; the later styles are for models that cannot take them.
+_STYLES = ("signed", "positive", "ones", "zeros")
+
+
+def make_sample(
+    lowered: Lowered, point: Point, reference: Reference, seed: int
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Inputs at these shapes, and the reference's outputs for them."""
+    first, failure = None, None
+    for style in _STYLES:
+        if first is not None and style == "ones":
+            break  # Random inputs with some NaNs still show more than constant ones.
+        feeds = dict(draw_inputs(lowered, point, seed, style))
+        try:
+            expected = reference.run(feeds)
+        except ReferenceFailure as error:
+            failure = failure or error
+            continue
+        if _all_numbers(expected):
+            return feeds, expected
+        first = first or (feeds, expected)
+    if first is None:
+        raise ReferenceFailure(f"{failure}\n  Give inputs that the model accepts with --inputs.")
+    return first
+
+
+def _all_numbers(outputs: Mapping[str, Array]) -> bool:
+    return not any(
+        np.isnan(array).any() for array in outputs.values() if dtypes.is_float(array.dtype)
+    )
+
+
+def draw_inputs(
+    lowered: Lowered, point: Point, seed: int, style: str = "signed"
+) -> Iterator[tuple[str, Array]]:
+    random, facts = np.random.default_rng(seed), lowered.net.facts
+    shapes, values = evaluate(lowered.axes.shapes, point), evaluate(lowered.axes.values, point)
+    value_of = Evaluator(point)
+    for port in lowered.signature.inputs:
+        name, shape = port.name, shapes[port.name]
+        limits = [n for n in map(value_of, facts.index_limits.get(name, ())) if n]
+        if name in values:
+            array = np.reshape(values[name], shape)
+        elif name in facts.compared_with and style != "zeros":
+            constants = sorted(facts.compared_with[name], reverse=True)
+            array = np.full(shape, constants[seed % len(constants)])
+        elif "mask" in name.lower() and not dtypes.is_float(port.dtype) and style != "zeros":
+            array = _mask(random, shape)
+        else:
+            array = _draw(random, port.dtype, shape, min(limits, default=None), style)
+        yield name, dtypes.convert(np.asarray(array), port.dtype)
+
+
+def _mask(random: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    """Ones, then some padding: a row of only zeros has no defined attention."""
+    if not shape or not shape[-1]:
+        return np.ones(shape)
+    lengths = random.integers((shape[-1] + 1) // 2, shape[-1], (*shape[:-1], 1), endpoint=True)
+    return np.asarray(np.arange(shape[-1]) < lengths)
+
+
+def _draw(
+    random: np.random.Generator, dtype: DType, shape: tuple[int, ...], limit: int | None, style: str
+) -> Array:
+    if style in ("ones", "zeros"):
+        return np.full(shape, style == "ones")
+    if dtype == dtypes.BOOL:
+        return random.random(shape) < 0.5
+    if dtypes.is_float(dtype):
+        return (
+            random.standard_normal(shape) if style == "signed" else random.uniform(0.05, 1, shape)
+        )
+    low, high = dtypes.integer_range(dtype)
+    if limit is not None:
+        low, high = 0, min(high, limit - 1 if style == "signed" else (limit - 1) // 4)
+    elif style == "positive":
+        low, high = 1, min(high, 4)
+    elif dtype.itemsize > 1:
+        low, high = max(low, -100), 100
+    return random.integers(low, high, shape, endpoint=True)

@@ -1,0 +1,47 @@
+"""The commands: flags in, a report out. Heavy modules are imported only once a command runs."""
+
+import typer
+
+from onnx2trt_layers import __version__
+from onnx2trt_layers.cli.convert import convert
+
+_SETTINGS = {"help_option_names": ["-h", "--help"]}
+
+
+def _new_app() -> typer.Typer:
+    return typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings=_SETTINGS,
+    )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"onnx2trt-layers {__version__}")
+        raise typer.Exit
+
+
+app = _new_app()
+app.command()(convert)
+
+
+@app.callback()
+def _root(
+    version: bool = typer.Option(
+        False, "--version", callback=_show_version, is_eager=True, help="Print the version."
+    ),
+) -> None:
+    """Convert ONNX models to TensorRT engines, checked against onnxruntime."""
+
+
+def main() -> None:
+    app(prog_name="onnx2trt-layers")
+
+
+def convert_main() -> None:
+    single = _new_app()
+    single.command(context_settings=_SETTINGS)(convert)
+    single(prog_name="convert")

@@ -1,0 +1,81 @@
+"""Progress, error messages and exit statuses, alike for every command."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+import typer
+
+from onnx2trt_layers.errors import AccuracyError, ConversionError, Error, UsageError
+
+JSON_VERSION = 1
+CANNOT_CONVERT, WRONG_USAGE, INACCURATE = 1, 2, 3
+
+
+def printable(text: str) -> str:
+    """Names come from the model, and must not be able to steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def print_json(status: int, **fields: Any) -> None:
+    typer.echo(json.dumps({"format_version": JSON_VERSION, "status": status, **fields}, indent=2))
+
+
+@contextmanager
+def reporting_errors(as_json: bool) -> Iterator[None]:
+    """Turns an error meant for the user into one message and an exit status."""
+    try:
+        yield
+    except Error as error:
+        statuses = {UsageError: WRONG_USAGE, AccuracyError: INACCURATE}
+        status = statuses.get(type(error), CANNOT_CONVERT)
+        typer.echo(f"Error: {printable(str(error))}", err=True)
+        if as_json:
+            print_json(status, error=str(error), **_details(error))
+        raise typer.Exit(status) from None
+
+
+def _details(error: Error) -> dict[str, Any]:
+    if isinstance(error, AccuracyError):
+        from onnx2trt_layers.report import accuracy_dict
+
+        return {"accuracy": accuracy_dict(error.report)}
+    if isinstance(error, ConversionError):
+        return {"refusals": [asdict(refusal) for refusal in error.refusals]}
+    return {}
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """Shows the library's steps on stderr: a spinner in a terminal, else a line for each."""
+    from rich.console import Console
+    from rich.text import Text
+
+    status = Console(stderr=True).status("Starting")
+    shown: set[str] = set()
+
+    class Progress(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            step = printable(record.getMessage())
+            if sys.stderr.isatty():
+                status.update(Text(step))
+            elif step not in shown:
+                shown.add(step)
+                typer.echo(step, err=True)
+
+    logger, handler = logging.getLogger("onnx2trt_layers"), Progress()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    if sys.stderr.isatty():
+        status.start()
+    try:
+        yield
+    finally:
+        status.stop()
+        logger.removeHandler(handler)
+        logger.setLevel(level)

@@ -1,0 +1,77 @@
+"""Reports for a person to read."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import typer
+from rich.cells import cell_len, set_cell_size
+from rich.filesize import decimal
+
+from onnx2trt_layers.accuracy.results import AccuracyReport
+from onnx2trt_layers.cli.outcome import printable
+from onnx2trt_layers.engine.profiles import Range, spell
+from onnx2trt_layers.report import Note, Report, TensorReport
+
+_NAMED_NODES = 3
+
+
+def print_report(report: Report, engine: Path) -> None:
+    rows = [_tensor_row("input", tensor) for tensor in report.inputs]
+    rows += [_tensor_row("output", tensor) for tensor in report.outputs]
+    lines = [*table(rows), ""]
+    if report.accuracy is None:
+        lines.append("Accuracy was not checked.")
+    else:
+        lines += accuracy_lines(report.accuracy)
+    lines += map(_note, report.notes)
+    lines.append(f"Wrote {engine} ({decimal(report.engine_bytes)}, {report.tensorrt}).")
+    typer.echo(printable("\n".join(lines)))
+
+
+def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Aligned columns that never wrap or cut a name, so that it can be copied."""
+    cells = [[printable(cell).replace("\n", "\\n") for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    return ("  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells)
+
+
+def _tensor_row(side: str, tensor: TensorReport) -> list[str]:
+    span = _span(tensor.shapes) if any(isinstance(size, str) for size in tensor.shape) else ""
+    if tensor.values is not None:
+        span = f"values: {_span(tensor.values)}"
+    return [side, tensor.name, tensor.dtype, f"[{', '.join(map(str, tensor.shape))}]", span]
+
+
+def _span(ends: Range | None) -> str:
+    return (
+        ""
+        if ends is None
+        else f"min {spell(ends.min)}, opt {spell(ends.opt)}, max {spell(ends.max)}"
+    )
+
+
+def accuracy_lines(accuracy: AccuracyReport) -> Iterator[str]:
+    rows = [["check", "output", "runs", "max error", "relative L2", ""]]
+    for stage, place in (("replay", "CPU"), ("engine", accuracy.device)):
+        runs = [run.outputs for run in accuracy.comparisons if run.stage == stage]
+        for errors in zip(*runs, strict=True):
+            rows.append(
+                [
+                    f"{stage} on {place}",
+                    errors[0].name,
+                    str(len(errors)),
+                    f"{max(error.max_abs for error in errors):.2g}",
+                    f"{max(error.relative_l2 for error in errors):.2g}",
+                    "ok" if all(error.passed for error in errors) else "FAILED",
+                ]
+            )
+    yield f"Checked against {accuracy.reference}:"
+    yield from table(rows)
+    if accuracy.engine_skipped:
+        yield f"The engine was not run: {accuracy.engine_skipped}."
+
+
+def _note(note: Note) -> str:
+    named, more = note.nodes[:_NAMED_NODES], len(note.nodes) - _NAMED_NODES
+    nodes = ", ".join(named) + (f" and {more} more" if more > 0 else "")
+    return f"Note: {note.text}" + (f" ({nodes})" if nodes else "")

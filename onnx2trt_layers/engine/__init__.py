@@ -1,0 +1,1 @@
+"""Choosing TensorRT, shape ranges, building plans and running them."""

@@ -1,0 +1,36 @@
+"""Writing a file so that a failure leaves the earlier one whole."""
+
+import os
+import secrets
+from pathlib import Path
+
+from onnx2trt_layers.errors import UsageError
+
+
+def check_writable(path: Path) -> None:
+    """Catches the usual mistakes before a long build, not after it."""
+    if path.is_dir():
+        raise UsageError(f"Cannot write '{path}': it is a folder. Name a file.")
+    if not path.parent.is_dir():
+        raise UsageError(f"Cannot write '{path}': the folder '{path.parent}' does not exist.")
+    if not os.access(path.parent, os.W_OK):
+        raise UsageError(f"Cannot write '{path}': the folder is not writable.")
+
+
+def write_atomically(path: Path, content: bytes | memoryview) -> None:
+    target = path.resolve()  # Writes through a symbolic link, as a plain write would.
+    partial = target.with_name(f".{secrets.token_hex(6)}.partial")
+    try:
+        if target.exists() and not target.is_file():  # A device or pipe must not be replaced.
+            target.write_bytes(content)
+            return
+        with partial.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    except OSError as error:
+        raise UsageError(f"Cannot write '{path}': {error.strerror}.") from None
+    finally:
+        if partial.exists():
+            partial.unlink()

@@ -1,0 +1,73 @@
+"""Shape ranges: those that the user asks for, and those that an engine is built with."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from onnx2trt_layers.errors import UsageError
+
+Shapes: TypeAlias = Mapping[str, Sequence[int]]
+
+
+class Range(NamedTuple):
+    min: tuple[int, ...]
+    opt: tuple[int, ...]
+    max: tuple[int, ...]
+
+    def holds(self, numbers: Sequence[int]) -> bool:
+        return len(numbers) == len(self.min) and all(
+            low <= number <= high
+            for low, number, high in zip(self.min, numbers, self.max, strict=True)
+        )
+
+
+@dataclass(frozen=True)
+class Profile:
+    #: The range of every input's shape.
+    shapes: dict[str, Range]
+    #: The range of the elements of each input that feeds shapes.
+    values: dict[str, Range] = field(default_factory=dict)
+
+
+class ShapeRequest(NamedTuple):
+    """The user's wishes. What they leave out is chosen."""
+
+    min: Shapes
+    opt: Shapes
+    max: Shapes
+
+    @classmethod
+    def of(
+        cls,
+        shapes: Shapes | None = None,
+        min_shapes: Shapes | None = None,
+        opt_shapes: Shapes | None = None,
+        max_shapes: Shapes | None = None,
+    ) -> ShapeRequest:
+        fixed = _checked(shapes)
+        ends = [_checked(end) for end in (min_shapes, opt_shapes, max_shapes)]
+        for name in fixed:
+            if any(name in end for end in ends):
+                raise UsageError(f"'{name}' is given both one shape and a range. Give only one.")
+        return cls(*(fixed | end for end in ends))
+
+    @classmethod
+    def matching(cls, profile: Profile) -> ShapeRequest:
+        ranges = profile.shapes | profile.values
+        return cls(*({name: ends[end] for name, ends in ranges.items()} for end in range(3)))
+
+
+def _checked(shapes: Shapes | None) -> dict[str, tuple[int, ...]]:
+    try:
+        return {name: tuple(map(operator.index, shape)) for name, shape in (shapes or {}).items()}
+    except (AttributeError, TypeError):
+        raise UsageError(
+            f"Shapes map input names to whole numbers, as in {{'x': (1, 3)}}, not {shapes!r}."
+        ) from None
+
+
+def spell(shape: Sequence[object]) -> str:
+    return "x".join(map(str, shape)) or "scalar"

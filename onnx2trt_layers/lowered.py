@@ -1,0 +1,88 @@
+"""A model as a TensorRT network with shape ranges: the step that every entry point shares."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from onnx2trt_layers.engine.axes import InputAxes, Point, evaluate
+from onnx2trt_layers.engine.building import build_plan
+from onnx2trt_layers.engine.profiles import Profile, ShapeRequest
+from onnx2trt_layers.engine.ranges import RangeSearch
+from onnx2trt_layers.engine.signature import Feeds, Signature
+from onnx2trt_layers.errors import ConversionError
+from onnx2trt_layers.frontend.graph import Model
+from onnx2trt_layers.lowering.boundary import lower_model
+from onnx2trt_layers.network import Array, Network
+from onnx2trt_layers.network.builder import new_network
+from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.replay import Noise, Replay
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Lowered:
+    model: Model
+    net: Network
+    signature: Signature
+    axes: InputAxes
+    profile: Profile
+    #: The shapes at which to check accuracy.
+    probes: list[Point]
+
+    @cached_property
+    def replayer(self) -> Replay:
+        return Replay(self.net.trt, self.net.definition, self.net.weights.unreadable)
+
+    def replay(self, feeds: Feeds, noise: Noise | None = None) -> dict[str, Array]:
+        tensors = self.replayer.run(self.signature.to_tensors(feeds), noise)
+        return self.signature.from_tensors(tensors)
+
+    def build(self) -> bytes:
+        _log.info("Building the engine")
+        return build_plan(self.net, self.signature, self.profile)
+
+
+def lower(
+    trt: Any,
+    model: Model,
+    request: ShapeRequest | None = None,
+    samples: Sequence[Mapping[str, Array]] = (),
+    *,
+    settings: Settings | None = None,
+    constants: Mapping[str, Array] | None = None,
+) -> Lowered:
+    """Converts `model` for ranges that cover `samples`. The inputs in `constants` are built in."""
+    _log.info("Converting %d nodes", len(model.graph.nodes))
+    built_in = dict(constants or {})
+    inputs = [declared for declared in model.graph.inputs if declared.name not in built_in]
+    axes = InputAxes(inputs, request or ShapeRequest.of(), samples)
+    net = new_network(trt, settings)
+    signature = lower_model(net, model, axes.shapes, built_in)
+    axes.add_size_inputs(net)
+
+    def accepts(point: Point) -> bool:
+        """With fixed shapes everything folds, and any misfit shows."""
+        shapes = evaluate(axes.shapes, point)
+        values = {
+            name: np.array(numbers, net.inputs[name].dtype).reshape(shapes[name])
+            for name, numbers in evaluate(axes.values, point).items()
+        }
+        try:
+            lower_model(new_network(trt, settings), model, shapes, built_in | values)
+        except ConversionError:
+            return False
+        return True
+
+    ranges = RangeSearch(axes, net.facts, accepts).choose()
+    profile = axes.profile(ranges.ends)
+    if axes.has_pinned_axis(ranges.ends):  # As a plain number it lets more fold.
+        exact = ShapeRequest.matching(profile)
+        return lower(trt, model, exact, samples, settings=settings, constants=constants)
+    return Lowered(model, net, signature, axes, profile, ranges.probes)

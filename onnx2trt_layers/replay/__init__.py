@@ -1,0 +1,7 @@
+"""Evaluates a TensorRT network definition on the CPU, from its layers alone. Knows no ONNX."""
+
+from onnx2trt_layers.replay.evaluator import Replay
+from onnx2trt_layers.replay.kernel import ReplayError
+from onnx2trt_layers.replay.rounding import Noise
+
+__all__ = ["Noise", "Replay", "ReplayError"]

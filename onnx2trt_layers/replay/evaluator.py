@@ -1,0 +1,170 @@
+"""Runs the layers that the outputs need, following conditionals and loops."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from onnx2trt_layers.network import Array, dtypes
+from onnx2trt_layers.replay.kernel import Layer, ReplayError, kernels, working
+from onnx2trt_layers.replay.rounding import Noise
+from onnx2trt_layers.replay.structure import Loop, Step, Structure
+
+MAX_LOOP_TRIPS = 1_000_000
+
+
+class Replay:
+    def __init__(
+        self, trt: Any, definition: Any, unreadable: Mapping[tuple[str, str], Array] | None = None
+    ) -> None:
+        """`unreadable` has the weights, such as bfloat16 ones, that TensorRT cannot give back."""
+        self.structure = Structure(trt, definition)
+        self.unreadable = unreadable or {}
+
+    def run(
+        self,
+        inputs: Mapping[str, Array],
+        noise: Noise | None = None,
+        outputs: Iterable[str] | None = None,
+    ) -> dict[str, Array]:
+        """The network's outputs, or the named tensors, by name."""
+        structure = self.structure
+        wanted = list(structure.outputs if outputs is None else outputs)
+        for name, shape in structure.inputs.items():
+            if not _fits(inputs[name].shape, shape):
+                raise ReplayError(f"'{name}' has the shape {inputs[name].shape}, not {shape}")
+        run = _Run(self, {name: working(inputs[name]) for name in structure.inputs}, noise, wanted)
+        with np.errstate(all="ignore"):
+            for step in structure.assertions:
+                if not np.all(run.value(step.inputs[0])):
+                    raise ReplayError(f"an assertion fails: {step.layer.message}")
+            return {
+                name: np.array(dtypes.convert(run.value(name), structure.dtypes[name]))
+                for name in wanted
+            }
+
+
+def _fits(shape: tuple[int, ...], declared: tuple[int, ...]) -> bool:
+    return len(shape) == len(declared) and all(
+        d in (-1, n) for n, d in zip(shape, declared, strict=True)
+    )
+
+
+class _Run:
+    def __init__(
+        self, replay: Replay, values: dict[str, Array], noise: Noise | None, kept: list[str]
+    ) -> None:
+        self._replay, self._structure = replay, replay.structure
+        self._values, self._noise = values, noise
+        self._uses = Counter([*self._structure.reads, *kept])
+
+    def value(self, name: str) -> Array:
+        """Evaluates on demand, with a stack of its own: networks are deeper than Python's."""
+        pending = [name]
+        while pending:
+            if pending[-1] in self._values:
+                pending.pop()
+                continue
+            step = self._structure.producers[pending[-1]]
+            if missing := [need for need in self._needs(step) if need not in self._values]:
+                pending += reversed(missing)
+            else:
+                self._execute(step)
+        return self._values[name]
+
+    def _needs(self, step: Step) -> list[str]:
+        if step.kind == "LOOP_OUTPUT":
+            return []
+        if step.kind == "CONDITIONAL_OUTPUT":
+            condition = self._structure.conditions[step.owner]
+            if condition not in self._values:
+                return [condition]
+            return [step.inputs[0 if self._values[condition] else 1]]
+        return [name for name in step.inputs if name]
+
+    def _execute(self, step: Step) -> None:
+        if step.kind == "LOOP_OUTPUT":
+            self._run_loop(self._structure.loops[step.owner])
+        elif step.kind in ("CONDITIONAL_INPUT", "CONDITIONAL_OUTPUT"):
+            self._values[step.outputs[0]] = self._values[self._needs(step)[0]]
+        else:
+            self._run_kernel(step)
+            for name in filter(None, step.inputs):
+                self._uses[name] -= 1
+                if not self._uses[name] and not self._structure.loops:
+                    del self._values[name]
+
+    def _run_kernel(self, step: Step) -> None:
+        kernel, noise = kernels().get(step.kind), self._noise
+        if kernel is None:
+            raise ReplayError(f"layer '{step.name}': {step.kind} layers cannot be replayed")
+        layer = Layer(step.layer, self._replay.unreadable)
+        if noise is not None:
+            layer.operand = noise.operand
+        try:
+            results = kernel.function(layer, *(self._values.get(name) for name in step.inputs))
+        except (ReplayError, IndexError, ValueError) as error:
+            raise ReplayError(f"layer '{step.name}': {error}") from error
+        results = results if isinstance(results, tuple) else (results,)
+        for name, result in zip(step.outputs, results, strict=True):
+            dtype, array = self._structure.dtypes[name], np.asarray(result)
+            if not _fits(array.shape, expected := self._structure.shapes[name]):
+                raise ReplayError(
+                    f"layer '{step.name}' gives {array.shape}, TensorRT says {expected}"
+                )
+            if noise is not None:
+                array = noise.result(array, dtype, kernel.rounding, step.function)
+            self._values[name] = working(dtypes.convert(array, dtype))
+
+    def _run_loop(self, loop: Loop) -> None:
+        state = {step.outputs[0]: self.value(step.inputs[0]) for step in loop.recurrences}
+        scanned = {step.outputs[0]: self._iterated(step) for step in loop.iterators}
+        collected: dict[str, list[Array]] = {
+            step.outputs[0]: [] for step in loop.outputs if step.layer.kind.name != "LAST_VALUE"
+        }
+        count = int(self.value(loop.count)) if loop.count else None
+        for trip in range(MAX_LOOP_TRIPS + 1):
+            self._forget(loop.varying)
+            self._values.update(state)
+            self._values.update(
+                {n: items[trip] for n, items in scanned.items() if trip < len(items)}
+            )
+            if (count is not None and trip >= count) or (
+                loop.condition and not self.value(loop.condition)
+            ):
+                break
+            if trip == MAX_LOOP_TRIPS or any(trip >= len(items) for items in scanned.values()):
+                raise ReplayError(f"the loop of '{loop.outputs[0].name}' does not end in time")
+            for step in loop.outputs:
+                if step.outputs[0] in collected:
+                    collected[step.outputs[0]].append(self.value(step.inputs[0]))
+            state = {step.outputs[0]: self.value(step.inputs[1]) for step in loop.recurrences}
+        results = {
+            step.outputs[0]: self._stacked(step, collected[step.outputs[0]])
+            if step.outputs[0] in collected
+            else self.value(step.inputs[0])
+            for step in loop.outputs
+        }
+        self._forget(loop.varying)
+        self._values.update(results)
+
+    def _forget(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._values.pop(name, None)
+
+    def _iterated(self, step: Step) -> Array:
+        items = np.moveaxis(self.value(step.inputs[0]), step.layer.axis, 0)
+        return items[::-1] if step.layer.reverse else items
+
+    def _stacked(self, step: Step, items: list[Array]) -> Array:
+        source, length = step.inputs[0], int(self.value(step.inputs[1]))
+        if len(items) > length:
+            raise ReplayError(f"layer '{step.name}' has room for {length} of {len(items)} trips")
+        shape = items[0].shape if items else [max(n, 0) for n in self._structure.shapes[source]]
+        stacked = working(np.zeros((length, *shape), self._structure.dtypes[source]))
+        if items:
+            stacked[: len(items)] = items[::-1] if step.layer.kind.name == "REVERSE" else items
+        return np.moveaxis(stacked, 0, step.layer.axis)

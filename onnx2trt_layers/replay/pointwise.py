@@ -1,0 +1,132 @@
+"""Layers that compute each element on its own."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from onnx2trt_layers.network import Array
+from onnx2trt_layers.replay.kernel import Layer, ReplayError, kernel
+
+# Abramowitz and Stegun's formula 7.1.28 for erf; NumPy has none. Its error is below 3e-7.
+_ERF_POLYNOMIAL = (
+    0.0000430638,
+    0.0002765672,
+    0.0001520143,
+    0.0092705272,
+    0.0422820123,
+    0.0705230784,
+    1.0,
+)
+
+
+def _erf(x: Array) -> Any:
+    wide = np.abs(x, dtype=np.float64)
+    near_zero = 2 / np.sqrt(np.pi) * wide * np.polyval([-1 / 42, 1 / 10, -1 / 3, 1], wide * wide)
+    total = np.polyval(_ERF_POLYNOMIAL, wide)
+    for _ in range(4):
+        total *= total
+    return np.copysign(np.where(wide < 0.25, near_zero, 1 - 1 / total), x)
+
+
+def _divide(a: Array, b: Array) -> Any:
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+def _power(a: Array, b: Array) -> Any:
+    if a.dtype.kind == "f":
+        return np.power(a, b)
+    return np.where((b >= 0) | (np.abs(a) == 1), np.power(a, np.abs(b)), 0)
+
+
+_BINARY: dict[str, Callable[[Array, Array], Any]] = {
+    "SUM": np.add,
+    "PROD": np.multiply,
+    "MAX": np.maximum,
+    "MIN": np.minimum,
+    "SUB": np.subtract,
+    "DIV": _divide,
+    "POW": _power,
+    "FLOOR_DIV": lambda a, b: np.floor(a / b) if a.dtype.kind == "f" else a // b,
+    "AND": np.logical_and,
+    "OR": np.logical_or,
+    "XOR": np.logical_xor,
+    "EQUAL": np.equal,
+    "GREATER": np.greater,
+    "LESS": np.less,
+}
+
+# The other unary operations have NumPy's names.
+_UNARY: dict[str, Callable[[Array], Any]] = {
+    "RECIP": np.reciprocal,
+    "NEG": np.negative,
+    "ERF": _erf,
+    "NOT": np.logical_not,
+    "ROUND": np.rint,
+}
+
+_ACTIVATIONS: dict[str, Callable[[Array, float, float], Any]] = {
+    "RELU": lambda x, a, b: np.maximum(x, 0),
+    "SIGMOID": lambda x, a, b: 1 / (1 + np.exp(-x)),
+    "TANH": lambda x, a, b: np.tanh(x),
+    "LEAKY_RELU": lambda x, a, b: np.where(x >= 0, x, a * x),
+    "ELU": lambda x, a, b: np.where(x >= 0, x, a * np.expm1(x)),
+    "SELU": lambda x, a, b: b * np.where(x > 0, x, a * np.expm1(x)),
+    "SOFTSIGN": lambda x, a, b: x / (1 + np.abs(x)),
+    "SOFTPLUS": lambda x, a, b: a * np.logaddexp(b * x, 0),
+    "CLIP": lambda x, a, b: np.maximum(a, np.minimum(b, x)),
+    "HARD_SIGMOID": lambda x, a, b: np.clip(a * x + b, 0, 1),
+    "SCALED_TANH": lambda x, a, b: a * np.tanh(b * x),
+    "THRESHOLDED_RELU": lambda x, a, b: np.where(x > a, x, 0),
+    "GELU_ERF": lambda x, a, b: x * (1 + _erf(x * 0.5**0.5)) / 2,
+    "GELU_TANH": lambda x, a, b: (
+        x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x * x * x))) / 2
+    ),
+}
+
+
+def _same_rank(*operands: Array) -> None:
+    if len({operand.ndim for operand in operands}) > 1:
+        raise ReplayError("the operands differ in rank")
+
+
+@kernel("ELEMENTWISE", "IElementWiseLayer", "element")
+def elementwise(layer: Layer, a: Array, b: Array) -> Any:
+    _same_rank(a, b)
+    return _BINARY[layer.op.name](a, b)
+
+
+@kernel("UNARY", "IUnaryLayer", "element")
+def unary(layer: Layer, x: Array) -> Any:
+    name = layer.op.name
+    return _UNARY[name](x) if name in _UNARY else getattr(np, name.lower())(x)
+
+
+@kernel("ACTIVATION", "IActivationLayer", "element")
+def activation(layer: Layer, x: Array) -> Any:
+    return _ACTIVATIONS[layer.type.name](x, layer.alpha, layer.beta)
+
+
+@kernel("PARAMETRIC_RELU", "IParametricReLULayer", "element")
+def parametric_relu(layer: Layer, x: Array, slopes: Array) -> Array:
+    return np.where(x >= 0, x, x * slopes)
+
+
+@kernel("SELECT", "ISelectLayer")
+def select(layer: Layer, condition: Array, if_true: Array, if_false: Array) -> Array:
+    _same_rank(condition, if_true, if_false)
+    return np.where(condition, if_true, if_false)
+
+
+@kernel("SCALE", "IScaleLayer", "element")
+def scale(layer: Layer, x: Array) -> Array:
+    axis = layer.channel_axis
+    shape = {
+        "UNIFORM": (),
+        "CHANNEL": (-1,) + (1,) * (x.ndim - axis - 1),
+        "ELEMENTWISE": x.shape[axis:],
+    }
+    for name, apply in (("scale", np.multiply), ("shift", np.add), ("power", np.power)):
+        if (weights := layer.read(name)) is not None:
+            x = apply(x, weights.reshape(shape[layer.mode.name]))
+    return x

@@ -1,0 +1,41 @@
+"""Layers that sum or compare along axes."""
+
+from typing import Any
+
+import numpy as np
+
+from onnx2trt_layers.network import Array
+from onnx2trt_layers.replay.kernel import Layer, axes_of, kernel
+
+
+@kernel("REDUCE", "IReduceLayer", "sum")
+def reduce(layer: Layer, x: Array) -> Any:
+    axes, keep = axes_of(layer.axes), layer.keep_dims
+    floating = x.dtype.kind == "f"
+    low, high = (-np.inf, np.inf) if floating else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    wide = np.float64 if floating else x.dtype
+    match layer.op.name:
+        case "MAX":
+            return np.max(x, axes, keepdims=keep, initial=low)
+        case "MIN":
+            return np.min(x, axes, keepdims=keep, initial=high)
+        case "PROD":
+            return np.prod(x, axes, wide, keepdims=keep)
+    total = np.sum(x, axes, wide, keepdims=keep)
+    return total / np.prod([x.shape[axis] for axis in axes]) if layer.op.name == "AVG" else total
+
+
+@kernel("SOFTMAX", "ISoftMaxLayer", "element")
+def softmax(layer: Layer, x: Array) -> Any:
+    axes = axes_of(layer.axes)
+    powers = np.exp(x - x.max(axes, keepdims=True, initial=-np.inf))
+    return powers / powers.sum(axes, keepdims=True)
+
+
+@kernel("MATRIX_MULTIPLY", "IMatrixMultiplyLayer", "product")
+def matrix_multiply(layer: Layer, a: Array, b: Array) -> Any:
+    left, right = layer.op0.name, layer.op1.name
+    a = a[..., None, :] if left == "VECTOR" else a.mT if left == "TRANSPOSE" else a
+    b = b[..., None] if right == "VECTOR" else b.mT if right == "TRANSPOSE" else b
+    product = layer.operand(a) @ layer.operand(b)
+    return product.squeeze(tuple(axis for axis, op in ((-2, left), (-1, right)) if op == "VECTOR"))
