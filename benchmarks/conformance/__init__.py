@@ -1,0 +1,1 @@
+"""Scores this converter and the parser alike on ONNX's own node cases."""

@@ -1,0 +1,4 @@
+from benchmarks.conformance.command import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""Runs one case, and says whether it passed, was refused, or gave a wrong answer."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks.conformance.cases import Case
+from benchmarks.peer import build_with_parser
+from onnx2trt_layers import ConversionError, Error
+from onnx2trt_layers.engine.profiles import Profile, Range, ShapeRequest
+from onnx2trt_layers.engine.runner import Runner
+from onnx2trt_layers.frontend.loading import load_model
+from onnx2trt_layers.lowered import lower
+from onnx2trt_layers.network import Array, dtypes
+
+
+class Score(NamedTuple):
+    #: "pass", "refused", "wrong", "random" (it ran, with the right shape), "error" or "crash".
+    outcome: str
+    detail: str = ""
+
+
+def score(trt: Any, case: Case, mode: str) -> Score:
+    """`mode` is "replay", "build" (replay and build), "gpu", or "parser" (on the GPU).
+
+    Every input is fed if that converts; else the parameters become constants.
+    """
+    detail = ""
+    try:
+        try:
+            outputs = _run(trt, case, mode)
+        except ConversionError:
+            detail = "with constant parameters"
+            outputs = _run(trt, case.with_constant_parameters(), mode)
+    except ConversionError as error:
+        return Score("refused", str(error))
+    except Error as error:
+        return Score("error", str(error))
+    for name, expected in case.outputs.items():
+        actual = outputs.get(name)
+        if actual is None or actual.shape != expected.shape:
+            return Score(
+                "wrong",
+                f"'{name}' has the shape {getattr(actual, 'shape', None)}, not {expected.shape}",
+            )
+        if mode != "parser" and actual.dtype != expected.dtype:
+            return Score("wrong", f"'{name}' is {actual.dtype}, not {expected.dtype}")
+        if not case.is_random and not _matches(actual, expected):
+            return Score("wrong", f"'{name}' is {actual.ravel()[:12]}, not {expected.ravel()[:12]}")
+    return Score("random" if case.is_random else "pass", detail)
+
+
+def _run(trt: Any, case: Case, mode: str) -> Mapping[str, Array]:
+    if mode == "parser":
+        return _run_parser(trt, case)
+    request = ShapeRequest.of({name: array.shape for name, array in case.inputs.items()})
+    lowered = lower(trt, load_model(case.model), request, [case.inputs])
+    plan = b"" if mode == "replay" else lowered.build()
+    return Runner(trt, plan).run(case.inputs) if mode == "gpu" else lowered.replay(case.inputs)
+
+
+def _run_parser(trt: Any, case: Case) -> Mapping[str, Array]:
+    shapes = {name: Range(*[array.shape] * 3) for name, array in case.inputs.items()}
+    values = {name: Range(*[tuple(a.ravel().tolist())] * 3) for name, a in case.inputs.items()}
+    runner = Runner(trt, build_with_parser(trt, case.model, Profile(shapes, values)))
+    # It narrows some types, and renames an input that is also an output.
+    fed = zip(runner.signature.inputs, case.inputs.values(), strict=True)
+    return runner.run([dtypes.convert(array, port.dtype) for port, array in fed])
+
+
+def _matches(actual: Array, expected: Array) -> bool:
+    """Integers are equal; floats are within 2e-3 of the peak, or 2e-2 for narrow types."""
+    if not dtypes.is_float(expected.dtype):
+        return bool(np.array_equal(dtypes.convert(actual, expected.dtype), expected))
+    got, right = (dtypes.convert(array, dtypes.FLOAT64) for array in (actual, expected))
+    peak = np.abs(right[np.isfinite(right)]).max(initial=0)
+    allowed = peak * (2e-3 if expected.dtype.itemsize > 2 else 2e-2)
+    return bool(np.allclose(got, right, rtol=0, atol=allowed, equal_nan=True))

@@ -1,0 +1,33 @@
+import os
+
+# Each test worker has one core; thread pools would only fight over it.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--models", action="store_true", help="also convert the real models")
+    parser.addoption("--require-gpu", action="store_true", help="stop if engines cannot be run")
+
+
+def _missing_gpu():
+    from onnx2trt_layers.engine.runner import unusable_gpu
+    from tests.support.harness import trt
+
+    return unusable_gpu(trt)
+
+
+def pytest_configure(config):
+    if config.getoption("--require-gpu") and (reason := _missing_gpu()):
+        raise pytest.UsageError(f"Engines cannot be run: {reason}")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (reason := _missing_gpu()):
+        pytest.skip(f"needs a GPU: {reason}")
+    if item.get_closest_marker("models") and not item.config.getoption("--models"):
+        pytest.skip("fetches or exports a real model: pass --models")

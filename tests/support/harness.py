@@ -1,0 +1,131 @@
+"""The one way that converter tests compare a model with onnxruntime."""
+
+import math
+import os
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import HealthCheck, given, seed, settings
+
+from onnx2trt_layers import ConversionError
+from onnx2trt_layers.accuracy.check import Trial
+from onnx2trt_layers.accuracy.compare import Tolerance
+from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.engine.profiles import ShapeRequest
+from onnx2trt_layers.engine.runner import Runner, unusable_gpu
+from onnx2trt_layers.engine.tensorrt import load_tensorrt
+from onnx2trt_layers.frontend.loading import load_model
+from onnx2trt_layers.lowered import lower
+from onnx2trt_layers.network import dtypes
+
+trt = load_tensorrt()
+
+
+_DRAWS_PER_SHARD = 10
+
+
+def for_all(strategy, draws):
+    """Makes a seeded property test of a function of one draw, in shards that run in parallel.
+
+    The environment variable TEST_SEED picks other draws.
+    """
+
+    def decorate(body):
+        @pytest.mark.parametrize("shard", range(math.ceil(draws / _DRAWS_PER_SHARD)))
+        def test(shard):
+            @seed(shard + 1000 * int(os.environ.get("TEST_SEED", "0")))
+            @settings(
+                max_examples=_DRAWS_PER_SHARD + 1,
+                deadline=None,
+                database=None,
+                suppress_health_check=list(HealthCheck),
+                phases=["generate"],  # Shrinking would build hundreds of engines.
+            )
+            @given(strategy)
+            def run(case):
+                drawn.append(case)
+
+            drawn = []
+            run()
+            # The first draw is always the simplest one, so only the first shard keeps it.
+            for case in drawn[min(shard, 1) :]:
+                try:
+                    body(case)
+                except BaseException as error:
+                    error.add_note(f"For the draw: {_describe(case)}")
+                    raise
+
+        return test
+
+    return decorate
+
+
+def _describe(case):
+    if isinstance(case, tuple) and isinstance(case[0], onnx.ModelProto):
+        shapes = [{name: array.shape for name, array in feed.items()} for feed in case[1]]
+        lines = onnx.printer.to_text(case[0]).splitlines()
+        return "\n".join([*(line[:400] for line in lines), f"fed with {shapes}"])
+    return repr(case)[:2000]
+
+
+def lower_for(model, feeds, **options):
+    """The model as a network whose shape ranges span the feeds, and no more."""
+    loaded = load_model(model)
+    shapes = {name: [feed[name].shape for feed in feeds] for name in feeds[0]}
+    low, high = (
+        {n: tuple(map(f, zip(*s, strict=True))) for n, s in shapes.items()} for f in (min, max)
+    )
+    return lower(trt, loaded, ShapeRequest(low, {}, high), feeds, **options)
+
+
+def check(model, feeds, *, exact=False, expected=None, build=True, **options):
+    """Replays the model, builds its engine, and runs that if there is a GPU.
+
+    Names, types, shapes and values must be onnxruntime's, or those of `expected`: a list of
+    output lists, one for each feed. `exact` asks for the same bits. Gives the `Lowered` model.
+    """
+    lowered = lower_for(model, feeds, **options)
+    names = [output.name for output in model.graph.output]
+    reference = None if expected else Reference(lowered.model)
+    on_gpu = unusable_gpu(trt) is None
+    plan = lowered.build() if build or on_gpu else None
+    runner = Runner(trt, plan) if on_gpu else None
+    for index, feed in enumerate(feeds):
+        right = (
+            dict(zip(names, map(np.asarray, expected[index]), strict=True))
+            if expected
+            else reference.run(feed)
+        )
+        trial = Trial(lowered, feed, right, Tolerance(0, 0) if exact else Tolerance())
+        results = {"replay": trial.replayed(), **({"engine": runner.run(feed)} if runner else {})}
+        for stage, outputs in results.items():
+            assert list(outputs) == list(right)
+            for error in trial.judge(stage, outputs).outputs:
+                with np.printoptions(threshold=40):
+                    assert error.passed, (
+                        f"{stage}, feed {index}, {error.name}: {error.detail}\n"
+                        f"got {outputs[error.name]!r}\nexpected {right[error.name]!r}"
+                    )
+    return lowered
+
+
+def refusal(model, feeds=None, **options):
+    """The message with which the model is refused."""
+    with pytest.raises(ConversionError) as raised:
+        lower_for(model, feeds, **options) if feeds else lower(trt, load_model(model), **options)
+    return str(raised.value)
+
+
+def layers_of(lowered, kind):
+    """The network's layers of one `trt.LayerType`, with their attributes readable."""
+    return [step.layer for step in lowered.replayer.structure.steps if step.kind == kind]
+
+
+def layer_kinds(lowered):
+    """The kinds of the network's layers, in order, without its constants."""
+    return [step.kind for step in lowered.replayer.structure.steps if step.kind != "CONSTANT"]
+
+
+FLOATS = [dtypes.FLOAT32, dtypes.FLOAT16, dtypes.BFLOAT16]
+MOVABLE = [*FLOATS, dtypes.INT64, dtypes.INT32, dtypes.INT8, dtypes.UINT8, dtypes.BOOL]
