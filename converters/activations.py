@@ -26,3 +26,8 @@ def clip(net: Network, x: Value, min: Value | None = None, max: Value | None = N
         if limit is not None:
             x = apply(x, layers.cast(layers.reshape(limit, ()), x.dtype))
     return x
+
+
+@converter("HardSwish")
+def hard_swish(net: Network, x: Value) -> Value:
+    return x * layers.activation("HARD_SIGMOID", x, alpha=1 / 6, beta=0.5)

@@ -3,27 +3,37 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from onnx2trt_layers.errors import Unsupported
 from onnx2trt_layers.layers.folding import holds_sizes
 from onnx2trt_layers.network import Value, dims, dtypes
 
 
-def cast(x: Value, to: DTypeLike) -> Value:
-    """Converts as C does: floats truncate to integers, and integers wrap around."""
+def cast(x: Value, to: DTypeLike, *, saturate: bool = True, round_mode: str = "up") -> Value:
+    """Converts as C does: floats truncate to integers, and integers wrap around.
+
+    The options apply to floats of 8 bits or fewer: see `narrow_floats.round_to`.
+    """
     net, dtype = x.net, np.dtype(to)
     if dtype == x.dtype:
         return x
+    if dtypes.is_float(dtype) and dtype.itemsize == 1:
+        from onnx2trt_layers.layers.narrow_floats import round_to  # It imports this module.
+
+        wide = x if x.dtype == dtypes.FLOAT64 else cast(x, dtypes.FLOAT32)
+        return reinterpret(round_to(wide, dtype, saturate=saturate, round_mode=round_mode), dtype)
     if x.array is not None:
         return net.constant(x.array, dtype)
     if x.known is not None and holds_sizes(dtype):
         if dtype == dtypes.BOOL:
             return net.constant(np.frompyfunc(lambda n: 1 - dims.equal(n, 0), 1, 1)(x.known), dtype)
         return net.constant(x.known, dtype)
-    if dtypes.is_float(dtype) and dtype.itemsize == 1:
-        raise Unsupported(f"casting to {dtype.name} is not supported")
     result = reinterpret(x, dtype)
     fits = x.dtype == dtypes.BOOL or (dtypes.is_integer(x.dtype) and _contains(dtype, x.dtype))
     return result if fits else wrap_around(result)
+
+
+def widened(x: Value) -> Value:
+    """A 16-bit float as float32, for steps that would overflow or lose too much; else `x`."""
+    return cast(x, dtypes.FLOAT32) if x.dtype in dtypes.HALVES else x
 
 
 def _contains(wide: dtypes.DType, narrow: dtypes.DType) -> bool:
@@ -51,3 +61,12 @@ def wrap_around(x: Value) -> Value:
     period = high - low + 1
     wide = reinterpret(x, dtypes.carrier(x.dtype))
     return reinterpret(wide - (wide - low if low else wide) // period * period, x.dtype)
+
+
+def signed_order(x: Value) -> Value:
+    """uint64 as int64 of the same order, by flipping the top bit; `unsigned_order` undoes it."""
+    return reinterpret(x, dtypes.INT64) + dims.INT64_RANGE[0]
+
+
+def unsigned_order(x: Value) -> Value:
+    return reinterpret(x + dims.INT64_RANGE[0], dtypes.UINT64)

@@ -2,10 +2,10 @@
 
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.layers.broadcasting import broadcast_shape, same_type
-from onnx2trt_layers.layers.casting import reinterpret, wrap_around
+from onnx2trt_layers.layers.casting import signed_order, wrap_around
 from onnx2trt_layers.layers.folding import fold
 from onnx2trt_layers.layers.shuffling import with_rank
-from onnx2trt_layers.network import Operand, Value, dims, dtypes
+from onnx2trt_layers.network import Operand, Value, dtypes
 
 _COMPARISONS = ("EQUAL", "LESS", "GREATER")
 _CAN_OVERFLOW = ("SUM", "SUB", "PROD", "POW", "DIV", "NEG", "ABS")
@@ -30,8 +30,7 @@ def binary(op: str, a: Operand, b: Operand) -> Value:
 
 
 def _ordered_uint64(op: str, x: Value, y: Value) -> Value:
-    """Flipping the top bit turns the order of uint64 into that of its int64 carrier."""
-    a, b = (reinterpret(value, dtypes.INT64) + dims.INT64_RANGE[0] for value in (x, y))
+    a, b = signed_order(x), signed_order(y)
     if op in _COMPARISONS:
         return binary(op, a, b)
     return select(a < b, x, y) if op == "MIN" else select(a < b, y, x)

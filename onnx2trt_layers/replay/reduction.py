@@ -39,3 +39,18 @@ def matrix_multiply(layer: Layer, a: Array, b: Array) -> Any:
     b = b[..., None] if right == "VECTOR" else b.mT if right == "TRANSPOSE" else b
     product = layer.operand(a) @ layer.operand(b)
     return product.squeeze(tuple(axis for axis, op in ((-2, left), (-1, right)) if op == "VECTOR"))
+
+
+@kernel("NORMALIZATION", "INormalizationLayer", "sum")
+def normalization(layer: Layer, x: Array, scale: Array, bias: Array) -> Any:
+    axes, groups = axes_of(layer.axes), layer.num_groups
+    grouped = x.astype(np.float64)
+    if groups != 1:  # The channels of a group join the axes that are named.
+        grouped = grouped.reshape(x.shape[0], groups, x.shape[1] // groups, *x.shape[2:])
+        axes = (2, *(axis + 1 for axis in axes if axis > 1))
+        if scale.shape[1] == groups:
+            scale, bias = (np.repeat(array, x.shape[1] // groups, 1) for array in (scale, bias))
+    count = np.prod([grouped.shape[axis] for axis in axes])
+    centred = grouped - grouped.sum(axes, keepdims=True) / count
+    variance = (centred * centred).sum(axes, keepdims=True) / count
+    return (centred / np.sqrt(variance + layer.epsilon)).reshape(x.shape) * scale + bias

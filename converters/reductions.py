@@ -1,0 +1,63 @@
+"""Reductions along any set of axes."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from onnx2trt_layers import layers
+from onnx2trt_layers.layers.casting import widened
+from onnx2trt_layers.layers.reducing import finite_peak
+from onnx2trt_layers.lowering import NodeInfo, converter
+from onnx2trt_layers.network import Network, Value, dtypes
+
+_PLAIN = {
+    "ReduceSum": "SUM",
+    "ReduceMean": "AVG",
+    "ReduceProd": "PROD",
+    "ReduceMin": "MIN",
+    "ReduceMax": "MAX",
+}
+
+#: Sums over the node's axes.
+Total = Callable[[Value], Value]
+
+_OF_SUMS: dict[str, Callable[[Value, Total], Value]] = {
+    "ReduceL1": lambda x, total: total(layers.unary("ABS", x)),
+    "ReduceSumSquare": lambda x, total: total(x * x),
+    "ReduceL2": lambda x, total: layers.unary("SQRT", total(_real(x) * _real(x))),
+    "ReduceLogSum": lambda x, total: layers.unary("LOG", total(_real(x))),
+}
+
+
+@converter(*_PLAIN, *_OF_SUMS, "ReduceLogSumExp")
+def reduction(
+    net: Network,
+    x: Value,
+    axes: Value | None = None,
+    *,
+    keepdims: int,
+    noop_with_empty_axes: int = 0,
+    node: NodeInfo,
+) -> Value:
+    if axes is None or axes.size == 0:
+        chosen = [] if noop_with_empty_axes else list(range(x.rank))
+    else:
+        listed = axes.constant("the input 'axes'").flat
+        chosen = sorted({x.axis(int(axis)) for axis in listed})
+    keep = bool(keepdims)
+    if node.op in _PLAIN:
+        return layers.reduce(_PLAIN[node.op], x, chosen, keep=keep)
+    if node.op == "ReduceLogSumExp":
+        return layers.cast(_log_sum_exp(_real(widened(x)), chosen, keep), x.dtype)
+    total = partial(layers.reduce, "SUM", axes=chosen, keep=keep)
+    return layers.cast(_OF_SUMS[node.op](widened(x), total), x.dtype)
+
+
+def _real(x: Value) -> Value:
+    return x if dtypes.is_float(x.dtype) else layers.cast(x, dtypes.FLOAT64)
+
+
+def _log_sum_exp(x: Value, axes: Sequence[int], keep: bool) -> Value:
+    peak = finite_peak(x, axes)
+    total = layers.reduce("SUM", layers.unary("EXP", x - peak), axes, keep=True)
+    result = layers.unary("LOG", total) + peak
+    return result if keep else layers.squeeze(result, axes)

@@ -1,0 +1,41 @@
+"""Softmax and its relatives."""
+
+from collections.abc import Callable
+
+from onnx2trt_layers import layers
+from onnx2trt_layers.layers.casting import widened
+from onnx2trt_layers.lowering import NodeInfo, converter
+from onnx2trt_layers.network import Network, Value, dims, dtypes
+
+
+def _log_softmax(x: Value, axis: int) -> Value:
+    """The logarithm of a softmax layer would be -inf wherever that underflows."""
+    wide = widened(x)
+    shifted = wide - layers.reduce("MAX", wide, [axis], keep=True)
+    total = layers.reduce("SUM", layers.unary("EXP", shifted), [axis], keep=True)
+    return layers.cast(shifted - layers.unary("LOG", total), x.dtype)
+
+
+def _hardmax(x: Value, axis: int) -> Value:
+    length = x.shape[axis]
+    positions = layers.along(layers.arange(x.net, length, dtypes.INT32), axis, x.rank)
+    is_peak = layers.equal(x, layers.reduce("MAX", x, [axis], keep=True))
+    first = layers.reduce("MIN", layers.select(is_peak, positions, length), [axis], keep=True)
+    return layers.cast(layers.equal(positions, first), x.dtype)
+
+
+_FUNCTIONS: dict[str, Callable[[Value, int], Value]] = {
+    "Softmax": layers.softmax,
+    "LogSoftmax": _log_softmax,
+    "Hardmax": _hardmax,
+}
+
+
+@converter(*_FUNCTIONS)
+def softmax(net: Network, x: Value, *, axis: int, node: NodeInfo) -> Value:
+    """Before opset 13, all the axes from `axis` on count as one."""
+    axis = x.axis(axis)
+    if node.opset >= 13:
+        return _FUNCTIONS[node.op](x, axis)
+    flat = layers.reshape(x, [*x.shape[:axis], dims.product(x.shape[axis:])])
+    return layers.reshape(_FUNCTIONS[node.op](flat, axis), x.shape)
