@@ -1,0 +1,1 @@
+"""Fetches or makes the real models that tests and benchmarks use, by name."""

@@ -1,0 +1,88 @@
+"""Every model by name, and how it is made."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from models import classifiers, quantized
+from models.downloads import DOWNLOADS, FetchError, download
+
+CACHE = Path(os.environ.get("MODEL_CACHE") or Path(__file__).with_name("cache"))
+
+Recipe = Callable[[Path], None]
+
+
+def _from(source: str, make: Callable[..., None], **options: Any) -> Recipe:
+    return lambda target: make(_file(source), target, **options)
+
+
+def _exported(architecture: str, **options: bool) -> Recipe:
+    def make(target: Path) -> None:
+        from models.torch_models import export
+
+        export(architecture.replace("-", "_"), target, **options)
+
+    return make
+
+
+_STATIC_FORMS: dict[str, dict[str, Any]] = {
+    "qdq": {},
+    "qdq-uint8": {"unsigned": True},
+    "qdq-symmetric": {"symmetric": True},
+    "qdq-float-bias": {"symmetric": True, "float_bias": True},
+    "qoperator": {"form": "QOperator"},
+    "qoperator-uint8": {"form": "QOperator", "unsigned": True},
+}
+_BOTH_EXPORTERS = ("unet", "vit", "gpt2-step", "whisper-encoder")
+
+_MADE: dict[str, Recipe] = {
+    "resnet18": _from("resnet18.safetensors", classifiers.resnet18),
+    **{
+        f"resnet18-{name}": _from("resnet18.onnx", quantized.static, **options)
+        for name, options in _STATIC_FORMS.items()
+    },
+    "resnet18-dynamic": _from("resnet18.onnx", quantized.dynamic),
+    "mobilenetv2": _from("mobilenetv2.safetensors", classifiers.mobilenetv2),
+    **{
+        f"mobilenetv2-{name}": _from("mobilenetv2.onnx", quantized.static, **_STATIC_FORMS[name])
+        for name in ("qdq", "qoperator-uint8")
+    },
+    "minilm-uint8": _from("minilm.onnx", quantized.dynamic),
+    "minilm-4bit": _from("minilm.onnx", quantized.four_bit),
+    **{
+        name: _exported(name)
+        for name in (*_BOTH_EXPORTERS, "dcgan", "fsrcnn", "hifigan", "resnet50")
+    },
+    **{f"{name}-dynamo": _exported(name, dynamo=True) for name in _BOTH_EXPORTERS},
+}
+_RECIPES: dict[str, Recipe] = {
+    **{file: partial(download, file) for file in DOWNLOADS},
+    **{f"{name}.onnx": recipe for name, recipe in _MADE.items()},
+}
+
+NAMES = sorted(file.removesuffix(".onnx") for file in _RECIPES if file.endswith(".onnx"))
+
+
+def fetch(name: str) -> Path:
+    """The path of a model, which is downloaded or made the first time."""
+    if name not in NAMES:
+        raise FetchError(f"There is no model '{name}'. The names are: {', '.join(NAMES)}.")
+    return _file(f"{name}.onnx")
+
+
+def _file(file: str) -> Path:
+    path = CACHE / file
+    if not path.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            try:
+                _RECIPES[file](Path(folder, file))
+            except ModuleNotFoundError as error:
+                raise FetchError(
+                    f"Making {file} needs the package {error.name}: see models/README.md."
+                ) from None
+            Path(folder, file).replace(path)
+    return path

@@ -1,0 +1,171 @@
+"""Well-known architectures with seeded random weights, as PyTorch's two exporters write them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+
+@dataclass(frozen=True)
+class Export:
+    module: Any
+    #: An example of each input, and the names of its dynamic axes.
+    inputs: dict[str, tuple[Any, dict[int, str]]]
+    outputs: tuple[str, ...] = ("output",)
+
+
+class Wrapped(nn.Module):
+    """A module whose forward pass is a function of its parts and the inputs."""
+
+    def __init__(self, parts: Any, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.parts, self.function = parts, function
+
+    def forward(self, *inputs: Any) -> Any:
+        return self.function(self.parts, *inputs)
+
+
+_BATCH = {0: "batch"}
+_IMAGE = {0: "batch", 2: "height", 3: "width"}
+
+
+def unet() -> Export:
+    def block(inputs: int, maps: int) -> Any:
+        layers = [
+            (nn.Conv2d(n, maps, 3, padding=1, bias=False), nn.BatchNorm2d(maps), nn.ReLU())
+            for n in (inputs, maps)
+        ]
+        return nn.Sequential(*layers[0], *layers[1])
+
+    def forward(parts: Any, x: Any) -> Any:
+        skips = []
+        for down in parts["down"][:-1]:
+            skips.append(down(x))
+            x = functional.max_pool2d(skips[-1], 2)
+        x = parts["down"][-1](x)
+        for up, merge in zip(parts["up"], parts["merge"], strict=True):
+            x = merge(torch.cat([skips.pop(), up(x)], 1))
+        return parts["head"](x)
+
+    widths = [32, 64, 128, 256]
+    parts = {
+        "down": nn.ModuleList(map(block, [3, *widths], [*widths, 512])),
+        "up": nn.ModuleList(nn.ConvTranspose2d(2 * n, n, 2, 2) for n in widths[::-1]),
+        "merge": nn.ModuleList(block(2 * n, n) for n in widths[::-1]),
+        "head": nn.Conv2d(32, 2, 1),
+    }
+    return Export(
+        Wrapped(nn.ModuleDict(parts), forward), {"image": (torch.randn(2, 3, 64, 96), _IMAGE)}
+    )
+
+
+def dcgan() -> Export:
+    layers = [nn.ConvTranspose2d(100, 512, 4, bias=False)]
+    for inputs, maps in [(512, 256), (256, 128), (128, 64), (64, 3)]:
+        layers += [
+            nn.BatchNorm2d(inputs),
+            nn.ReLU(),
+            nn.ConvTranspose2d(inputs, maps, 4, 2, 1, bias=False),
+        ]
+    return Export(nn.Sequential(*layers, nn.Tanh()), {"noise": (torch.randn(2, 100, 1, 1), _BATCH)})
+
+
+def fsrcnn() -> Export:
+    layers = [nn.Conv2d(1, 56, 5, padding=2), nn.PReLU(56), nn.Conv2d(56, 12, 1), nn.PReLU(12)]
+    for _ in range(4):
+        layers += [nn.Conv2d(12, 12, 3, padding=1), nn.PReLU(12)]
+    layers += [nn.Conv2d(12, 56, 1), nn.PReLU(56), nn.ConvTranspose2d(56, 1, 9, 3, 4, 2)]
+    return Export(nn.Sequential(*layers), {"image": (torch.randn(2, 1, 24, 32), _IMAGE)})
+
+
+def hifigan() -> Export:
+    from transformers import SpeechT5HifiGan, SpeechT5HifiGanConfig
+
+    config = SpeechT5HifiGanConfig(
+        upsample_rates=[8, 8, 2, 2], upsample_kernel_sizes=[16, 16, 4, 4], normalize_before=False
+    )
+    return Export(
+        SpeechT5HifiGan(config), {"mel": (torch.randn(2, 12, 80), {0: "batch", 1: "frames"})}
+    )
+
+
+def _classifier(model: Any) -> Export:
+    module = Wrapped(model, lambda model, image: model(image).logits)
+    return Export(module, {"image": (torch.randn(2, 3, 224, 224), _BATCH)})
+
+
+def resnet50() -> Export:
+    from transformers import ResNetConfig, ResNetForImageClassification
+
+    return _classifier(ResNetForImageClassification(ResNetConfig(num_labels=1000)))
+
+
+def vit() -> Export:
+    """ViT-Small."""
+    from transformers import ViTConfig, ViTForImageClassification
+
+    config = ViTConfig(
+        hidden_size=384, num_attention_heads=6, intermediate_size=1536, num_labels=1000
+    )
+    return _classifier(ViTForImageClassification(config))
+
+
+def whisper_encoder() -> Export:
+    """Of Whisper tiny."""
+    from transformers import WhisperConfig, WhisperModel
+
+    module = Wrapped(WhisperModel(WhisperConfig()).encoder, lambda model, mel: model(mel)[0])
+    return Export(module, {"mel": (torch.randn(2, 80, 3000), _BATCH)})
+
+
+def gpt2_step() -> Export:
+    """GPT-2 cut to four layers of width 256, with its key-value cache as inputs and outputs."""
+    from transformers import DynamicCache, GPT2Config, GPT2LMHeadModel
+
+    depth = 4
+
+    def forward(model: Any, ids: Any, mask: Any, *past: Any) -> Any:
+        cache = DynamicCache()
+        for layer in range(depth):
+            cache.update(past[2 * layer], past[2 * layer + 1], layer)
+        logits = model(ids, attention_mask=mask, past_key_values=cache, use_cache=True).logits
+        return logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
+
+    names = [f"{kind}_{layer}" for layer in range(depth) for kind in ("key", "value")]
+    inputs = {
+        "input_ids": (torch.randint(1000, (2, 3)), {0: "batch", 1: "sequence"}),
+        "attention_mask": (torch.ones(2, 8, dtype=torch.int64), {0: "batch", 1: "total"}),
+        **{f"past_{name}": (torch.randn(2, 4, 5, 64), {0: "batch", 2: "past"}) for name in names},
+    }
+    model = GPT2LMHeadModel(GPT2Config(n_layer=depth, n_embd=256, n_head=4))
+    return Export(Wrapped(model, forward), inputs, ("logits", *(f"present_{n}" for n in names)))
+
+
+def export(architecture: str, target: Path, *, dynamo: bool = False, half: bool = False) -> None:
+    torch.manual_seed(0)
+    made: Export = globals()[architecture]()
+    module = made.module.eval().half() if half else made.module.eval()
+    examples = tuple(
+        x.half() if half and x.is_floating_point() else x for x, _ in made.inputs.values()
+    )
+    axes = {name: dynamic for name, (_, dynamic) in made.inputs.items()}
+    options: dict[str, Any] = {"dynamic_axes": axes, "opset_version": 17}
+    if dynamo:
+        shapes: Any = tuple(axes.values())
+        options = {"dynamic_shapes": (shapes,) if isinstance(module, Wrapped) else shapes}
+    with torch.no_grad():
+        torch.onnx.export(
+            module,
+            examples,
+            str(target),
+            input_names=list(made.inputs),
+            output_names=list(made.outputs),
+            dynamo=dynamo,
+            external_data=False,
+            verbose=False,
+            **options,
+        )
