@@ -12,20 +12,21 @@ from onnx2trt_layers.layers.slicing import strided_slice
 from onnx2trt_layers.network import Size, Value, dims, dtypes
 
 
-def gather(x: Value, indices: Value, axis: int) -> Value:
+def gather(x: Value, indices: Value, axis: int, *, in_range: bool = False) -> Value:
+    """`in_range` promises that no index is negative or too large, whatever the inputs are."""
     axis = x.axis(axis)
-    indices = from_start(indices, [x.shape[axis]])
+    indices = indices if in_range else from_start(indices, [x.shape[axis]])
     if x.known is not None and indices.array is not None:
         return x.net.constant(np.take(x.known, indices.array, axis), x.dtype)
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     return _add_layer(x, indices, "DEFAULT", shape, axis=axis)
 
 
-def gather_elements(x: Value, indices: Value, axis: int) -> Value:
+def gather_elements(x: Value, indices: Value, axis: int, *, in_range: bool = False) -> Value:
     axis = x.axis(axis)
     if indices.rank != x.rank:
         raise Invalid(f"the indices have rank {indices.rank}, but the data has rank {x.rank}")
-    indices = from_start(indices, [x.shape[axis]])
+    indices = indices if in_range else from_start(indices, [x.shape[axis]])
     used = [x.shape[i] if i == axis else size for i, size in enumerate(indices.shape)]
     for size, available in zip(used, x.shape, strict=True):
         x.net.require(dims.at_most(size, available), "the indices are larger than the data")
@@ -35,7 +36,7 @@ def gather_elements(x: Value, indices: Value, axis: int) -> Value:
     return _add_layer(x, indices, "ELEMENT", indices.shape, axis=axis)
 
 
-def gather_nd(x: Value, indices: Value, batch_axes: int = 0) -> Value:
+def gather_nd(x: Value, indices: Value, batch_axes: int = 0, *, in_range: bool = False) -> Value:
     if not 0 <= batch_axes < min(x.rank, indices.rank):
         raise Invalid(f"batch_dims {batch_axes} must be below the ranks of data and indices")
     end = batch_axes + indices.static(-1, "the length of an index tuple")
@@ -44,7 +45,7 @@ def gather_nd(x: Value, indices: Value, batch_axes: int = 0) -> Value:
     for ours, theirs in zip(x.shape[:batch_axes], indices.shape, strict=False):
         reason = f"the batch axes of the data ({ours}) and the indices ({theirs}) differ"
         x.net.require(dims.equal(ours, theirs), reason)
-    indices = from_start(indices, x.shape[batch_axes:end])
+    indices = indices if in_range else from_start(indices, x.shape[batch_axes:end])
     if x.known is not None and indices.array is not None:
         batches = np.indices(indices.array.shape[:-1], sparse=True)[:batch_axes]
         return x.net.constant(x.known[(*batches, *np.moveaxis(indices.array, -1, 0))], x.dtype)

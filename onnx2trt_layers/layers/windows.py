@@ -41,6 +41,12 @@ class Window:
             self.same,
         )
 
+    def on_axis(self, index: int) -> Window:
+        """The window along one spatial axis."""
+        entries = (self.kernel, self.strides, self.dilations, self.pre, self.post)
+        kernel, strides, dilations, pre, post = ((entry[index],) for entry in entries)
+        return Window(kernel, strides, dilations, pre, post, self.same)
+
     def padding(self, spatial: Sequence[Size]) -> tuple[list[Size], list[Size]]:
         """The amounts before and after each axis of an input of this size."""
         if self.same is None:

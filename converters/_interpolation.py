@@ -1,0 +1,57 @@
+"""Interpolation filters, and the float arithmetic that sampling positions need."""
+
+from onnx2trt_layers import layers
+from onnx2trt_layers.network import Size, Value, dtypes
+
+_FRACTION_BITS = 30
+
+
+def number(like: Value, size: Size | float) -> Value:
+    """A size as a float32 scalar in the network of `like`."""
+    return like.net.constant(size, dtypes.FLOAT32)
+
+
+def floor(x: Value) -> Value:
+    return layers.unary("FLOOR", x)
+
+
+def ceil(x: Value) -> Value:
+    return layers.unary("CEIL", x)
+
+
+def linear_filter(offset: Value) -> Value:
+    """The weight of an element `offset` away from the sampled position."""
+    return layers.maximum(1 - layers.unary("ABS", offset), 0)
+
+
+def cubic_filter(offset: Value, a: float) -> Value:
+    d = layers.minimum(layers.unary("ABS", offset), 2)
+    near = (d * (a + 2) - (a + 3)) * d * d + 1
+    return layers.select(d > 1, (d - 1) * (d - 2) * (d - 2) * a, near)
+
+
+def clamped_index(position: Value, length: Size) -> Value:
+    """The index of the element at a whole position, or of the edge that it lies beyond."""
+    bounded = layers.clip(position, 0, number(position, length - 1))
+    return layers.maximum(layers.cast(bounded, dtypes.INT32), 0)  # NaN casts to anything.
+
+
+def is_inside(position: Value, length: Size) -> Value:
+    return ~((position < 0) | (position > number(position, length - 1)))
+
+
+def rounded_quotient(a: Value, b: Value) -> Value:
+    """`a / b` for a multiple of 0.5 over a positive number, rounded as on a CPU.
+
+    A GPU's division may be a step off, which is a whole pixel once it is rounded to an index. The
+    remainder corrects it: that is small, so products that wrap around still give it exactly.
+    """
+    if a.array is not None and b.array is not None:
+        return a / b
+    unit = 2.0**_FRACTION_BITS
+    quotient = floor(a / b * unit)
+    whole_a, whole_b, whole_quotient = (
+        layers.cast(value, dtypes.INT64) for value in (a * 2, b * unit, quotient)
+    )
+    remainder = whole_a * 2 ** (2 * _FRACTION_BITS - 1) - whole_quotient * whole_b
+    return (quotient + layers.cast(remainder, dtypes.FLOAT32) / (b * unit)) * (1 / unit)
