@@ -1,6 +1,6 @@
 """Layers that move data without computing."""
 
-import math
+import zlib
 
 import numpy as np
 
@@ -142,6 +142,6 @@ def fill(
         return np.asarray(
             sum((grid * step for grid, step in zip(grids, steps, strict=True)), first)
         )
-    random = np.random.default_rng(math.prod(target))
+    random = np.random.default_rng(zlib.crc32(layer.name.encode()))  # The same in every run.
     draw = random.uniform if layer.operation.name == "RANDOM_UNIFORM" else random.normal
     return draw(first, second, target)
