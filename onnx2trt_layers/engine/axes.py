@@ -109,7 +109,9 @@ class InputAxes:
             name, axis = members[0]
             empty = self._may_be_empty or 0 in given
             role = _role(label, axis, len(declared[name]))
-            self._add(Symbol(label, low=0 if empty else 1), role, given, f"axis {axis} of '{name}'")
+            self._add(
+                Symbol(label, given[0] or int(not empty)), role, given, f"axis {axis} of '{name}'"
+            )
             fixed = given[0] if given[0] == given[2] else None
             size = self.axes[-1].symbol.dim if fixed is None else fixed
             sizes.update(dict.fromkeys(members, size))

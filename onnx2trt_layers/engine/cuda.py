@@ -1,6 +1,9 @@
 """The few CUDA runtime calls that running an engine needs."""
 
+from __future__ import annotations
+
 import weakref
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -53,6 +56,47 @@ class Stream:
         if size:
             kind = runtime().cudaMemcpyKind.cudaMemcpyDefault
             check(runtime().cudaMemcpyAsync(target, source, size, kind, self.handle))
+
+    def time(self, enqueue: Callable[[], None]) -> float:
+        """Milliseconds that the GPU spends on what `enqueue` puts on this stream."""
+        cudart = runtime()
+        start, end = check(cudart.cudaEventCreate()), check(cudart.cudaEventCreate())
+        try:
+            check(cudart.cudaEventRecord(start, self.handle))
+            enqueue()
+            check(cudart.cudaEventRecord(end, self.handle))
+            self.synchronize()
+            return float(check(cudart.cudaEventElapsedTime(start, end)))
+        finally:
+            cudart.cudaEventDestroy(start)
+            cudart.cudaEventDestroy(end)
+
+    def capture(self, enqueue: Callable[[], None]) -> Graph | None:
+        """Records what `enqueue` puts on this stream. None if that cannot be recorded."""
+        cudart = runtime()
+        mode = cudart.cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal
+        check(cudart.cudaStreamBeginCapture(self.handle, mode))
+        try:
+            try:
+                enqueue()
+            finally:
+                recording = check(cudart.cudaStreamEndCapture(self.handle))
+            return Graph(recording)
+        except EngineError:
+            return None
+
+
+class Graph:
+    def __init__(self, recording: Any) -> None:
+        cudart = runtime()
+        try:
+            self._handle = check(cudart.cudaGraphInstantiate(recording, 0))
+        finally:
+            cudart.cudaGraphDestroy(recording)
+        weakref.finalize(self, cudart.cudaGraphExecDestroy, self._handle)
+
+    def launch(self, stream: int) -> None:
+        check(runtime().cudaGraphLaunch(self._handle, stream))
 
 
 class DeviceBuffer:

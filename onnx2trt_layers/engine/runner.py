@@ -125,6 +125,12 @@ class Context:
             self._context.set_tensor_address(name, self._buffers[name].address)
         return self._buffers[name].address
 
+    @property
+    def capturable(self) -> bool:
+        """Whether runs at the bound shapes can be recorded as a CUDA graph."""
+        ask = getattr(self._context, "is_stream_capturable", None)
+        return ask is None or bool(ask(self.stream.handle))
+
     def enqueue(self) -> None:
         if not self._context.execute_async_v3(self.stream.handle):
             raise EngineError(f"The engine failed to run: {log.take_errors()}")

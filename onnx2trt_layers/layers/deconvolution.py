@@ -1,10 +1,10 @@
-"""The deconvolution layer."""
+"""Deconvolution: the geometry that both of its lowerings share."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from onnx2trt_layers.layers.casting import cast
 from onnx2trt_layers.layers.convolution import add_filter_layer, check_operands
+from onnx2trt_layers.layers.deconvolution_rule import uses_layer
 from onnx2trt_layers.layers.padding import pad
 from onnx2trt_layers.layers.shuffling import (
     along,
@@ -14,9 +14,9 @@ from onnx2trt_layers.layers.shuffling import (
     with_static_axis,
 )
 from onnx2trt_layers.layers.slicing import narrow
+from onnx2trt_layers.layers.subpixel import subpixel_convolution
 from onnx2trt_layers.layers.windows import Window
-from onnx2trt_layers.network import Network, Size, Value, dims, dtypes
-from onnx2trt_layers.network.builder import can_build
+from onnx2trt_layers.network import Size, Value, dims
 
 
 def uncropped_sizes(spatial: Sequence[Size], window: Window) -> list[Size]:
@@ -46,10 +46,6 @@ def deconvolution(
     if window.rank == 1:
         x, kernel, window = unsqueeze(x, [2]), unsqueeze(kernel, [2]), window.with_leading_axis()
         return squeeze(deconvolution(x, kernel, bias, window, groups, [0, *pre], [0, *post]), [2])
-    if x.dtype == dtypes.BFLOAT16 and not can_build(x.net.trt, _bfloat16_trial):
-        x, kernel = cast(x, dtypes.FLOAT32), cast(kernel, dtypes.FLOAT32)
-        bias = None if bias is None else cast(bias, dtypes.FLOAT32)
-        return cast(deconvolution(x, kernel, bias, window, groups, pre, post), dtypes.BFLOAT16)
     if max(window.strides) > 1 and max(window.dilations) > 1:  # The builder takes only one.
         kernel = _dilated(kernel, window)
         window = replace(window, kernel=window.extents, dilations=(1,) * window.rank)
@@ -72,16 +68,12 @@ def deconvolution(
     extends = any(dims.bounds(amount)[1] > 0 for amount in (*before, *after))
     x = with_static_axis(x, 1, channels)
     early_bias = None if extends else bias
-    y = add_filter_layer("deconvolution_nd", x, kernel, early_bias, window, groups, shape)
+    if uses_layer(x, window, groups, shape):
+        y = add_filter_layer("deconvolution_nd", x, kernel, early_bias, window, groups, shape)
+    else:
+        y = subpixel_convolution(x, kernel, early_bias, window, groups, shape)
     y = pad(y, before, after)
     return y + along(bias, 1, y.rank) if extends and bias is not None else y
-
-
-def _bfloat16_trial(net: Network) -> Value:
-    x = net.add_input("x", dtypes.BFLOAT16, (1, 1, 2, 2))
-    window = Window((2, 2), (2, 2), (1, 1), (0, 0), (0, 0))
-    kernel = net.constant([[[[1, 2], [3, 4]]]], dtypes.BFLOAT16)
-    return add_filter_layer("deconvolution_nd", x, kernel, None, window, 1, (1, 1, 4, 4))
 
 
 def _dilated(kernel: Value, window: Window) -> Value:

@@ -7,3 +7,5 @@ from dataclasses import dataclass
 class Settings:
     #: "native" (quantize and dequantize layers), "exact" (whole numbers in floats), or "auto".
     quantization: str = "auto"
+    #: "layer" (the deconvolution layer), "convolution" (a convolution and a shuffle), or "auto".
+    deconvolution: str = "auto"

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import assume
 from hypothesis import strategies as st
 
+from onnx2trt_layers.network.settings import Settings
 from tests.support.graphs import Graph, single
 from tests.support.harness import FLOATS, check, for_all, layer_kinds, layers_of, refusal
 
@@ -13,7 +14,7 @@ def weights(*shape):
 
 @st.composite
 def deconvolutions(draw):
-    rank = draw(st.integers(1, 3))
+    rank = draw(st.sampled_from([1, 2, 2, 3]))
 
     def each(low, high):
         return [draw(st.integers(low, high)) for _ in range(rank)]
@@ -42,7 +43,8 @@ def deconvolutions(draw):
 
     g = Graph(draw(st.sampled_from([7, 11, 22])), draw(st.integers(0, 99)))
     dtype = draw(st.sampled_from(FLOATS))
-    group, inner, maps = (draw(st.integers(1, 3)) for _ in range(3))
+    group = draw(st.sampled_from([1, 1, 1, 2, 3]))
+    inner, maps = draw(st.integers(1, 3)), draw(st.integers(1, 3))
     shapes = [(2, group * inner, *sizes)]
     if draw(st.booleans()):
         grown = sizes if style == "output_shape" else [n + 2 for n in sizes]
@@ -54,9 +56,40 @@ def deconvolutions(draw):
     return g.finish(g.op("ConvTranspose", *operands, group=group, **attributes))
 
 
-@for_all(deconvolutions(), 80)
+@for_all(deconvolutions(), 70)
 def test_any_attributes(case):
     check(*case)
+
+
+@for_all(deconvolutions(), 30)
+def test_any_attributes_as_a_convolution(case):
+    assert not layers_of(
+        check(*case, settings=Settings(deconvolution="convolution")), "DECONVOLUTION"
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "kernel", "group", "dtype", "kind"),
+    [
+        ((1, 4, 5, 6), (4, 3, 4, 4), 1, np.float32, "DECONVOLUTION"),
+        ((1, 8, 16, 16), (8, 128, 2, 2), 1, np.float16, "DECONVOLUTION"),
+        ((1, 8, 64, 64), (8, 3, 4, 4), 1, np.float16, "CONVOLUTION"),
+        ((1, 4, 5, 6), (4, 1, 4, 4), 4, np.float32, "CONVOLUTION"),
+        ((1, 4, 1, 6), (4, 3, 4, 4), 1, np.float32, "CONVOLUTION"),
+        ((1, 4, 3, 4, 5), (4, 3, 2, 2, 2), 1, np.float32, "CONVOLUTION"),
+    ],
+)
+def test_the_layer_is_used_where_it_is_safe_and_fast(shape, kernel, group, dtype, kind):
+    g = Graph()
+    strides = [2] * (len(shape) - 2)
+    y = g.op(
+        "ConvTranspose",
+        g.input(shape, dtype=dtype),
+        g.data(kernel, dtype),
+        strides=strides,
+        group=group,
+    )
+    assert layer_kinds(check(*g.finish(y)))[0] == kind
 
 
 def test_layer_has_every_attribute():
@@ -64,8 +97,9 @@ def test_layer_has_every_attribute():
     case = single(
         "ConvTranspose", (1, 4, 5, 6), kernel, bias, group=2, strides=[2, 3], pads=[1, 0, 2, 1]
     )
-    lowered = check(*case)
+    lowered = check(*case, settings=Settings(deconvolution="layer"))
     assert layer_kinds(lowered) == ["DECONVOLUTION"]
+    assert "can fail or be wrong with groups" in "".join(lowered.net.notes)
     (layer,) = layers_of(lowered, "DECONVOLUTION")
     assert (layer.num_output_maps, layer.num_groups) == (6, 2)
     assert (layer.kernel_size_nd, layer.stride_nd) == ((3, 2), (2, 3))

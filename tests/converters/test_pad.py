@@ -17,7 +17,8 @@ def pads(draw):
     before, after = [], []
     for axis in axes:
         crops = draw(st.sampled_from([(0, 0), (0, 0), (-1, 0), (0, -1), (-1, -1)]))
-        most = shape[axis] + sum(crops) - 1 if mode == "reflect" else 7
+        kept = shape[axis] + sum(crops)
+        most = {"reflect": kept - 1, "wrap": kept}.get(mode, 7)  # onnxruntime's own limits.
         for side, crop in zip((before, after), crops, strict=True):
             side.append(crop or draw(st.integers(0, most)))
     dtype = draw(st.sampled_from(MOVABLE if g.opset >= 13 else FLOATS))
@@ -55,6 +56,13 @@ def test_other_modes_are_a_slice(mode, sampling):
         check(*single("Pad", (3, 4), [1, 2, 0, 3], mode=mode), exact=True), "SLICE"
     )
     assert (layer.mode.name, layer.start, layer.shape) == (sampling, (-1, -2), (4, 9))
+
+
+@pytest.mark.parametrize("mode", ["reflect", "wrap"])
+def test_pads_longer_than_the_axis(mode):
+    x = Graph().data((3, 4))
+    expected = np.pad(x, [(7, 2), (0, 9)], mode)
+    check(*single("Pad", x, [7, 0, 2, 9], mode=mode), exact=True, expected=[[expected]])
 
 
 def test_reflection_under_a_dynamic_batch():

@@ -1,0 +1,67 @@
+"""A deconvolution written as a convolution and a shuffle.
+
+With stride s, the outputs at positions r, r + s, r + 2s, ... see only the taps r, r + s, ... So
+each of the s phases is a plain convolution, and a shuffle interleaves them.
+"""
+
+import math
+from collections.abc import Sequence
+
+from onnx2trt_layers.layers.convolution import convolution
+from onnx2trt_layers.layers.padding import pad
+from onnx2trt_layers.layers.shuffling import reshape, transpose
+from onnx2trt_layers.layers.slicing import expand, narrow, strided_slice
+from onnx2trt_layers.layers.windows import Window
+from onnx2trt_layers.network import Size, Value
+
+
+def subpixel_convolution(
+    x: Value, kernel: Value, bias: Value | None, window: Window, groups: int, shape: Sequence[Size]
+) -> Value:
+    """The deconvolution whose result has `shape`. It must not have both strides and dilations."""
+    rank, (batch, maps, *_) = window.rank, shape
+    # A single input element reaches each tap once, so each tap can be a phase of its own.
+    strides = [
+        k if size == 1 and max(window.dilations) == 1 else s
+        for size, k, s in zip(x.shape[2:], window.kernel, window.strides, strict=True)
+    ]
+    taps, leads, before, after, offsets = [], [], [], [], []
+    for axis, stride in enumerate(strides):
+        taps.append(math.ceil(window.kernel[axis] / stride))
+        # Where there is room, zero taps in front let the convolution's padding do the cropping.
+        lead = -window.pre[axis] % stride
+        leads.append(lead if window.kernel[axis] + lead <= taps[axis] * stride else 0)
+        skipped, offset = divmod(window.pre[axis] + leads[axis], stride)
+        if skipped > (reach := (taps[axis] - 1) * window.dilations[axis]):
+            skipped, offset = reach, offset + (skipped - reach) * stride
+        before.append(reach - skipped)
+        after.append(
+            math.ceil((window.extents[axis] + leads[axis] - window.post[axis]) / stride) - 1
+        )
+        offsets.append(offset)
+    phases = math.prod(strides)
+    if bias is not None:
+        bias = reshape(expand(reshape(bias, [maps, 1]), [maps, phases]), [maps * phases])
+    plain = Window(tuple(taps), (1,) * rank, window.dilations, tuple(before), tuple(after))
+    y = convolution(x, _phase_kernel(kernel, groups, strides, leads, taps), bias, plain, groups)
+    sizes = y.shape[2:]
+    interleaved = [axis for i in range(rank) for axis in (2 + rank + i, 2 + i)]
+    y = transpose(reshape(y, [batch, maps, *strides, *sizes]), [0, 1, *interleaved])
+    y = reshape(y, [batch, maps, *(n * s for n, s in zip(sizes, strides, strict=True))])
+    return strided_slice(y, [0, 0, *offsets], shape)
+
+
+def _phase_kernel(
+    kernel: Value, groups: int, strides: list[int], leads: list[int], taps: list[int]
+) -> Value:
+    """From [C, M / groups, *kernel] to [M * phases, C / groups, *taps]."""
+    channels, maps, *sizes = kernel.shape
+    tails = [t * s - k - lead for t, s, k, lead in zip(taps, strides, sizes, leads, strict=True)]
+    kernel = pad(kernel, [0, 0, *leads], [0, 0, *tails])
+    split = [n for pair in zip(taps, strides, strict=True) for n in pair]
+    kernel = reshape(kernel, [groups, channels // groups, maps, *split])
+    kernel = transpose(kernel, [0, 2, *range(4, kernel.rank, 2), 1, *range(3, kernel.rank, 2)])
+    kernel = reshape(kernel, [groups * maps * math.prod(strides), channels // groups, *taps])
+    for axis, count in enumerate(taps, 2):
+        kernel = narrow(kernel, axis, count - 1, count, -1 if count > 1 else 1)
+    return kernel
