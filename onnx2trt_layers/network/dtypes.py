@@ -58,6 +58,17 @@ def integer_range(dtype: DType) -> tuple[int, int]:
 
 
 @cache
+def bits(dtype: DType) -> int:
+    if dtype == BOOL:
+        return 8
+    return int((ml_dtypes.iinfo(dtype) if is_integer(dtype) else ml_dtypes.finfo(dtype)).bits)
+
+
+def is_unsigned(dtype: DType) -> bool:
+    return dtype.name.startswith("uint")
+
+
+@cache
 def carrier(dtype: DType) -> DType:
     """The type that TensorRT computes `dtype` in.
 
