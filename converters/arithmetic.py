@@ -3,8 +3,12 @@
 from functools import partial, reduce
 
 from onnx2trt_layers import layers
+from onnx2trt_layers.errors import Invalid
+from onnx2trt_layers.layers.casting import widened
+from onnx2trt_layers.layers.powers import power
+from onnx2trt_layers.layers.remainders import remainder
 from onnx2trt_layers.lowering import NodeInfo, converter
-from onnx2trt_layers.network import Network, Value, dtypes
+from onnx2trt_layers.network import Network, Value
 
 _BINARY = {"Add": "SUM", "Sub": "SUB", "Mul": "PROD", "Div": "DIV"}
 _VARIADIC = {"Sum": "SUM", "Min": "MIN", "Max": "MAX"}
@@ -20,12 +24,19 @@ def variadic(net: Network, first: Value, *others: Value, node: NodeInfo) -> Valu
     return reduce(partial(layers.binary, _VARIADIC[node.op]), others, first)
 
 
+@converter("Mean")
+def mean(net: Network, first: Value, *others: Value) -> Value:
+    total = sum(map(widened, others), widened(first))
+    return layers.cast(total / (1 + len(others)), first.dtype)
+
+
 @converter("Pow")
-def power(net: Network, base: Value, exponent: Value) -> Value:
-    dtype = (
-        base.dtype
-        if dtypes.is_float(base.dtype) or not dtypes.is_float(exponent.dtype)
-        else exponent.dtype
-    )
-    result = layers.binary("POW", layers.cast(base, dtype), layers.cast(exponent, dtype))
-    return layers.cast(result, base.dtype)
+def raise_to(net: Network, base: Value, exponent: Value) -> Value:
+    return power(base, exponent)
+
+
+@converter("Mod")
+def modulo(net: Network, a: Value, b: Value, *, fmod: int) -> Value:
+    if fmod not in (0, 1):
+        raise Invalid(f"fmod must be 0 or 1, not {fmod}")
+    return remainder(a, b, floored=not fmod)

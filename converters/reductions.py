@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from onnx2trt_layers import layers
-from onnx2trt_layers.layers.casting import widened
+from onnx2trt_layers.layers.casting import real, widened
 from onnx2trt_layers.layers.reducing import finite_peak
 from onnx2trt_layers.lowering import NodeInfo, converter
-from onnx2trt_layers.network import Network, Value, dtypes
+from onnx2trt_layers.network import Network, Value
 
 _PLAIN = {
     "ReduceSum": "SUM",
@@ -22,9 +22,9 @@ Total = Callable[[Value], Value]
 
 _OF_SUMS: dict[str, Callable[[Value, Total], Value]] = {
     "ReduceL1": lambda x, total: total(layers.unary("ABS", x)),
-    "ReduceSumSquare": lambda x, total: total(x * x),
-    "ReduceL2": lambda x, total: layers.unary("SQRT", total(_real(x) * _real(x))),
-    "ReduceLogSum": lambda x, total: layers.unary("LOG", total(_real(x))),
+    "ReduceSumSquare": lambda x, total: total(_square(x)),
+    "ReduceL2": lambda x, total: layers.unary("SQRT", total(_square(real(x)))),
+    "ReduceLogSum": lambda x, total: layers.unary("LOG", total(real(x))),
 }
 
 
@@ -47,13 +47,13 @@ def reduction(
     if node.op in _PLAIN:
         return layers.reduce(_PLAIN[node.op], x, chosen, keep=keep)
     if node.op == "ReduceLogSumExp":
-        return layers.cast(_log_sum_exp(_real(widened(x)), chosen, keep), x.dtype)
+        return layers.cast(_log_sum_exp(real(widened(x)), chosen, keep), x.dtype)
     total = partial(layers.reduce, "SUM", axes=chosen, keep=keep)
     return layers.cast(_OF_SUMS[node.op](widened(x), total), x.dtype)
 
 
-def _real(x: Value) -> Value:
-    return x if dtypes.is_float(x.dtype) else layers.cast(x, dtypes.FLOAT64)
+def _square(x: Value) -> Value:
+    return x * x
 
 
 def _log_sum_exp(x: Value, axes: Sequence[int], keep: bool) -> Value:

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.layers.casting import widened
+from onnx2trt_layers.layers.ranking import positions, top_k
 from onnx2trt_layers.lowering import NodeInfo, converter
-from onnx2trt_layers.network import Network, Value, dims, dtypes
+from onnx2trt_layers.network import Network, Value, dims
 
 
 def _log_softmax(x: Value, axis: int) -> Value:
@@ -17,11 +18,10 @@ def _log_softmax(x: Value, axis: int) -> Value:
 
 
 def _hardmax(x: Value, axis: int) -> Value:
-    length = x.shape[axis]
-    positions = layers.along(layers.arange(x.net, length, dtypes.INT32), axis, x.rank)
-    is_peak = layers.equal(x, layers.reduce("MAX", x, [axis], keep=True))
-    first = layers.reduce("MIN", layers.select(is_peak, positions, length), [axis], keep=True)
-    return layers.cast(layers.equal(positions, first), x.dtype)
+    if 0 in x.shape:
+        return x
+    first = top_k(x, 1, axis)[1]
+    return layers.cast(layers.equal(positions(x, axis), first), x.dtype)
 
 
 _FUNCTIONS: dict[str, Callable[[Value, int], Value]] = {

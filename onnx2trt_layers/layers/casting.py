@@ -15,11 +15,8 @@ def cast(x: Value, to: DTypeLike, *, saturate: bool = True, round_mode: str = "u
     net, dtype = x.net, np.dtype(to)
     if dtype == x.dtype:
         return x
-    if dtypes.is_float(dtype) and dtype.itemsize == 1:
-        from onnx2trt_layers.layers.narrow_floats import round_to  # It imports this module.
-
-        wide = x if x.dtype == dtypes.FLOAT64 else cast(x, dtypes.FLOAT32)
-        return reinterpret(round_to(wide, dtype, saturate=saturate, round_mode=round_mode), dtype)
+    if (emulated := _emulated_cast(x, dtype, saturate, round_mode)) is not None:
+        return emulated
     if x.array is not None:
         return net.constant(x.array, dtype)
     if x.known is not None and holds_sizes(dtype):
@@ -29,6 +26,30 @@ def cast(x: Value, to: DTypeLike, *, saturate: bool = True, round_mode: str = "u
     result = reinterpret(x, dtype)
     fits = x.dtype == dtypes.BOOL or (dtypes.is_integer(x.dtype) and _contains(dtype, x.dtype))
     return result if fits else wrap_around(result)
+
+
+def _emulated_cast(x: Value, dtype: dtypes.DType, saturate: bool, round_mode: str) -> Value | None:
+    """The casts that take arithmetic, as a cast of the carrier would give other values."""
+    from onnx2trt_layers.layers import elementwise, narrow_floats, uint64  # They import this.
+
+    if dtypes.is_float(dtype) and dtype.itemsize == 1:
+        wide = x if x.dtype == dtypes.FLOAT64 else cast(x, dtypes.FLOAT32)
+        rounded = narrow_floats.round_to(wide, dtype, saturate=saturate, round_mode=round_mode)
+        return reinterpret(rounded, dtype)
+    if dtypes.is_float(x.dtype) and dtypes.is_integer(dtype) and dtypes.bits(dtype) < 8:
+        low, high = dtypes.integer_range(dtype)  # Outside it C defines nothing; NumPy gives 0.
+        whole = cast(x, dtypes.INT32)
+        return reinterpret(elementwise.select((whole < low) | (whole > high), 0, whole), dtype)
+    if x.array is None and x.dtype == dtypes.UINT64 and dtypes.is_float(dtype):
+        return cast(uint64.to_float(x), dtype)
+    if x.array is None and dtype == dtypes.UINT64 and dtypes.is_float(x.dtype):
+        return uint64.from_float(cast(x, dtypes.FLOAT32))
+    return None
+
+
+def real(x: Value) -> Value:
+    """An integer as a float, for functions that only floats have; else `x`."""
+    return x if dtypes.is_float(x.dtype) else cast(x, dtypes.FLOAT64)
 
 
 def widened(x: Value) -> Value:
@@ -61,12 +82,3 @@ def wrap_around(x: Value) -> Value:
     period = high - low + 1
     wide = reinterpret(x, dtypes.carrier(x.dtype))
     return reinterpret(wide - (wide - low if low else wide) // period * period, x.dtype)
-
-
-def signed_order(x: Value) -> Value:
-    """uint64 as int64 of the same order, by flipping the top bit; `unsigned_order` undoes it."""
-    return reinterpret(x, dtypes.INT64) + dims.INT64_RANGE[0]
-
-
-def unsigned_order(x: Value) -> Value:
-    return reinterpret(x + dims.INT64_RANGE[0], dtypes.UINT64)

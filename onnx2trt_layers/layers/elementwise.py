@@ -1,13 +1,16 @@
 """Element-wise, unary, select and activation layers, with broadcasting and wrap-around."""
 
+import math
+
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.layers.broadcasting import broadcast_shape, same_type
-from onnx2trt_layers.layers.casting import signed_order, wrap_around
+from onnx2trt_layers.layers.casting import wrap_around
 from onnx2trt_layers.layers.folding import fold
 from onnx2trt_layers.layers.shuffling import with_rank
 from onnx2trt_layers.network import Operand, Value, dtypes
 
 _COMPARISONS = ("EQUAL", "LESS", "GREATER")
+_SIGN_MATTERS = ("LESS", "GREATER", "MIN", "MAX", "DIV", "FLOOR_DIV")
 _CAN_OVERFLOW = ("SUM", "SUB", "PROD", "POW", "DIV", "NEG", "ABS")
 
 
@@ -19,21 +22,16 @@ def binary(op: str, a: Operand, b: Operand) -> Value:
     shape = broadcast_shape(net, x.shape, y.shape)
     if (folded := fold(op, [x, y], dtype, shape)) is not None:
         return folded
-    if x.dtype == dtypes.UINT64 and op in ("LESS", "GREATER", "MIN", "MAX"):
-        return _ordered_uint64(op, x, y)
+    if x.dtype == dtypes.UINT64 and op in _SIGN_MATTERS:
+        from onnx2trt_layers.layers import uint64  # It imports this module.
+
+        return uint64.binary(op, x, y)
     if op == "EQUAL":
         _remember_comparison(x, y)
     operation = getattr(net.trt.ElementWiseOperation, op)
     x, y = with_rank(x, len(shape)), with_rank(y, len(shape))
     result = net.add("elementwise", x, y, operation, dtype=dtype, shape=shape)
     return wrap_around(result) if op in _CAN_OVERFLOW else result
-
-
-def _ordered_uint64(op: str, x: Value, y: Value) -> Value:
-    a, b = signed_order(x), signed_order(y)
-    if op in _COMPARISONS:
-        return binary(op, a, b)
-    return select(a < b, x, y) if op == "MIN" else select(a < b, y, x)
 
 
 def _remember_comparison(x: Value, y: Value) -> None:
@@ -56,7 +54,20 @@ def maximum(a: Operand, b: Operand) -> Value:
 
 
 def clip(x: Value, low: Operand, high: Operand) -> Value:
-    return minimum(maximum(x, low), high)
+    """`high` wins where the limits cross. Fixed limits make an activation, which fuses best."""
+    x, least, most = same_type(x, low, high)
+    if x.array is None and dtypes.is_float(x.dtype):
+        alpha, beta = _finite_scalar(least), _finite_scalar(most)
+        if alpha is not None and beta is not None and alpha < beta:
+            return activation("CLIP", x, alpha=alpha, beta=beta)
+    return minimum(maximum(x, least), most)
+
+
+def _finite_scalar(x: Value) -> float | None:
+    if x.array is None or x.rank:
+        return None
+    number = float(dtypes.convert(x.array, dtypes.FLOAT32))
+    return number if math.isfinite(number) else None
 
 
 def unary(op: str, x: Value) -> Value:
@@ -64,6 +75,8 @@ def unary(op: str, x: Value) -> Value:
     dtype = dtypes.BOOL if op in ("ISNAN", "ISINF") else x.dtype
     if (folded := fold(op, [x], dtype, x.shape)) is not None:
         return folded
+    if dtypes.is_unsigned(x.dtype) and op in ("ABS", "SIGN"):
+        return x if op == "ABS" else select(equal(x, 0), x, 1)
     operation = getattr(x.net.trt.UnaryOperation, op)
     result = x.net.add("unary", x, operation, dtype=dtype, shape=x.shape)
     return wrap_around(result) if op in _CAN_OVERFLOW else result
@@ -84,5 +97,15 @@ def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
 
 def activation(kind: str, x: Value, **parameters: float) -> Value:
     """`kind` names a `trt.ActivationType`; the parameters are its `alpha` and `beta`."""
+    if kind == "RELU" and (x.known is not None or dtypes.is_integer(x.dtype)):
+        return maximum(x, 0)
     function = getattr(x.net.trt.ActivationType, kind)
     return x.net.add("activation", x, function, dtype=x.dtype, shape=x.shape, **parameters)
+
+
+def parametric_relu(x: Value, slope: Value) -> Value:
+    x, slope = same_type(x, slope)
+    shape = broadcast_shape(x.net, x.shape, slope.shape)
+    if dtypes.is_integer(x.dtype) or shape != x.shape:
+        return select(x < 0, x * slope, x)
+    return x.net.add("parametric_relu", x, with_rank(slope, x.rank), dtype=x.dtype, shape=shape)

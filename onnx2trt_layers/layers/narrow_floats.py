@@ -22,7 +22,7 @@ def round_to(x: Value, dtype: DType, *, saturate: bool, round_mode: str) -> Valu
         return _round_to_power_of_two(x, saturate, round_mode)
     info = ml_dtypes.finfo(dtype)
     largest = float(info.max)
-    unit, inverse = binade(unary("ABS", x), info.minexp, info.maxexp)
+    unit, inverse = _binade(unary("ABS", x), info.minexp, info.maxexp)
     rounded = unary("ROUND", x * inverse * 2.0**info.nmant) * (unit * 2.0**-info.nmant)
     beyond = largest if saturate else _stored(math.inf, dtype)
     rounded = select(rounded > largest, beyond, select(rounded < -largest, -beyond, rounded))
@@ -33,7 +33,7 @@ def round_to(x: Value, dtype: DType, *, saturate: bool, round_mode: str) -> Valu
     return rounded
 
 
-def binade(magnitude: Value, lowest: int, highest: int) -> tuple[Value, Value]:
+def _binade(magnitude: Value, lowest: int, highest: int) -> tuple[Value, Value]:
     """The largest power of two that is at most `magnitude`, and its inverse, by bisection.
 
     The exponent is at least `lowest`, and is right up to `highest`, at most 127 above that.
@@ -50,7 +50,7 @@ def binade(magnitude: Value, lowest: int, highest: int) -> tuple[Value, Value]:
 def _round_to_power_of_two(x: Value, saturate: bool, round_mode: str) -> Value:
     smallest, largest = 2.0**-127, 2.0**127
     magnitude = unary("ABS", x)
-    unit = select(magnitude < 1, binade(magnitude, -126, 0)[0], binade(magnitude, 0, 127)[0])
+    unit = select(magnitude < 1, _binade(magnitude, -126, 0)[0], _binade(magnitude, 0, 127)[0])
     unit = select(magnitude < 2 * smallest, smallest, unit)
     if round_mode == "up":
         unit = select(magnitude > unit, unit * 2, unit)

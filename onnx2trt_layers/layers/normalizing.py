@@ -6,11 +6,18 @@ import numpy as np
 
 from onnx2trt_layers.layers.broadcasting import broadcast_shape
 from onnx2trt_layers.layers.casting import cast, widened
-from onnx2trt_layers.layers.elementwise import unary
+from onnx2trt_layers.layers.cumulating import shifted
+from onnx2trt_layers.layers.elementwise import binary, unary
 from onnx2trt_layers.layers.reducing import axes_mask, reduce
-from onnx2trt_layers.layers.shuffling import along, static_shape, with_rank, with_static_axis
+from onnx2trt_layers.layers.shuffling import (
+    along,
+    reshape,
+    static_shape,
+    with_rank,
+    with_static_axis,
+)
 from onnx2trt_layers.layers.slicing import expand
-from onnx2trt_layers.network import Value, dtypes
+from onnx2trt_layers.network import Network, Size, Value, dims, dtypes
 
 
 def moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
@@ -42,6 +49,61 @@ def layer_norm(x: Value, axis: int, scale: Value, bias: Value | None, epsilon: f
     return _add_layer(x, axes, expand(scale, normalized), expand(bias, normalized), epsilon)
 
 
+def instance_norm(x: Value, scale: Value, bias: Value, epsilon: float) -> Value:
+    """Normalizes each channel of each sample. `scale` and `bias` are vectors along axis 1."""
+    return _per_channel_norm(x, scale, bias, epsilon, 1)
+
+
+def group_norm(x: Value, groups: int, scale: Value, bias: Value, epsilon: float) -> Value:
+    """Normalizes `groups` runs of channels. `scale` and `bias` have an element a channel."""
+    net, channels = x.net, scale.size
+    # To the layer, one group means no grouping; and its first version scales by group.
+    if groups > 1 and _has_second_version(net) and _fits_channel_layer(x, channels):
+        return _per_channel_norm(x, scale, bias, epsilon, groups)
+    grouped = reshape(x, [x.shape[0], groups, channels // groups * dims.product(x.shape[2:])])
+    ones, zeros = (net.constant(np.full(groups, n), x.dtype) for n in (1, 0))
+    normalized = instance_norm(grouped, ones, zeros, epsilon)
+    return scale_channels(reshape(normalized, x.shape), scale, bias)
+
+
+def _per_channel_norm(x: Value, scale: Value, bias: Value, epsilon: float, groups: int) -> Value:
+    axes, channels = range(2, x.rank), scale.size
+    scale, bias = (along(cast(vector, x.dtype), 1, x.rank) for vector in (scale, bias))
+    if isinstance(channels, int) and _fits_channel_layer(x, channels):
+        return _add_layer(with_static_axis(x, 1, channels), axes, scale, bias, epsilon, groups)
+    return _spelled_out(x, axes, scale, bias, epsilon)
+
+
+def rms_norm(x: Value, axis: int, scale: Value, epsilon: float) -> tuple[Value, Value]:
+    """The result, in the type of `scale`, and the inverse of the root mean square."""
+    wide = widened(x)
+    mean_square = reduce("AVG", wide * wide, range(x.axis(axis), x.rank), keep=True)
+    factor = inverse_root(mean_square + epsilon)
+    return cast(wide * factor, scale.dtype) * scale, factor
+
+
+def local_response_norm(x: Value, size: int, alpha: float, beta: float, bias: float) -> Value:
+    """Divides by `(bias + alpha * mean square of size neighbouring channels) ** beta`."""
+    in_range = size in range(1, 16, 2) and 0.01 <= beta <= 1e5 and 1e-5 <= bias <= 1e10
+    if in_range and x.rank == 4 and isinstance(x.shape[1], int) and _needs_layer(x):
+        x = with_static_axis(x, 1, x.shape[1])
+        return x.net.add("lrn", x, size, alpha, beta, bias, dtype=x.dtype, shape=x.shape)
+    wide = widened(x)
+    total = squares = wide * wide
+    for offset in range(-((size - 1) // 2), size // 2 + 1):
+        if offset:
+            total += shifted(squares, 1, -offset, 0)
+    return cast(wide * binary("POW", total * (alpha / size) + bias, -beta), x.dtype)
+
+
+def _fits_channel_layer(x: Value, channels: Size) -> bool:
+    return x.rank > 2 and isinstance(channels, int) and _needs_layer(x)
+
+
+def _has_second_version(net: Network) -> bool:
+    return hasattr(net.definition, "add_normalization_v2")
+
+
 def _needs_layer(x: Value) -> bool:
     return x.array is None and 0 not in x.shape
 
@@ -56,9 +118,7 @@ def _add_layer(
 ) -> Value:
     """The layer keeps its statistics in float32, whatever the type of `x`."""
     net = x.net
-    kind = (
-        "normalization_v2" if hasattr(net.definition, "add_normalization_v2") else "normalization"
-    )
+    kind = "normalization_v2" if _has_second_version(net) else "normalization"
     operands = x, with_rank(scale, x.rank), with_rank(bias, x.rank), axes_mask(axes)
     return net.add(
         kind, *operands, dtype=x.dtype, shape=x.shape, epsilon=epsilon, num_groups=groups

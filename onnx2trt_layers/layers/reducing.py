@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from onnx2trt_layers.layers.casting import cast, signed_order, unsigned_order, widened, wrap_around
+from onnx2trt_layers.layers.casting import cast, widened, wrap_around
 from onnx2trt_layers.layers.elementwise import select, unary
 from onnx2trt_layers.layers.folding import as_sizes, computable
+from onnx2trt_layers.layers.shuffling import squeeze, unsqueeze
 from onnx2trt_layers.layers.slicing import expand
+from onnx2trt_layers.layers.uint64 import signed_order, unsigned_order
 from onnx2trt_layers.network import DType, Value, dims, dtypes
 from onnx2trt_layers.network.values import normalize_axes
 
@@ -73,6 +75,8 @@ def extremes(dtype: DType) -> tuple[float, float]:
 
 def softmax(x: Value, axis: int) -> Value:
     mask = axes_mask([x.axis(axis)])
+    if x.rank == 1:  # The layer needs two axes.
+        return squeeze(softmax(unsqueeze(x, [0]), 1), [0])
     return x if 0 in x.shape else x.net.add("softmax", x, dtype=x.dtype, shape=x.shape, axes=mask)
 
 

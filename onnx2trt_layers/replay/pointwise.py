@@ -21,7 +21,7 @@ _ERF_POLYNOMIAL = (
 
 
 def _erf(x: Array) -> Any:
-    wide = np.abs(x, dtype=np.float64)
+    wide = np.minimum(np.abs(x, dtype=np.float64), 10)
     near_zero = 2 / np.sqrt(np.pi) * wide * np.polyval([-1 / 42, 1 / 10, -1 / 3, 1], wide * wide)
     total = np.polyval(_ERF_POLYNOMIAL, wide)
     for _ in range(4):

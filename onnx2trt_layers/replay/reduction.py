@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from onnx2trt_layers.network import Array
-from onnx2trt_layers.replay.kernel import Layer, axes_of, kernel
+from onnx2trt_layers.replay.kernel import Layer, ReplayError, axes_of, kernel
+
+_MAX_K = 3840
 
 
 @kernel("REDUCE", "IReduceLayer", "sum")
@@ -54,3 +56,32 @@ def normalization(layer: Layer, x: Array, scale: Array, bias: Array) -> Any:
     centred = grouped - grouped.sum(axes, keepdims=True) / count
     variance = (centred * centred).sum(axes, keepdims=True) / count
     return (centred / np.sqrt(variance + layer.epsilon)).reshape(x.shape) * scale + bias
+
+
+@kernel("LRN", "ILRNLayer", "element")
+def local_response(layer: Layer, x: Array) -> Any:
+    size, axis = layer.window_size, x.ndim - 3
+    widths = [(size // 2, size // 2) if i == axis else (0, 0) for i in range(x.ndim)]
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x * x, widths), size, axis)
+    return x / (layer.k + layer.alpha * windows.mean(-1)) ** layer.beta
+
+
+@kernel("CUMULATIVE", "ICumulativeLayer", "sum")
+def cumulative(layer: Layer, x: Array, axis: Array) -> Array:
+    direction = -1 if layer.reverse else 1
+    items = np.moveaxis(x, int(axis), 0)[::direction]
+    totals = np.cumsum(items, 0, np.float64 if x.dtype.kind == "f" else x.dtype)
+    if layer.exclusive:
+        totals = np.concatenate([np.zeros_like(totals[:1]), totals[:-1]])
+    return np.moveaxis(totals[::direction], 0, int(axis))
+
+
+@kernel("TOPK", "ITopKLayer")
+def top_k(layer: Layer, x: Array, fed_k: Array | None = None) -> tuple[Array, Array]:
+    (axis,) = axes_of(layer.axes)
+    k = layer.k if fed_k is None else int(fed_k)
+    if k > min(x.shape[axis], _MAX_K):
+        raise ReplayError(f"K is {k}, above the axis's size {x.shape[axis]} or the limit {_MAX_K}")
+    keys = x if layer.op.name == "MIN" else -x if x.dtype.kind == "f" else ~x
+    order = np.argsort(keys, axis, kind="stable").take(range(k), axis)
+    return np.take_along_axis(x, order, axis), order
