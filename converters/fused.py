@@ -8,8 +8,7 @@ from collections.abc import Sequence
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid, Unsupported
-from onnx2trt_layers.layers.casting import widened
-from onnx2trt_layers.layers.normalizing import inverse_root, layer_norm, moments
+from onnx2trt_layers.layers.normalizing import inverse_root, layer_norm, moments, rms_norm
 from onnx2trt_layers.lowering import NodeInfo, converter
 from onnx2trt_layers.network import Network, Value, dims, dtypes
 
@@ -170,24 +169,8 @@ def skip_rms_normalization(
     epsilon: float = 1e-12,
 ) -> tuple[Value, ...]:
     total = (x if bias is None else x + bias) + skip
-    y, factor = rms_normalization(net, total, gamma, epsilon=epsilon)
+    y, factor = rms_norm(total, -1, gamma, epsilon)
     return y, layers.full(net, factor.shape, 0, factor.dtype), factor, total
-
-
-@converter("SimplifiedLayerNormalization")  # onnxruntime puts it in ONNX's own domain.
-def rms_normalization(
-    net: Network,
-    x: Value,
-    scale: Value,
-    *,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    stash_type: int = 1,
-) -> tuple[Value, Value]:
-    wide = widened(x)
-    mean_square = layers.reduce("AVG", wide * wide, range(x.axis(axis), x.rank), keep=True)
-    factor = inverse_root(mean_square + epsilon)
-    return layers.cast(wide * factor, scale.dtype) * scale, factor
 
 
 @converter("EmbedLayerNormalization", domain=_DOMAIN)

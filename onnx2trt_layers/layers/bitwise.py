@@ -8,13 +8,13 @@ from onnx2trt_layers.layers.broadcasting import same_type
 from onnx2trt_layers.layers.casting import cast, reinterpret
 from onnx2trt_layers.layers.elementwise import select
 from onnx2trt_layers.layers.float_bits import powers_of_two
-from onnx2trt_layers.layers.gathering import look_up
+from onnx2trt_layers.layers.gathering import gather
 from onnx2trt_layers.layers.reducing import reduce
 from onnx2trt_layers.layers.shuffling import unsqueeze
 from onnx2trt_layers.network import Array, Value, dtypes
 
 _DIGIT_BITS = 4
-_BASE = 2**_DIGIT_BITS
+_BASE = 1 << _DIGIT_BITS
 
 
 def combine(function: Callable[[Array, Array], Array], a: Value, b: Value) -> Value:
@@ -24,14 +24,14 @@ def combine(function: Callable[[Array, Array], Array], a: Value, b: Value) -> Va
     for x, mask in ((a, b), (b, a)):
         if function is np.bitwise_and and _is_low_bits(mask):
             return x - x // (mask + 1) * (mask + 1)
-    places = net.constant(_BASE ** np.arange(dtypes.bits(a.dtype) // _DIGIT_BITS), carrier)
+    places = net.constant([1 << n for n in range(0, dtypes.bits(a.dtype), _DIGIT_BITS)], carrier)
 
     def digits(x: Value) -> Value:
-        leading: Value = unsqueeze(reinterpret(x, carrier), [-1]) // places
+        leading = unsqueeze(reinterpret(x, carrier), [-1]) // places
         return leading - leading // _BASE * _BASE
 
     table = net.constant(function(*np.divmod(np.arange(_BASE * _BASE), _BASE)), carrier)
-    combined = look_up(table, digits(a) * _BASE + digits(b))
+    combined = gather(table, digits(a) * _BASE + digits(b), 0, in_range=True)
     return cast(reduce("SUM", combined * places, [-1]), a.dtype)
 
 
@@ -57,6 +57,4 @@ def shift(x: Value, amount: Value, *, left: bool) -> Value:
     outside = (amount < 0) | (amount > most)
     factor = powers_of_two(select(outside, 0, amount), 0, most, x.dtype)
     result = x * factor if left else x // factor
-    if outside.is_all(False):
-        return result
     return select(outside, -cast(x < 0, x.dtype) if extends_sign else 0, result)

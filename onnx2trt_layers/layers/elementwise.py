@@ -91,6 +91,9 @@ def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     shape = broadcast_shape(condition.net, *(operand.shape for operand in operands))
     if (folded := fold("SELECT", operands, dtype, shape)) is not None:
         return folded
+    for truth, chosen in ((True, operands[1]), (False, operands[2])):
+        if condition.is_all(truth) and chosen.shape == shape:
+            return chosen
     aligned = (with_rank(operand, len(shape)) for operand in operands)
     return condition.net.add("select", *aligned, dtype=dtype, shape=shape)
 

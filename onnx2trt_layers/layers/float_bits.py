@@ -8,7 +8,7 @@ import numpy as np
 from onnx2trt_layers.errors import Invalid, Unsupported
 from onnx2trt_layers.layers.casting import cast
 from onnx2trt_layers.layers.elementwise import clip, equal, select, unary
-from onnx2trt_layers.layers.gathering import look_up
+from onnx2trt_layers.layers.gathering import gather
 from onnx2trt_layers.network import DType, Value, dtypes
 
 _IEEE = (dtypes.FLOAT32, *dtypes.HALVES)
@@ -30,7 +30,12 @@ def powers_of_two(exponent: Value, lowest: int, highest: int, dtype: DType) -> V
     """For exponents that lie within the two limits."""
     powers = [2**n for n in range(lowest, highest + 1)]
     table = np.array(powers, np.uint64 if dtypes.is_integer(dtype) else np.float64)
-    return look_up(exponent.net.constant(table, dtype), exponent - lowest if lowest else exponent)
+    return gather(
+        exponent.net.constant(table, dtype),
+        exponent - lowest if lowest else exponent,
+        0,
+        in_range=True,
+    )
 
 
 def bit_cast(x: Value, dtype: DType) -> Value:

@@ -77,7 +77,9 @@ def _in_rounds(x: Value, k: int, axis: int, largest: bool) -> tuple[Value, Value
         tail = _add_layer(candidates, count, axis, largest=False)[0]
         tied = equal(best, worst)
         untied = reduce("SUM", cast(~tied, dtypes.INT32), [axis], keep=True)
-        tail = gather_elements(tail, maximum(positions(best, axis) - untied, 0), axis)
+        tail = gather_elements(
+            tail, maximum(positions(best, axis) - untied, 0), axis, in_range=True
+        )
         rounds.append((best, select(tied, tail, indices)))
     values, places = zip(*rounds, strict=True)
     return concat(values, axis), concat(places, axis)

@@ -92,7 +92,9 @@ def function_body(
         body = schema.get_function_with_opset_version(version)
     if not body:
         return None
-    function = decode_function(onnx.FunctionProto.FromString(body))
+    proto = onnx.FunctionProto.FromString(body)
+    del proto.output[len(node.outputs) :]  # A body may list optional outputs that it does not make.
+    function = decode_function(proto)
     return Function(function.body, function.opsets, attribute_defaults(node.domain, node.op, opset))
 
 
