@@ -8,7 +8,7 @@ from onnx2trt_layers.errors import UsageError
 # A name may hold colons and commas, so an entry ends only where a whole shape does.
 _ENTRY = re.compile(
     r"""\s*(?P<name>'[^']+'|"[^"]+"|.+?)\s*:\s*
-        (?P<shape>\[[-\d\s,]*\]|\([-\d\s,]*\)|-?\d+(?:\s*[xX*\u00d7]\s*-?\d+)*|scalar)
+        (?P<shape>[\[(]\s*(?:-?\d+\s*(?:,\s*|(?=[\])])))*[\])]|-?\d+(?:\s*[xX*\u00d7]\s*-?\d+)*|scalar)
         (?:\s*[,;]\s*|\s+(?![\s:])|\s*$)""",
     re.VERBOSE,
 )

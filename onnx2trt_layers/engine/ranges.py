@@ -61,7 +61,7 @@ class RangeSearch:
         """The accepted point nearest to the default for this end."""
         target = _clamp({axis.symbol: _default(axis, end) for axis in self._axes}, limits)
         if end > 0:
-            target = self._within_budget(target, limits)
+            target = self._within_budget(self._repair(target, limits) or target, limits)
         chosen_by_user = all(low == high for low, high in limits.values())
         tried: list[Point] = []
         for attempt in self._attempts(target, end, fallback):

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+VENV ?= .venv
+# The oldest TensorRT-RTX that is supported, and the newest that runs on Hopper GPUs.
+OLDEST_RTX = 1.6.1.120
+
+.PHONY: demo test lint test-oldest test-models
+
+demo: $(VENV)/installed
+	$(VENV)/bin/convert models/examples/upsampler.onnx -o upsampler.engine
+
+test: $(VENV)/installed
+	$(VENV)/bin/pytest -n auto
+
+lint: $(VENV)/installed
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+test-oldest:
+	$(MAKE) test VENV=$(VENV)-oldest PIN=tensorrt-rtx==$(OLDEST_RTX)
+
+test-models: $(VENV)/installed
+	$(VENV)/bin/pytest --models tests/models
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --editable ".[dev]" $(PIN)
+	touch $@

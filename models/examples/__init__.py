@@ -1,0 +1,1 @@
+"""The tiny models that are stored in the repository."""

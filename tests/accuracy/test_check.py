@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+
+from onnx2trt_layers.accuracy.check import check_accuracy
+from onnx2trt_layers.accuracy.compare import Tolerance
+from onnx2trt_layers.frontend.loading import load_model
+from onnx2trt_layers.lowered import lower
+from tests.support.files import parse
+from tests.support.graphs import Graph, single
+from tests.support.harness import layers_of, trt
+
+KERNEL = Graph(seed=3).data((2, 3, 3, 3))
+
+
+def lowered_from(model):
+    return lower(trt, load_model(model))
+
+
+def checked(lowered):
+    return check_accuracy(lowered, None, [], Tolerance())
+
+
+@pytest.mark.parametrize(
+    ("case", "kind", "wrong"),
+    [
+        (
+            single("ConvTranspose", (1, 2, 4, 4), KERNEL, pads=[1, 0, 0, 0]),
+            "DECONVOLUTION",
+            {"pre_padding": (0, 0), "post_padding": (1, 0)},
+        ),
+        (single("Transpose", (3, 3, 3), perm=[2, 0, 1]), "SHUFFLE", {"first_transpose": (1, 2, 0)}),
+        (
+            single("Pad", (4, 5), [1, 1, 1, 1], mode="edge"),
+            "SLICE",
+            {"mode": trt.SampleMode.REFLECT},
+        ),
+        (
+            single("Pad", (1, 1, 4, 5), [0, 0, 1, 0, 0, 0, 0, 0]),
+            "PADDING",
+            {"pre_padding_nd": (0, 0), "post_padding_nd": (1, 0)},
+        ),
+        (single("Gather", (2, 2), [1, 0], axis=1), "GATHER", {"axis": 0}),
+        (single("LeakyRelu", (50,), alpha=0.1), "ACTIVATION", {"alpha": 0.1002}),
+    ],
+)
+def test_a_wrong_attribute_fails(case, kind, wrong):
+    lowered = lowered_from(case[0])
+    assert checked(lowered).passed
+    for name, value in wrong.items():
+        setattr(layers_of(lowered, kind)[0], name, value)
+    report = checked(lowered)
+    assert not report.passed
+    assert "differs from onnxruntime" in report.explain()
+
+
+def test_a_few_huge_values_do_not_hide_an_error():
+    g = Graph()
+    mask = np.where(np.arange(50) % 2, -1e9, 0).astype(np.float32)
+    lowered = lowered_from(
+        g.finish(g.op("Add", g.op("LeakyRelu", g.input((50,)), alpha=0.1), mask))[0]
+    )
+    layers_of(lowered, "ACTIVATION")[0].alpha = 0.2
+    assert not checked(lowered).passed
+
+
+def test_an_ill_conditioned_model_raises_no_false_alarm():
+    g = Graph()
+    x, w = g.input((8, 512)), g.data((512, 16))
+    nearly_cancelled = g.op("Sub", g.op("MatMul", x, w), g.op("MatMul", x, w * np.float32(1.0001)))
+    report = checked(lowered_from(g.finish(nearly_cancelled)[0]))
+    assert report.passed
+    assert report.comparisons[0].outputs[0].relative_l2 > 1e-4
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        parse(
+            "(int64[N,6] i) => (float[N,6,2] y) { y = Gather(table, i) }",
+            table=Graph().data((3, 2)),
+        ),
+        parse(
+            "(float[N,4] x, int32[N,2] i) => (float[N,2] y) { y = GatherElements<axis=1>(x, i) }"
+        ),
+        parse("(float[3,5] x, int64[9,2] i) => (float[9] y) { y = GatherND(x, i) }"),
+        parse("(float[N,4] x) => (float[N,4] y) { s = Sqrt(x) y = Log(s) }"),
+        parse("(int32[40] a, int32[40] b) => (int32[40] y) { y = Div(a, b) }"),
+        parse("(float[2,6] x, int64[2] s) => (float[?,?] y) { y = Reshape(x, s) }"),
+    ],
+)
+def test_seeded_inputs_are_valid(model):
+    report = checked(lowered_from(model))
+    assert report.passed, report.explain()
+
+
+def test_a_model_that_no_input_suits_does_not_pass():
+    model = parse(
+        "(int64[2] i) => (float[2] y) { j = Abs(i) k = Add(j, far) y = Gather(t, k) }",
+        t=np.ones(3, "f"),
+        far=np.array(9),
+    )
+    report = checked(lowered_from(model))
+    assert not report.passed
+    assert "--inputs" in report.explain()
