@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.layers.casting import widened
+from onnx2trt_layers.layers.exponentials import log1p
 from onnx2trt_layers.layers.ranking import positions, top_k
 from onnx2trt_layers.lowering import NodeInfo, converter
 from onnx2trt_layers.network import Network, Value, dims
@@ -13,8 +14,14 @@ def _log_softmax(x: Value, axis: int) -> Value:
     """The logarithm of a softmax layer would be -inf wherever that underflows."""
     wide = widened(x)
     shifted = wide - layers.reduce("MAX", wide, [axis], keep=True)
-    total = layers.reduce("SUM", layers.unary("EXP", shifted), [axis], keep=True)
-    return layers.cast(shifted - layers.unary("LOG", total), x.dtype)
+    # The peak's own term, 1, stays out of the sum, or a confident prediction's loss would be 0.
+    below = shifted < 0
+    powers = layers.unary("EXP", shifted)
+    rest, peaks = (
+        layers.reduce("SUM", terms, [axis], keep=True)
+        for terms in (layers.select(below, powers, 0), layers.select(below, 0, powers))
+    )
+    return layers.cast(shifted - log1p(rest + (peaks - 1)), x.dtype)
 
 
 def _hardmax(x: Value, axis: int) -> Value:

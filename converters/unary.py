@@ -1,17 +1,12 @@
 """Functions of one tensor."""
 
-import math
-from collections.abc import Sequence
 
 from onnx2trt_layers import layers
-from onnx2trt_layers.layers.casting import real, widened
+from onnx2trt_layers.errors import Unsupported
+from onnx2trt_layers.layers.casting import real
+from onnx2trt_layers.layers.exponentials import expm1, log1p
 from onnx2trt_layers.lowering import NodeInfo, converter
-from onnx2trt_layers.network import Network, Value
-
-# Below this, 1 + x has lost too many digits of x, and these series are as exact as float32.
-_NEAR_ZERO = 0.125
-_LOG1P_SERIES = [(-1) ** (n + 1) / n for n in range(1, 9)]
-_EXPM1_SERIES = [1 / math.factorial(n) for n in range(1, 7)]
+from onnx2trt_layers.network import Network, Value, dtypes
 
 
 @converter("Abs", "Neg", "Sign", "Ceil", "Floor", "Round", "Sqrt", "Exp", "Log")
@@ -47,19 +42,14 @@ def is_infinite(net: Network, x: Value, *, detect_negative: int, detect_positive
 
 @converter("Log1p")
 def log_of_one_plus(net: Network, x: Value) -> Value:
-    wide = widened(x)
-    return layers.cast(_near_zero(wide, _LOG1P_SERIES, layers.unary("LOG", wide + 1)), x.dtype)
+    if x.dtype == dtypes.FLOAT64 and x.array is None:
+        raise Unsupported(
+            "an engine holds float64 as float32, in which values near -1 give -inf",
+            hint="Cast the input to float32 if that is acceptable",
+        )
+    return log1p(x)
 
 
 @converter("Expm1")
 def exp_less_one(net: Network, x: Value) -> Value:
-    wide = widened(x)
-    return layers.cast(_near_zero(wide, _EXPM1_SERIES, layers.unary("EXP", wide) - 1), x.dtype)
-
-
-def _near_zero(x: Value, series: Sequence[float], elsewhere: Value) -> Value:
-    """`series` has the coefficients of x, x ** 2 and so on."""
-    total = x * series[-1]
-    for coefficient in reversed(series[:-1]):
-        total = (total + coefficient) * x
-    return layers.select(layers.unary("ABS", x) < _NEAR_ZERO, total, elsewhere)
+    return expm1(x)

@@ -7,6 +7,7 @@ from onnx2trt_layers.layers.broadcasting import broadcast_shape, same_type
 from onnx2trt_layers.layers.casting import wrap_around
 from onnx2trt_layers.layers.folding import fold
 from onnx2trt_layers.layers.shuffling import with_rank
+from onnx2trt_layers.layers.slicing import expand
 from onnx2trt_layers.network import Operand, Value, dtypes
 
 _COMPARISONS = ("EQUAL", "LESS", "GREATER")
@@ -22,6 +23,11 @@ def binary(op: str, a: Operand, b: Operand) -> Value:
     shape = broadcast_shape(net, x.shape, y.shape)
     if (folded := fold(op, [x, y], dtype, shape)) is not None:
         return folded
+    for fixed, other in ((x, y), (y, x)) if op in ("AND", "OR") else ():
+        if fixed.is_all(op == "OR"):  # TensorRT-RTX 1.6 can crash when it folds this itself.
+            return expand(net.constant(op == "OR"), shape)
+        if fixed.is_all(op == "AND") and other.shape == shape:
+            return other
     if x.dtype == dtypes.UINT64 and op in _SIGN_MATTERS:
         from onnx2trt_layers.layers import uint64  # It imports this module.
 

@@ -102,6 +102,7 @@ def test_integer_powers_are_exact(dtype, most):
         g.op("Pow", x, g.input(exponents)): base**exponents,
         g.op("Pow", x, g.input(exponents.astype(np.float32))): base**exponents,
         g.op("Pow", x, most): base**most,
+        g.op("Pow", x, 0): base**0,
         g.op("Pow", units, g.input(far)): np.array([[-1, 1, 1, -1], [1] * 4], dtype),
         g.op("Pow", g.input(np.array([2, -5], dtype)), -1): np.zeros(2, dtype),
         g.op("Pow", g.input(np.array([8, 9, 49, 1], dtype)), 0.5): np.array([2, 3, 7, 1], dtype),

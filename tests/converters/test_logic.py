@@ -38,3 +38,14 @@ def test_booleans():
         g.op("Where", x, y, c): np.where(a, b, c),
     }
     check(*g.finish(*expected), expected=[list(expected.values())])
+
+
+@pytest.mark.parametrize("shapes", [[(5,)], [(5,), (7,)]])
+def test_a_constant_operand_decides_or_drops_out(shapes):
+    g = Graph()
+    x = g.input(*shapes)
+    negative = g.op("Less", x, 0.0)
+    conditions = [
+        g.op(op, negative, truth) for op in ("And", "Or") for truth in (np.True_, np.False_)
+    ]
+    check(*g.finish(*(g.op("Add", x, g.op("Where", each, 1.0, 2.0)) for each in conditions)))

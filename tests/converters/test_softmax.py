@@ -33,3 +33,10 @@ def test_losses_expand(reduction):
     operands = scores, labels, np.abs(g.data(5))
     ops = ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
     check(*g.finish(*(g.op(op, *operands, reduction=reduction, ignore_index=2) for op in ops)))
+
+
+def test_a_confident_prediction_keeps_its_small_loss():
+    g = Graph()
+    log_probability = g.op("LogSoftmax", g.input(np.float32([[20, 0]])))
+    scaled = g.op("Mul", log_probability, np.float32([np.exp(20), 0]))
+    check(*g.finish(scaled), expected=[[np.float32([[-1, 0]])]])

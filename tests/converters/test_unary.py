@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.support.graphs import Graph
-from tests.support.harness import FLOATS, check
+from tests.support.graphs import Graph, single
+from tests.support.harness import FLOATS, check, refusal
 from tests.support.numbers import SPECIALS
 
 EXACT = ["Abs", "Neg", "Sign", "Ceil", "Floor", "Round"]
@@ -36,3 +36,7 @@ def test_small_arguments_keep_their_digits(op, function):
     with np.errstate(all="ignore"):
         expected = [function(small) / small, function(SPECIALS)]
     check(*g.finish(ratio, g.op(op, g.input(SPECIALS))), expected=[expected])
+
+
+def test_log1p_of_float64_is_refused():
+    assert "values near -1" in refusal(*single("Log1p", np.ones(3), opset=29))
