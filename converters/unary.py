@@ -1,6 +1,5 @@
 """Functions of one tensor."""
 
-
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Unsupported
 from onnx2trt_layers.layers.casting import real

@@ -38,14 +38,15 @@ def layer_norm(x: Value, axis: int, scale: Value, bias: Value | None, epsilon: f
     axes = range(axis, x.rank)
     scale = cast(scale, x.dtype)
     bias = x.net.constant(0, x.dtype) if bias is None else cast(bias, x.dtype)
-    normalized = (1,) * axis + x.shape[axis:]
     weights = broadcast_shape(x.net, (1,) * x.rank, scale.shape, bias.shape)
-    if static_shape(normalized) is None and static_shape(weights) and 1 not in weights[axis:]:
-        normalized = (1,) * axis + weights[axis:]
-    varies_outside = weights[:axis] != normalized[:axis] or len(weights) != x.rank
-    if varies_outside or static_shape(normalized) is None or not _needs_layer(x):
+    reason = f"the scale and bias, {list(weights)}, do not broadcast to {list(x.shape)}"
+    x.net.require(int(len(weights) == x.rank), reason)
+    for size, given in zip(x.shape, weights, strict=True):
+        x.net.require(dims.maximum(dims.equal(given, size), dims.equal(given, 1)), reason)
+    sizes = (x.shape[i] if weights[i] == 1 else weights[i] for i in axes)
+    normalized = (*[1] * axis, *sizes)
+    if set(weights[:axis]) - {1} or static_shape(normalized) is None or not _needs_layer(x):
         return _spelled_out(x, axes, scale, bias, epsilon)
-    broadcast_shape(x.net, x.shape, weights)
     return _add_layer(x, axes, expand(scale, normalized), expand(bias, normalized), epsilon)
 
 

@@ -36,9 +36,8 @@ def test_batch_normalization_of_each_position():
 
 def test_batch_normalization_in_training():
     g = Graph()
-    operands = g.input((2, 3, 4, 5), (3, 3, 2, 2)), *map(g.input, batch_parameters(g, 3))
-    model, feeds = g.finish(*g.op("BatchNormalization", *operands, training_mode=1, outputs=3))
-    check(model, feeds[:1])
+    operands = g.input((2, 3, 4, 5)), *map(g.input, batch_parameters(g, 3))
+    check(*g.finish(*g.op("BatchNormalization", *operands, training_mode=1, outputs=3)))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
