@@ -65,8 +65,10 @@ class Unsupported(Error):
 class Invalid(Unsupported):
     """The node contradicts itself or its inputs, so no runtime could evaluate it."""
 
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason, hint="Check the input shapes, or export the model again")
+    def __init__(
+        self, reason: str, *, hint: str = "Check the input shapes, or export the model again"
+    ) -> None:
+        super().__init__(reason, hint=hint)
 
 
 class NeedsConstant(Unsupported):

@@ -1,10 +1,19 @@
 """The cast layer, and keeping narrow types faithful inside their wider carriers."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import DTypeLike
 
 from onnx2trt_layers.layers.folding import holds_sizes
 from onnx2trt_layers.network import Value, dims, dtypes
+
+
+@dataclass(frozen=True)
+class WholeFloats:
+    """The origin of integers that were computed in floats, which a cast back can use."""
+
+    floats: Value
 
 
 def cast(x: Value, to: DTypeLike, *, saturate: bool = True, round_mode: str = "up") -> Value:
@@ -17,6 +26,8 @@ def cast(x: Value, to: DTypeLike, *, saturate: bool = True, round_mode: str = "u
         return x
     if (emulated := _emulated_cast(x, dtype, saturate, round_mode)) is not None:
         return emulated
+    if isinstance(x.origin, WholeFloats) and dtypes.is_float(dtype):
+        return cast(x.origin.floats, dtype)
     if x.array is not None:
         return net.constant(x.array, dtype)
     if x.known is not None and holds_sizes(dtype):

@@ -47,8 +47,12 @@ def check_operands(
     reason = f"the input has {x.shape[1]} channels, but the weights expect {channels}"
     x.net.require(dims.equal(x.shape[1], channels), reason)
     if bias is not None:
-        reason = f"the bias has shape {list(bias.shape)}, but there are {maps} output channels"
-        x.net.require(dims.equal(bias.size, maps), reason)
+        check_bias(bias, maps)
+
+
+def check_bias(bias: Value, maps: Size) -> None:
+    reason = f"the bias has shape {list(bias.shape)}, but there are {maps} output channels"
+    bias.net.require(dims.equal(bias.size, maps), reason)
 
 
 def add_filter_layer(
