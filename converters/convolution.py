@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from onnx2trt_layers.errors import Invalid
-from onnx2trt_layers.layers.convolution import convolution
-from onnx2trt_layers.layers.deconvolution import deconvolution, uncropped_sizes
+from onnx2trt_layers.layers.deconvolution import uncropped_sizes
+from onnx2trt_layers.layers.quantized import float_product
+from onnx2trt_layers.layers.quantized_products import Convolution, Deconvolution
 from onnx2trt_layers.layers.windows import Window, split_padding
 from onnx2trt_layers.lowering import converter
 from onnx2trt_layers.network import Network, Size, Value, dims
@@ -28,7 +29,7 @@ def conv(
     strides: list[int] | None = None,
 ) -> Value:
     window = read_window(kernel_size(x, weights, kernel_shape), strides, dilations, pads, auto_pad)
-    return convolution(x, weights, bias, window, group)
+    return float_product(Convolution(window, group), x, weights, bias)
 
 
 @converter("ConvTranspose")
@@ -70,7 +71,7 @@ def conv_transpose(
     if output_shape or any(extra):  # TensorRT's padding modes know neither.
         window = replace(window, same=None)
     post = [amount - n for amount, n in zip(post, extra, strict=True)]
-    return deconvolution(x, weights, bias, window, group, pre, post)
+    return float_product(Deconvolution(window, group, pre, post), x, weights, bias)
 
 
 def _crop_to(

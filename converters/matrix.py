@@ -1,14 +1,17 @@
 """Matrix products."""
 
 from onnx2trt_layers import layers
-from onnx2trt_layers.errors import Invalid
+from onnx2trt_layers.layers.quantized import float_product
+from onnx2trt_layers.layers.quantized_products import MatrixProduct
 from onnx2trt_layers.lowering import converter
 from onnx2trt_layers.network import Network, Value, dtypes
+
+from ._matrices import check_addend, gemm_operands
 
 
 @converter("MatMul")
 def matmul(net: Network, a: Value, b: Value) -> Value:
-    return layers.matmul(a, b)
+    return float_product(MatrixProduct(), a, b)
 
 
 @converter("Gemm")
@@ -23,13 +26,11 @@ def gemm(
     transA: int,
     transB: int,
 ) -> Value:
-    if b.rank != 2 or a.rank < (2 if transA else 1):
-        raise Invalid(f"A and B must be matrices, but have ranks {a.rank} and {b.rank}")
-    a, b = (
-        layers.transpose(m, [*range(m.rank - 2), m.rank - 1, m.rank - 2]) if flag else m
-        for m, flag in ((a, transA), (b, transB))
-    )
-    terms = [(layers.matmul(a, b), alpha), *([] if c is None or beta == 0 else [(c, beta)])]
+    a, b = gemm_operands(a, b, transA, transB)
+    terms = [(float_product(MatrixProduct(), a, b), alpha)]
+    if c is not None and beta != 0:
+        check_addend(c, terms[0][0].shape)
+        terms.append((c, beta))
     fractional = dtypes.is_integer(a.dtype) and any(factor % 1 for _, factor in terms)
     dtype = dtypes.FLOAT32 if fractional else a.dtype
     product, *bias = (

@@ -2,6 +2,7 @@
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
+from onnx2trt_layers.layers.quantized_values import on_levels, on_levels_with_fill
 from onnx2trt_layers.lowering import Sizes, converter
 from onnx2trt_layers.network import Network, Size, Value, dims
 from onnx2trt_layers.network.values import normalize_axes
@@ -37,4 +38,10 @@ def pad(
 
     fill = None if value is None or value.size == 0 else layers.cast(value, data.dtype)
     before, after = per_axis(pads[: len(axes)]), per_axis(pads[len(axes) :])
-    return layers.pad(data, before, after, SAMPLE_MODES[mode], fill)
+
+    def padded(x: Value, fill: Value | None = None) -> Value:
+        return layers.pad(x, before, after, SAMPLE_MODES[mode], fill)
+
+    if mode != "constant":
+        return on_levels(data, padded)
+    return on_levels_with_fill(data, padded, fill)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.layers import pooling
+from onnx2trt_layers.layers.quantized_values import on_levels
 from onnx2trt_layers.layers.windows import Window
 from onnx2trt_layers.lowering import NodeInfo, converter
 from onnx2trt_layers.network import Network, Shape, Value, dims, dtypes
@@ -30,7 +31,7 @@ def max_pool(
     window = read_window(kernel_shape, strides, dilations, pads, auto_pad)
     window = _sliding_over(x, window, ceil_mode)
     if not node.wants(1):
-        return pooling.max_pool(x, window)
+        return on_levels(x, lambda levels: pooling.max_pool(levels, window))
     y, positions = pooling.max_pool_with_positions(x, window)
     if storage_order:
         positions = _column_major(positions, x.shape[2:])

@@ -1,12 +1,14 @@
 """Resize and Upsample."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid, NeedsConstant
 from onnx2trt_layers.layers import resizing
+from onnx2trt_layers.layers.quantized_values import on_levels
 from onnx2trt_layers.lowering import Sizes, converter
 from onnx2trt_layers.network import Network, Size, Value, dims, dtypes
 from onnx2trt_layers.network.values import normalize_axes
@@ -82,7 +84,8 @@ def resize(
     method = _Method(
         mode, transform, nearest_mode, cubic_coeff_a, bool(exclude_outside), bool(antialias)
     )
-    y = _resample(x, resized, method)
+    resample = partial(_resample, axes=resized, method=method)
+    y = on_levels(x, resample) if mode == "nearest" else resample(x)
     for axis in resized:
         if axis.region is not None:
             inside = layers.along(_is_in_image(net, axis), axis.index, x.rank)

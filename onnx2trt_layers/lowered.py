@@ -22,6 +22,7 @@ from onnx2trt_layers.network import Array, Network
 from onnx2trt_layers.network.builder import new_network
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.replay import Noise, Replay
+from onnx2trt_layers.replay.evaluator import Hook
 
 _log = logging.getLogger(__name__)
 
@@ -40,8 +41,10 @@ class Lowered:
     def replayer(self) -> Replay:
         return Replay(self.net.trt, self.net.definition, self.net.weights.unreadable)
 
-    def replay(self, feeds: Feeds, noise: Noise | None = None) -> dict[str, Array]:
-        tensors = self.replayer.run(self.signature.to_tensors(feeds), noise)
+    def replay(
+        self, feeds: Feeds, noise: Noise | None = None, hooks: Mapping[str, Hook] | None = None
+    ) -> dict[str, Array]:
+        tensors = self.replayer.run(self.signature.to_tensors(feeds), noise, hooks=hooks)
         return self.signature.from_tensors(tensors)
 
     def build(self) -> bytes:

@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 
 from onnx2trt_layers.accuracy.compare import Tolerance, compare
+from onnx2trt_layers.accuracy.quantized import Quantization
 from onnx2trt_layers.accuracy.reference import Reference, ReferenceFailure
-from onnx2trt_layers.accuracy.results import AccuracyReport, Comparison
+from onnx2trt_layers.accuracy.results import AccuracyReport, Comparison, OutputError
 from onnx2trt_layers.accuracy.samples import make_sample
 from onnx2trt_layers.engine import cuda
 from onnx2trt_layers.engine.runner import Runner, unusable_gpu
@@ -17,31 +19,73 @@ from onnx2trt_layers.replay import Noise, ReplayError
 
 _log = logging.getLogger(__name__)
 _NOISY_RUNS = 2
+_ONLY_TIES = "each layer agrees alone; the rest grows from ties that round the other way"
 
 Arrays = Mapping[str, Array]
+Errors = tuple[OutputError, ...]
 
 
 class Trial:
     """One set of inputs with its right outputs."""
 
     def __init__(
-        self, lowered: Lowered, feeds: Arrays, expected: Arrays, tolerance: Tolerance
+        self,
+        lowered: Lowered,
+        feeds: Arrays,
+        expected: Arrays,
+        tolerance: Tolerance,
+        quantization: Quantization | None = None,
     ) -> None:
         self.feeds, self._expected, self._tolerance = feeds, expected, tolerance
+        self._quantization = quantization or Quantization(lowered)
         self.replayed = cache(lambda: lowered.replay(feeds))
+        ties = self._quantization.flipped_ties
         self._noisy = cache(
-            lambda gpu: [lowered.replay(feeds, Noise(seed, gpu=gpu)) for seed in range(_NOISY_RUNS)]
+            lambda gpu: [
+                lowered.replay(feeds, Noise(seed, gpu=gpu), ties) for seed in range(_NOISY_RUNS)
+            ]
         )
 
     def judge(self, stage: str, outputs: Arrays) -> Comparison:
-        def noisy_runs(name: str) -> Callable[[], list[Array]]:
-            return lambda: [run[name] for run in (self.replayed(), *self._noisy(stage == "engine"))]
+        """`outputs` are those of `replayed()` for the stage "replay", or those of the "engine"."""
+        errors = self._judge_anchored(outputs) if stage == "replay" else None
+        if errors is None:
+            errors = self._compare(
+                outputs, lambda: [self.replayed(), *self._noisy(stage == "engine")]
+            )
+        return Comparison(stage, {name: array.shape for name, array in self.feeds.items()}, errors)
 
-        errors = tuple(
-            compare(name, outputs[name], expected, self._tolerance, noisy_runs(name))
+    def _compare(self, outputs: Arrays, runs: Callable[[], Sequence[Arrays]]) -> Errors:
+        def noisy_runs(name: str) -> Callable[[], list[Array]]:
+            return lambda: [run[name] for run in runs()]
+
+        step = self._quantization.step
+        return tuple(
+            compare(name, outputs[name], expected, self._tolerance, noisy_runs(name), step(name))
             for name, expected in self._expected.items()
         )
-        return Comparison(stage, {name: array.shape for name, array in self.feeds.items()}, errors)
+
+    def _judge_anchored(self, outputs: Arrays) -> Errors | None:
+        """The errors of the free replay, with the verdicts of an anchored one, if there is one."""
+        errors = self._compare(outputs, lambda: [outputs])
+        if self._tolerance.is_set or all(error.passed for error in errors):
+            return errors
+        if (anchored := self._quantization.anchored(self.feeds)) is None:
+            return None
+        noisy = cache(lambda: [anchored.noisy(Noise(n, gpu=False)) for n in range(_NOISY_RUNS)])
+        if anchored.fault is not None:
+            noisy()
+        if (fault := anchored.fault) is not None:
+            return tuple(e if e.passed else replace(e, detail=fault) for e in errors)
+        verdicts = self._compare(anchored.outputs, lambda: [anchored.outputs, *noisy()])
+        return tuple(
+            error
+            if error.passed
+            else replace(error, passed=True, detail=_ONLY_TIES)
+            if verdict.passed
+            else verdict
+            for error, verdict in zip(errors, verdicts, strict=True)
+        )
 
 
 def check_accuracy(
@@ -77,10 +121,11 @@ def check_accuracy(
 def _trials(
     lowered: Lowered, reference: Reference, samples: Sequence[Arrays], tolerance: Tolerance
 ) -> Iterator[Trial]:
+    quantization = Quantization(lowered)
     for feeds in samples:
         try:
-            yield Trial(lowered, feeds, reference.run(feeds), tolerance)
+            yield Trial(lowered, feeds, reference.run(feeds), tolerance, quantization)
         except ReferenceFailure as failure:
             raise UsageError(str(failure)) from None
     for seed, point in enumerate([] if samples else lowered.probes):
-        yield Trial(lowered, *make_sample(lowered, point, reference, seed), tolerance)
+        yield Trial(lowered, *make_sample(lowered, point, reference, seed), tolerance, quantization)

@@ -8,7 +8,7 @@ the replay to itself, never to the reference.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from onnx2trt_layers.network import Array, DType, dtypes
 PEAK_MARGIN, NORM_MARGIN = 8, 4
 #: No noise excuses an error this large against the reference's norm, unless it is tiny anyway.
 MAX_RELATIVE_L2, NEGLIGIBLE = 0.5, 1e-5
+#: A quantized tensor may be one step off on less than this part of its elements.
+RARE = 1e-3
 
 #: Gives the replay's output, then the same output from runs with rounding noise.
 NoisyRuns = Callable[[], Sequence[Array]]
@@ -46,7 +48,35 @@ def base_tolerance(dtype: DType) -> float:
     return {dtypes.FLOAT16: 2e-3, dtypes.BFLOAT16: 1.6e-2}.get(dtype, 2e-5)
 
 
+def are_rare_flips(steps: Array) -> bool:
+    """Whether errors, in quantization steps, are only those of the odd tie going the other way."""
+    return not steps.any() or bool(steps.max() <= 1 and np.count_nonzero(steps) < RARE * steps.size)
+
+
 def compare(
+    name: str,
+    actual: Array,
+    expected: Array,
+    tolerance: Tolerance,
+    noisy_runs: NoisyRuns,
+    step: Array | None = None,
+) -> OutputError:
+    """`step` is the distance between neighbouring values of a quantized output."""
+    if step is None or actual.shape != expected.shape or actual.dtype != expected.dtype:
+        return _compare(name, actual, expected, tolerance, noisy_runs)
+    steps = np.round(_distance(actual, expected) / step, 1)
+    most, differing = float(steps.max(initial=0)), int(np.count_nonzero(steps)) / (steps.size or 1)
+    found = f"{differing:.2%} of its elements differ, by up to {most:g} quantization steps"
+    if steps.any() and not tolerance.is_set and are_rare_flips(steps):
+        measured = _compare(name, actual, expected, Tolerance(0, 0), noisy_runs)
+        error = replace(measured, passed=True, detail=found)
+    else:
+        error = _compare(name, actual, expected, tolerance, noisy_runs)
+    detail = error.detail if error.passed else f"{found}: {error.detail}"
+    return replace(error, detail=detail, max_steps=most, differing=differing)
+
+
+def _compare(
     name: str, actual: Array, expected: Array, tolerance: Tolerance, noisy_runs: NoisyRuns
 ) -> OutputError:
     if actual.shape != expected.shape or actual.dtype != expected.dtype:

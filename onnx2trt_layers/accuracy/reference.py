@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 from onnx import AttributeProto, TensorProto, numpy_helper
 
+from onnx2trt_layers.accuracy import unsigned
 from onnx2trt_layers.errors import Error
 from onnx2trt_layers.frontend.decoding import domain_name
 from onnx2trt_layers.frontend.graph import Model
@@ -69,8 +70,6 @@ def _onnxruntime(proto: onnx.ModelProto, model: Model) -> Run:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    # Without this its 8-bit kernels saturate on AVX2 processors.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if model.path is not None:
         key = "session.model_external_initializers_file_folder_path"
@@ -115,11 +114,26 @@ def _tidy_copy(model: Model) -> onnx.ModelProto:
                 tensors += [attribute.t] if attribute.type == AttributeProto.TENSOR else []
                 if attribute.name in ("to", "dtype") and attribute.i == TensorProto.BFLOAT16:
                     attribute.i = TensorProto.FLOAT
+                if attribute.name == "accuracy_level":  # It only permits lossy shortcuts.
+                    attribute.i = 0
         for tensor in tensors:
             if tensor.data_type == TensorProto.BFLOAT16:
                 wide = read_tensor(tensor, folder).astype(np.float32)
                 tensor.CopyFrom(numpy_helper.from_array(wide, tensor.name))
+    _avoid_saturation(proto)
     return proto
+
+
+def _avoid_saturation(proto: onnx.ModelProto) -> None:
+    graphs = list(filter(unsigned.has_integer_products, _graphs(proto.graph)))
+    if not graphs:
+        return
+    typed = proto
+    with suppress(onnx.shape_inference.InferenceError, ValueError):
+        typed = onnx.shape_inference.infer_shapes(proto)
+    types = unsigned.element_types(list(_graphs(typed.graph)))
+    for graph in graphs:
+        unsigned.make_mixed_products_unsigned(graph, types)
 
 
 def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:

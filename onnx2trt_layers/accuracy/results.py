@@ -14,6 +14,9 @@ class OutputError:
     relative_l2: float
     #: What was allowed, or what is wrong, in words.
     detail: str
+    #: For a quantized output: the largest error in steps, and the part of its elements that differ.
+    max_steps: float | None = None
+    differing: float | None = None
 
 
 @dataclass(frozen=True)

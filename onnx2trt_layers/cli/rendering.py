@@ -7,7 +7,7 @@ import typer
 from rich.cells import cell_len, set_cell_size
 from rich.filesize import decimal
 
-from onnx2trt_layers.accuracy.results import AccuracyReport
+from onnx2trt_layers.accuracy.results import AccuracyReport, OutputError
 from onnx2trt_layers.cli.outcome import printable
 from onnx2trt_layers.engine.profiles import Range, spell
 from onnx2trt_layers.report import Note, Report, TensorReport
@@ -60,7 +60,7 @@ def accuracy_lines(accuracy: AccuracyReport) -> Iterator[str]:
                     f"{stage} on {place}",
                     errors[0].name,
                     str(len(errors)),
-                    f"{max(error.max_abs for error in errors):.2g}",
+                    _largest_error(errors),
                     f"{max(error.relative_l2 for error in errors):.2g}",
                     "ok" if all(error.passed for error in errors) else "FAILED",
                 ]
@@ -69,6 +69,15 @@ def accuracy_lines(accuracy: AccuracyReport) -> Iterator[str]:
     yield from table(rows)
     if accuracy.engine_skipped:
         yield f"The engine was not run: {accuracy.engine_skipped}."
+
+
+def _largest_error(errors: Sequence[OutputError]) -> str:
+    steps = [error.max_steps for error in errors if error.max_steps is not None]
+    if not steps:
+        return f"{max(error.max_abs for error in errors):.2g}"
+    differing = max(error.differing or 0 for error in errors)
+    largest = f"{max(steps):g} step" + ("" if max(steps) == 1 else "s")
+    return f"{largest} ({100 * differing:.3g}% differ)" if differing else largest
 
 
 def _note(note: Note) -> str:

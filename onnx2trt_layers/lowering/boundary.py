@@ -30,6 +30,11 @@ def lower_model(
     _tie_equal_axes(net, [shapes[declared.name] for declared in fed])
     names = (declared.name for declared in graph.outputs)
     results = dict(zip(names, Walk(net, model).lower(scope), strict=True))
+    net.facts.deferred = {
+        name: item
+        for name, item in scope.items.items()
+        if isinstance(item, Value) and item.origin is not None
+    }
     inputs = tuple(Port(name, name, value.dtype, value.shape) for name, value in net.inputs.items())
     signature = Signature(inputs, _mark_outputs(net, results))
     for port in (*signature.inputs, *signature.outputs):

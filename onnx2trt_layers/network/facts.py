@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from onnx2trt_layers.network.dims import Dim, Shape, Size, Symbol
+from onnx2trt_layers.network.values import Value
 
 
 @dataclass(frozen=True)
@@ -27,3 +28,7 @@ class Facts:
     index_limits: dict[str, set[Size]] = field(default_factory=dict)
     #: For scalar inputs, the constants that they are compared with.
     compared_with: dict[str, set[int]] = field(default_factory=dict)
+    #: The values of the main graph that remember how they are made, by their names in the model.
+    deferred: dict[str, Value] = field(default_factory=dict)
+    #: For each tensor that is rounded to quantization levels, the value of those levels.
+    roundings: dict[str, Value] = field(default_factory=dict)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,9 @@ from onnx2trt_layers.replay.rounding import Noise
 from onnx2trt_layers.replay.structure import Loop, Step, Structure
 
 MAX_LOOP_TRIPS = 1_000_000
+
+#: Sees the inputs and the result of one layer, and gives the result to go on with.
+Hook = Callable[[Sequence[Array], Array], Array]
 
 
 class Replay:
@@ -29,14 +32,16 @@ class Replay:
         inputs: Mapping[str, Array],
         noise: Noise | None = None,
         outputs: Iterable[str] | None = None,
+        hooks: Mapping[str, Hook] | None = None,
     ) -> dict[str, Array]:
-        """The network's outputs, or the named tensors, by name."""
+        """The network's outputs, or the named tensors, by name. `hooks` go by tensor names too."""
         structure = self.structure
         wanted = list(structure.outputs if outputs is None else outputs)
         for name, shape in structure.inputs.items():
             if not _fits(inputs[name].shape, shape):
                 raise ReplayError(f"'{name}' has the shape {inputs[name].shape}, not {shape}")
-        run = _Run(self, {name: working(inputs[name]) for name in structure.inputs}, noise, wanted)
+        fed = {name: working(inputs[name]) for name in structure.inputs}
+        run = _Run(self, fed, noise, wanted, hooks or {})
         with np.errstate(all="ignore"):
             for step in structure.assertions:
                 if not np.all(run.value(step.inputs[0])):
@@ -55,10 +60,15 @@ def _fits(shape: tuple[int, ...], declared: tuple[int, ...]) -> bool:
 
 class _Run:
     def __init__(
-        self, replay: Replay, values: dict[str, Array], noise: Noise | None, kept: list[str]
+        self,
+        replay: Replay,
+        values: dict[str, Array],
+        noise: Noise | None,
+        kept: list[str],
+        hooks: Mapping[str, Hook],
     ) -> None:
         self._replay, self._structure = replay, replay.structure
-        self._values, self._noise = values, noise
+        self._values, self._noise, self._hooks = values, noise, hooks
         self._uses = Counter([*self._structure.reads, *kept])
 
     def value(self, name: str) -> Array:
@@ -117,6 +127,10 @@ class _Run:
                 )
             if noise is not None:
                 array = noise.result(array, dtype, kernel.rounding, step.function)
+            if name in self._hooks:
+                array = np.asarray(
+                    self._hooks[name]([self._values[n] for n in step.inputs if n], array)
+                )
             self._values[name] = working(dtypes.convert(array, dtype))
 
     def _run_loop(self, loop: Loop) -> None:

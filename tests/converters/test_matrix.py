@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.support.graphs import Graph
-from tests.support.harness import check
+from tests.support.harness import check, refusal
 
 
 @pytest.mark.parametrize("fed", [False, True])
@@ -47,3 +47,16 @@ def test_gemm(bias, transposed):
     check(
         *g.finish(g.op("Gemm", a, b, c, alpha=0.5, beta=-2.0, transA=transposed, transB=transposed))
     )
+
+
+def test_gemm_leaves_a_vector_untransposed():
+    g = Graph(opset=29)
+    a, b = g.data((4,)), g.data((4, 5))
+    check(*g.finish(g.op("Gemm", g.input(a), b, transA=1)), expected=[[a @ b]])
+
+
+@pytest.mark.parametrize("bias", [(3, 5), (1, 1, 5)])
+def test_gemm_never_broadcasts_its_product(bias):
+    g = Graph()
+    y = g.op("Gemm", g.input((1, 4)), g.data((4, 5)), g.data(bias))
+    assert "does not broadcast to the product [1, 5]" in refusal(*g.finish(y))

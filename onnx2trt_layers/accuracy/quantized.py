@@ -1,0 +1,172 @@
+"""Checks quantized networks, in which rounding errors do not stay small.
+
+A value that lies halfway between two levels may round either way in two correct runs. The next
+layer turns that one step into many, and after a few layers the outputs differ by more than a wrong
+zero point would move them. So the replay is *anchored*: each quantized tensor is compared with the
+reference's, and then replaced by it, so that every layer is judged alone.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+import onnx
+
+from onnx2trt_layers.accuracy.compare import PEAK_MARGIN, are_rare_flips, base_tolerance
+from onnx2trt_layers.accuracy.reference import Reference, ReferenceFailure
+from onnx2trt_layers.layers.quantized_values import Levels, known_levels, known_scaled
+from onnx2trt_layers.lowered import Lowered
+from onnx2trt_layers.network import Array, Value, dtypes
+from onnx2trt_layers.replay import Noise
+from onnx2trt_layers.replay.evaluator import Hook
+
+#: How near to halfway a value may round either way, as a part of the tensor's largest level.
+_TIE_WIDTH = 2e-6
+
+Arrays = Mapping[str, Array]
+
+
+@dataclass(frozen=True)
+class _Anchor:
+    """A tensor of the model whose levels the network rounds to."""
+
+    name: str
+    #: The zero point, or the name of the model's tensor that holds it.
+    zero: Array | str
+
+
+class Quantization:
+    """Where a network rounds to levels, and which tensors of the model those are."""
+
+    def __init__(self, lowered: Lowered) -> None:
+        self._lowered, self._facts = lowered, lowered.net.facts
+
+    def step(self, output: str) -> Array | None:
+        """The distance between neighbouring values of an output, if it is quantized."""
+        value = self._facts.deferred.get(output)
+        if value is None:
+            return None
+        if known_levels(value) is not None:
+            return np.ones(())
+        scaled = known_scaled(value)
+        if scaled is None or scaled.scale.array is None or dtypes.is_float(scaled.levels.dtype):
+            return None
+        return np.abs(scaled.scale.array) if scaled.scale.array.all() else None
+
+    @cached_property
+    def flipped_ties(self) -> dict[str, Hook]:
+        """Hooks that round every near tie the other way, as any other run might."""
+        return dict.fromkeys(self._facts.roundings, _flip_ties)
+
+    def anchored(self, feeds: Arrays) -> "AnchoredReplay | None":
+        """None if nothing is quantized, or if the reference cannot show those tensors."""
+        if not self._anchors:
+            return None
+        try:
+            tensors = self._reference.run(feeds)
+        except ReferenceFailure:
+            return None
+        return AnchoredReplay(self._lowered, feeds, self._anchors, tensors, self.flipped_ties)
+
+    @cached_property
+    def _anchors(self) -> dict[str, _Anchor]:
+        """By the name of the network's tensor."""
+        named: dict[Value, tuple[str, Levels]] = {}
+        for name, value in self._facts.deferred.items():
+            # onnxruntime cannot hand over the types that NumPy lacks.
+            if isinstance(value.origin, Levels) and value.dtype.kind in "iu":
+                named.setdefault(value.origin.value, (name, value.origin))
+        anchors = {}
+        for tensor, value in self._facts.roundings.items():
+            if value in named:
+                name, levels = named[value]
+                if levels.zero.array is not None:
+                    anchors[tensor] = _Anchor(name, levels.zero.array)
+                elif levels.zero in named:
+                    anchors[tensor] = _Anchor(name, named[levels.zero][0])
+        return anchors
+
+    @cached_property
+    def _reference(self) -> Reference:
+        model, proto = self._lowered.model, onnx.ModelProto()
+        proto.CopyFrom(model.proto)
+        del proto.graph.output[:]
+        for name in dict.fromkeys(anchor.name for anchor in self._anchors.values()):
+            code = onnx.helper.np_dtype_to_tensor_dtype(self._facts.deferred[name].dtype)
+            proto.graph.output.append(onnx.helper.make_tensor_value_info(name, code, None))
+        return Reference(replace(model, proto=proto))
+
+
+class AnchoredReplay:
+    """Replays in which each quantized tensor is the reference's."""
+
+    def __init__(
+        self,
+        lowered: Lowered,
+        feeds: Arrays,
+        anchors: Mapping[str, _Anchor],
+        tensors: Arrays,
+        unanchored: Mapping[str, Hook],
+    ) -> None:
+        self._lowered, self._feeds, self._anchors = lowered, feeds, anchors
+        self._tensors, self._unanchored = tensors, unanchored
+        #: For each tensor that seems wrong: its values before rounding, and what is wrong.
+        self._suspects: dict[str, tuple[Array, str]] = {}
+        self.outputs = lowered.replay(feeds, hooks={t: partial(self._judge, t) for t in anchors})
+
+    def noisy(self, noise: Noise) -> dict[str, Array]:
+        """A run with rounding noise. It clears the suspects that such noise explains."""
+        hooks = {tensor: partial(self._excuse, tensor) for tensor in self._anchors}
+        return self._lowered.replay(self._feeds, noise, {**self._unanchored, **hooks})
+
+    @property
+    def fault(self) -> str | None:
+        """What is wrong with the first tensor that is still suspect."""
+        return next((fault for _, fault in self._suspects.values()), None)
+
+    def _levels(self, tensor: str) -> Array:
+        anchor = self._anchors[tensor]
+        zero = self._tensors[anchor.zero] if isinstance(anchor.zero, str) else anchor.zero
+        return np.asarray(self._tensors[anchor.name].astype(np.float32) - zero)
+
+    def _judge(self, tensor: str, inputs: Sequence[Array], result: Array) -> Array:
+        right, name = self._levels(tensor), self._anchors[tensor].name
+        if right.shape != result.shape:
+            self._suspects[tensor] = result, f"'{name}' has the shape {list(result.shape)}"
+            return result
+        steps = np.abs(result - right)
+        if not are_rare_flips(steps):
+            unrounded = _unrounded(inputs)
+            margin = base_tolerance(dtypes.FLOAT32) * np.abs(right).max()
+            if not _rounds_to(unrounded, right, margin):
+                fault = f"{np.mean(steps > 0):.2%} of the quantized tensor '{name}' is off"
+                self._suspects[tensor] = unrounded, f"{fault}, by up to {steps.max():.0f} steps"
+        return right
+
+    def _excuse(self, tensor: str, inputs: Sequence[Array], result: Array) -> Array:
+        right = self._levels(tensor)
+        if right.shape != result.shape:
+            return result
+        if tensor in self._suspects:
+            unrounded, _ = self._suspects[tensor]
+            if _rounds_to(
+                unrounded, right, PEAK_MARGIN * np.abs(_unrounded(inputs) - unrounded).max()
+            ):
+                del self._suspects[tensor]
+        return right
+
+
+def _unrounded(inputs: Sequence[Array]) -> Array:
+    """What a rounding layer, or a quantize layer with its scale, is about to round."""
+    return inputs[0] if len(inputs) == 1 else np.clip(inputs[0] / inputs[1], -128, 127)
+
+
+def _rounds_to(unrounded: Array, levels: Array, margin: float) -> bool:
+    return bool(np.abs(unrounded - levels).max() <= 0.5 + margin)
+
+
+def _flip_ties(inputs: Sequence[Array], result: Array) -> Array:
+    rest = _unrounded(inputs) - result
+    near = np.abs(rest) >= 0.5 - _TIE_WIDTH * np.abs(result, dtype=np.float32).max(initial=0)
+    return np.where(near, result + np.sign(rest), result)

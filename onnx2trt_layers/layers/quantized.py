@@ -1,0 +1,138 @@
+"""Quantized convolutions and matrix products, in one of two lowerings.
+
+*Exact*: a float layer multiplies the levels, and the scales are applied to its sums.
+*Native*: the layer stands between quantize and dequantize layers, which TensorRT fuses into an
+INT8 kernel. That needs symmetric int8 operands and constant weights.
+"""
+
+from onnx2trt_layers.errors import Invalid, Unsupported
+from onnx2trt_layers.layers.broadcasting import same_type
+from onnx2trt_layers.layers.casting import cast
+from onnx2trt_layers.layers.convolution import check_bias
+from onnx2trt_layers.layers.quantize_layers import dequantized_constant, has_int8_convolution
+from onnx2trt_layers.layers.quantized_products import (
+    Convolution,
+    Deconvolution,
+    MatrixProduct,
+    Product,
+    SplittableProduct,
+)
+from onnx2trt_layers.layers.quantized_sums import exact_sums
+from onnx2trt_layers.layers.quantized_values import (
+    Levels,
+    Scaled,
+    known_scaled,
+    quantize,
+    round_to_levels,
+)
+from onnx2trt_layers.layers.shuffling import along, reshape
+from onnx2trt_layers.network import DType, Value, dtypes
+from onnx2trt_layers.network.dtypes import FLOAT32
+
+NATIVE = "Quantized natively: TensorRT's quantize and dequantize layers around an INT8 layer."
+EXACT = "Quantized exactly: whole numbers in a float layer, since {}."
+
+
+def requantized(
+    product: SplittableProduct,
+    x: Scaled,
+    weights: Scaled,
+    bias: Value | None,
+    scale: Value,
+    zero: Value,
+    dtype: DType = dtypes.INT8,
+) -> Value:
+    """The product plus an int32 bias, quantized to `dtype` with `scale` and `zero`."""
+    unit = _output_scale(product, x, weights)
+    if _choose_native(product, x, weights):
+        real_bias = None if bias is None else _real_bias(product, bias, unit)
+        return quantize(_native(product, x, weights, real_bias), scale, zero, dtype)
+    # One multiplier, made in this order, gives the same bits as onnxruntime.
+    steps = exact_sums(product, x.levels, weights.levels, bias, FLOAT32) * (unit / scale)
+    if not dtypes.is_integer(dtype):
+        return cast(steps + zero, dtype)
+    return round_to_levels(steps, zero, dtype).quantized()
+
+
+def rescaled(product: SplittableProduct, x: Scaled, weights: Scaled, bias: Value | None) -> Value:
+    """The product plus an int32 bias, as real numbers."""
+    unit = _output_scale(product, x, weights)
+    if _choose_native(product, x, weights):
+        return _native(
+            product, x, weights, None if bias is None else _real_bias(product, bias, unit)
+        )
+    return exact_sums(product, x.levels, weights.levels, bias, FLOAT32) * unit
+
+
+def integer_product(product: SplittableProduct, x: Levels, weights: Levels) -> Value:
+    x.value.net.note(EXACT.format("INT8 layers do not give their int32 sums"))
+    return exact_sums(product, x, weights, None, dtypes.INT32)
+
+
+def float_product(product: Product, x: Value, weights: Value, bias: Value | None = None) -> Value:
+    """A product of floats, on their levels if both were dequantized: TF32 then loses nothing.
+
+    The model asks for float sums here, so long ones may round and are not split.
+    """
+    same_type(x, weights, *([] if bias is None else [bias]))
+    a, b = known_scaled(x), known_scaled(weights)
+    if a is None or b is None or not (a.levels.fits_tf32 and b.levels.fits_tf32):
+        return product(x, weights, bias)
+    if (unit := product.output_scale(a, b)) is None:
+        return product(x, weights, bias)
+    bias = None if bias is None else cast(bias, FLOAT32)
+    if _choose_native(product, a, b):
+        return cast(_native(product, a, b, bias), x.dtype)
+    result = product(a.levels.operand, b.levels.operand, None) * unit
+    if bias is not None:
+        check_bias(bias, result.shape[1])
+        result += along(bias, 1, result.rank)
+    return cast(result, x.dtype)
+
+
+def _output_scale(product: Product, x: Scaled, weights: Scaled) -> Value:
+    if (scale := product.output_scale(x, weights)) is None:
+        raise Invalid("a scale varies along an axis that is summed over")
+    return scale
+
+
+def _real_bias(product: Product, bias: Value, unit: Value) -> Value:
+    per_channel = isinstance(product, Convolution)
+    return cast(bias, FLOAT32) * (reshape(unit, [unit.size]) if per_channel else unit)
+
+
+def _native(product: Product, x: Scaled, weights: Scaled, bias: Value | None) -> Value:
+    levels = weights.levels.value.constant("the weights")
+    return product(x.native, dequantized_constant(levels, weights.scale), bias)
+
+
+def _choose_native(product: Product, x: Scaled, weights: Scaled) -> bool:
+    """Chooses the lowering, and reports it."""
+    reason = _why_not_native(product, x, weights)
+    x.scale.net.note(NATIVE if reason is None else EXACT.format(reason))
+    return reason is None
+
+
+def _why_not_native(product: Product, x: Scaled, weights: Scaled) -> str | None:
+    net, setting = x.scale.net, x.scale.net.settings.quantization
+    if setting == "exact":
+        return "that was asked for"
+    if weights.levels.value.array is None or x.levels.value.array is not None:
+        return "INT8 layers need constant weights and a computed input"
+    per_channel = sum(size != 1 for size in weights.scale.shape) <= 1
+    if not (x.is_symmetric_int8 and weights.is_symmetric_int8 and per_channel):
+        return "INT8 layers need symmetric int8 operands with constant scales"
+    if isinstance(product, Deconvolution):
+        return "transposed convolutions have no native lowering"
+    if setting == "auto" and not product.prefers_native:
+        return "INT8 matrix products are used only on request"
+    if isinstance(product, MatrixProduct):
+        return None if weights.levels.value.rank == 2 else "INT8 weights must be one matrix"
+    if has_int8_convolution(net):
+        return None
+    if setting == "native":
+        raise Unsupported(
+            "this TensorRT cannot build INT8 convolutions",
+            hint="Set the quantization to auto or exact, or upgrade TensorRT",
+        )
+    return "this TensorRT cannot build INT8 convolutions"
