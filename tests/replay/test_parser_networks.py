@@ -22,7 +22,16 @@ def dynamic_reshape():
     return g.finish(g.op("Softmax", g.op("Unsqueeze", g.op("Reshape", x, shape), [1])))
 
 
+def round_trip(scale, **attributes):
+    g = Graph()
+    parameters = np.abs(scale) / 50, np.zeros(scale.shape, np.int8)
+    quantized = g.op("QuantizeLinear", g.input(IMAGE), *parameters, **attributes)
+    return g.finish(g.op("DequantizeLinear", quantized, *parameters, **attributes))
+
+
 CASES = {
+    "quantize": round_trip(np.float32(1)),
+    "quantize_per_axis": round_trip(np.float32([1, 2, 3, 4, 5]), axis=2),
     "deconv": single(
         "ConvTranspose",
         IMAGE,
