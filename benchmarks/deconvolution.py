@@ -97,17 +97,15 @@ def _time(job: tuple[Case, Path]) -> dict[str, float]:
         lowered = lower(trt, load_model(model), settings=Settings(deconvolution=choice))
         runners[choice] = Runner(trt, lowered.build())
     runners["parser"] = Runner(trt, build_with_parser(trt, model, lowered.profile))
-    for runner in runners.values():
-        _ = runner.context
     expected = Reference(lowered.model).run(feeds)["y"].astype(np.float32)
     with lock_file.open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_SH)  # Workers prepare side by side, but time alone.
         for name, runner in runners.items():
-            error = np.abs(runner.run(feeds)["y"] - expected).max()
+            error = np.abs(runner.run(feeds, cuda_graph=True)["y"] - expected).max()
             if not error < 5e-3 * np.abs(expected).max():
                 raise RuntimeError(f"{case}: the {name} engine is wrong by {error}")
         fcntl.flock(lock, fcntl.LOCK_EX)
-        times = measure(list(runners.values()), [feeds] * len(runners))
+        times = measure(list(runners.values()), feeds)
     return {name: latency.median for name, latency in zip(runners, times, strict=True)}
 
 

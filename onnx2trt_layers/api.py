@@ -17,13 +17,12 @@ from onnx2trt_layers.engine.axes import InputAxes
 from onnx2trt_layers.engine.files import write_atomically
 from onnx2trt_layers.engine.profiles import ShapeRequest, Shapes
 from onnx2trt_layers.engine.runner import Runner, unusable_gpu
-from onnx2trt_layers.engine.signature import Feeds
 from onnx2trt_layers.engine.tensorrt import load_tensorrt, module_of
 from onnx2trt_layers.errors import AccuracyError, UsageError
 from onnx2trt_layers.frontend.loading import ModelSource, load_model
 from onnx2trt_layers.lowered import lower
 from onnx2trt_layers.lowering.boundary import lower_model
-from onnx2trt_layers.network import Array, Network
+from onnx2trt_layers.network import Network
 from onnx2trt_layers.report import Report, make_report
 
 _log = logging.getLogger(__name__)
@@ -47,9 +46,14 @@ class Engine:
         """Writes the plan. An existing file is replaced whole or not at all."""
         write_atomically(Path(path), self.plan)
 
-    def run(self, inputs: Feeds) -> dict[str, Array]:
-        """Runs on the GPU. Takes arrays by name or in the model's order; gives them by name."""
-        return self._runner.run(inputs)
+    def run(self, inputs: Any, *, stream: Any = None, cuda_graph: bool = False) -> dict[str, Any]:
+        """Runs on the GPU. Takes arrays by name or in the model's order, and gives them by name.
+
+        NumPy arrays give NumPy arrays. GPU arrays (DLPack or `__cuda_array_interface__`) are read
+        in place and give GPU arrays; then with `stream` the call returns without waiting.
+        `cuda_graph` replays a recording while shapes and addresses repeat. Threads may share it.
+        """
+        return self._runner.run(inputs, stream, cuda_graph)
 
 
 def convert(

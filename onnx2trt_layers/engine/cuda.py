@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from onnx2trt_layers.errors import EngineError
+from onnx2trt_layers.errors import EngineError, UsageError
+
+#: The handle by which DLPack and the CUDA array interface name the default stream.
+LEGACY_STREAM = 1
 
 
 @cache
@@ -38,52 +42,83 @@ def missing_gpu() -> str | None:
     return None if count else f"no GPU was found ({status.name})"
 
 
+def current_device() -> int:
+    return int(check(runtime().cudaGetDevice()))
+
+
 def device_name() -> str:
-    properties = check(runtime().cudaGetDeviceProperties(check(runtime().cudaGetDevice())))
-    return str(properties.name.decode())
+    return str(check(runtime().cudaGetDeviceProperties(current_device())).name.decode())
 
 
 class Stream:
+    """It waits for the default stream, where other libraries usually prepare their arrays."""
+
     def __init__(self) -> None:
-        cudart = runtime()
-        self.handle = int(check(cudart.cudaStreamCreateWithFlags(cudart.cudaStreamNonBlocking)))
-        weakref.finalize(self, cudart.cudaStreamDestroy, self.handle)
+        self.handle = int(check(runtime().cudaStreamCreate()))
+        weakref.finalize(self, runtime().cudaStreamDestroy, self.handle)
 
-    def synchronize(self) -> None:
-        check(runtime().cudaStreamSynchronize(self.handle))
 
-    def copy(self, target: int, source: int, size: int) -> None:
-        if size:
-            kind = runtime().cudaMemcpyKind.cudaMemcpyDefault
-            check(runtime().cudaMemcpyAsync(target, source, size, kind, self.handle))
+def stream_handle(stream: Any) -> int:
+    """From a number, or a stream of PyTorch, CuPy or cuda.core."""
+    if isinstance(stream, int):
+        return stream
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    for attribute in ("cuda_stream", "ptr"):
+        if hasattr(stream, attribute):
+            return int(getattr(stream, attribute))
+    raise UsageError(f"A stream is a CUDA stream or its handle, not {type(stream).__name__}.")
 
-    def time(self, enqueue: Callable[[], None]) -> float:
-        """Milliseconds that the GPU spends on what `enqueue` puts on this stream."""
-        cudart = runtime()
-        start, end = check(cudart.cudaEventCreate()), check(cudart.cudaEventCreate())
+
+def synchronize(stream: int) -> None:
+    check(runtime().cudaStreamSynchronize(stream))
+
+
+def copy(target: int, source: int, size: int, stream: int) -> None:
+    if size:
+        kind = runtime().cudaMemcpyKind.cudaMemcpyDefault
+        check(runtime().cudaMemcpyAsync(target, source, size, kind, stream))
+
+
+@contextmanager
+def _event(stream: int) -> Iterator[Any]:
+    event = check(runtime().cudaEventCreate())
+    try:
+        check(runtime().cudaEventRecord(event, stream))
+        yield event
+    finally:
+        runtime().cudaEventDestroy(event)
+
+
+def order_streams(earlier: int, later: int) -> None:
+    """Makes `later` wait for what is on `earlier` now."""
+    if earlier != later:
+        with _event(earlier) as event:
+            check(runtime().cudaStreamWaitEvent(later, event, 0))
+
+
+def elapsed(enqueue: Callable[[], None], stream: int) -> float:
+    """Milliseconds that the GPU spends on what `enqueue` puts on `stream`."""
+    with _event(stream) as start:
+        enqueue()
+        with _event(stream) as end:
+            synchronize(stream)
+            return float(check(runtime().cudaEventElapsedTime(start, end)))
+
+
+def capture(enqueue: Callable[[], None], stream: int) -> Graph | None:
+    """Records what `enqueue` puts on `stream`. None if that cannot be recorded."""
+    cudart = runtime()
+    mode = cudart.cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal
+    check(cudart.cudaStreamBeginCapture(stream, mode))
+    try:
         try:
-            check(cudart.cudaEventRecord(start, self.handle))
             enqueue()
-            check(cudart.cudaEventRecord(end, self.handle))
-            self.synchronize()
-            return float(check(cudart.cudaEventElapsedTime(start, end)))
         finally:
-            cudart.cudaEventDestroy(start)
-            cudart.cudaEventDestroy(end)
-
-    def capture(self, enqueue: Callable[[], None]) -> Graph | None:
-        """Records what `enqueue` puts on this stream. None if that cannot be recorded."""
-        cudart = runtime()
-        mode = cudart.cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal
-        check(cudart.cudaStreamBeginCapture(self.handle, mode))
-        try:
-            try:
-                enqueue()
-            finally:
-                recording = check(cudart.cudaStreamEndCapture(self.handle))
-            return Graph(recording)
-        except EngineError:
-            return None
+            recording = check(cudart.cudaStreamEndCapture(stream))
+        return Graph(recording)
+    except EngineError:
+        return None
 
 
 class Graph:
@@ -102,5 +137,6 @@ class Graph:
 class DeviceBuffer:
     def __init__(self, size: int) -> None:
         self.size = max(size, 1)  # TensorRT wants an address for an empty tensor too.
+        self.device = current_device()
         self.address = int(check(runtime().cudaMalloc(self.size)))
         weakref.finalize(self, runtime().cudaFree, self.address)

@@ -10,12 +10,21 @@ from typing import Any
 import numpy as np
 
 from onnx2trt_layers.engine import cuda
+from onnx2trt_layers.engine.context import Context
+from onnx2trt_layers.engine.device_arrays import DeviceArray, check_contiguous, device_view
 from onnx2trt_layers.engine.profiles import Profile, Range, spell
-from onnx2trt_layers.engine.signature import Feeds, Signature
+from onnx2trt_layers.engine.signature import Port, Signature, by_name, typed_feeds
 from onnx2trt_layers.engine.tensorrt import describe
 from onnx2trt_layers.errors import EngineError, UsageError
-from onnx2trt_layers.network import Array, Network, Value, dtypes, log
+from onnx2trt_layers.network import Network, Value, dtypes, log
 from onnx2trt_layers.network.builder import trial_plan
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.stream = cuda.Stream()
+        self.contexts: dict[tuple[int, bool], Context] = {}
+        self.latest: dict[bool, Context] = {}
 
 
 class Runner:
@@ -25,7 +34,7 @@ class Runner:
         if reason := cuda.missing_gpu():
             raise EngineError(f"Running an engine needs a GPU, and {reason}.")
         log.take_errors()
-        self._runtime = trt.Runtime(log.logger(trt))
+        self._trt, self._runtime = trt, trt.Runtime(log.logger(trt))
         self.engine = self._runtime.deserialize_cuda_engine(plan)
         if self.engine is None:
             raise EngineError(
@@ -34,114 +43,89 @@ class Runner:
                 "on a GPU that it was built for: convert the model again here."
             )
         self.signature = Signature.of_engine(self.engine)
-        self.profile = _read_profile(self.engine, self.signature)
-        self._threads = threading.local()
+        self._names = [port.name for port in self.signature.inputs]
+        self.profiles = [
+            self._read_profile(i) for i in range(self.engine.num_optimization_profiles)
+        ]
+        self.profile = self.profiles[0]
+        self._device = cuda.current_device()
+        self.thread = _PerThread()
 
-    @property
-    def context(self) -> Context:
-        if not hasattr(self._threads, "context"):
-            self._threads.context = Context(self.engine, self.signature)
-        context: Context = self._threads.context
-        return context
-
-    def run(self, feeds: Feeds) -> dict[str, Array]:
-        tensors = self.signature.to_tensors(feeds)
-        self._check_ranges(tensors)
-        self.context.bind(tensors)
-        self.context.enqueue()
-        return self.signature.from_tensors(self.context.fetch())
-
-    def _check_ranges(self, tensors: Mapping[str, Array]) -> None:
-        for name, array in tensors.items():
-            _check_range(name, "shape", array.shape, self.profile.shapes[name])
-            if name in self.profile.values:
-                _check_range(name, "values", array.reshape(-1).tolist(), self.profile.values[name])
-
-
-def _check_range(name: str, what: str, numbers: Any, allowed: Range) -> None:
-    if not allowed.holds(numbers):
-        span = spell(allowed.min) + (
-            "" if allowed.min == allowed.max else f" to {spell(allowed.max)}"
-        )
-        raise UsageError(
-            f"The input '{name}' has the {what} {spell(numbers)}, but the engine takes {span}. "
-            "For other ranges, convert again with --min-shapes and --max-shapes."
+    def _read_profile(self, index: int) -> Profile:
+        engine = self.engine
+        return Profile(
+            {n: Range(*map(tuple, engine.get_tensor_profile_shape(n, index))) for n in self._names},
+            {
+                name: Range(*map(tuple, engine.get_tensor_profile_values(index, name)))
+                for name in self._names
+                if engine.is_shape_inference_io(name)
+            },
         )
 
+    def run(self, feeds: Any, stream: Any = None, cuda_graph: bool = False) -> dict[str, Any]:
+        """NumPy arrays for host inputs; `DeviceArray`s as soon as one input is on the GPU."""
+        thread = self.thread
+        handle = thread.stream.handle if stream is None else cuda.stream_handle(stream)
+        given, inputs, on_gpu = by_name(feeds, self._names), {}, False
+        key: list[object] = []
+        for port in self.signature.inputs:
+            name = port.name
+            if (view := device_view(name, given[name], handle)) is None:
+                array = typed_feeds({name: given[name]}, {name: port.dtype})[name]
+                inputs[name] = array = dtypes.convert(array, dtypes.boundary(port.dtype))
+                key.append((array.shape, array.tobytes() if name in self.profile.values else None))
+            else:
+                inputs[name], on_gpu = view, True
+                key.append((view.shape, view.strides, view.dtype, view.device_id))
+        context = thread.latest.get(cuda_graph)
+        if context is None or context.key != key:
+            context = thread.latest[cuda_graph] = self._context_for(inputs, handle, cuda_graph)
+            context.configure(key, inputs)
+        results = context.run(inputs, handle, wait=on_gpu and stream is None, graph=cuda_graph)
+        if on_gpu:
+            return {port.name: results[port.tensor_name] for port in self.signature.outputs}
+        arrays = {n: a.numpy() if isinstance(a, DeviceArray) else a for n, a in results.items()}
+        return self.signature.from_tensors(arrays)
 
-def _read_profile(engine: Any, signature: Signature) -> Profile:
-    names = [port.tensor_name for port in signature.inputs]
-    return Profile(
-        {name: Range(*map(tuple, engine.get_tensor_profile_shape(name, 0))) for name in names},
-        {
-            name: Range(*map(tuple, engine.get_tensor_profile_values(0, name)))
-            for name in names
-            if engine.is_shape_inference_io(name)
-        },
-    )
+    def _context_for(self, inputs: Mapping[str, Any], stream: int, eager: bool) -> Context:
+        for port in self.signature.inputs:
+            if not isinstance(inputs[port.name], np.ndarray):
+                self._check_view(port, inputs[port.name])
+        problems = [_outside(profile, inputs) for profile in self.profiles]
+        if all(problems):
+            raise UsageError(
+                f"{' Or: '.join(filter(None, problems))} For other ranges, convert again with "
+                "--min-shapes and --max-shapes."
+            )
+        index, contexts = problems.index(None), self.thread.contexts
+        if (index, eager) not in contexts:
+            contexts[index, eager] = Context(self._trt, self.engine, index, stream, eager=eager)
+        return contexts[index, eager]
+
+    def _check_view(self, port: Port, view: Any) -> None:
+        subject, dtype = f"The input '{port.name}'", dtypes.boundary(port.dtype)
+        if port.name in self.profile.values:
+            raise UsageError(f"{subject} feeds shapes, so pass it as a NumPy array.")
+        if view.dtype != dtype:
+            raise UsageError(f"{subject} must be {dtype.name} on the GPU, not {view.dtype}.")
+        if view.device_id != self._device:
+            raise UsageError(
+                f"{subject} is on GPU {view.device_id}, and the engine on GPU {self._device}."
+            )
+        check_contiguous(port.name, view.shape, view.strides)
 
 
-class Context:
-    """An execution context with its stream, and buffers that are reused between calls."""
-
-    def __init__(self, engine: Any, signature: Signature) -> None:
-        self._engine, self._signature = engine, signature
-        self._context = engine.create_execution_context()
-        if self._context is None:
-            raise EngineError(f"TensorRT cannot prepare the engine: {log.take_errors()}")
-        self.stream = cuda.Stream()
-        self._buffers: dict[str, cuda.DeviceBuffer] = {}
-        self._on_host: dict[str, Array] = {}
-        self._outputs: dict[str, Array] = {}
-
-    def bind(self, tensors: Mapping[str, Array]) -> None:
-        """Uploads the inputs, and makes room for the outputs."""
-        context = self._context
-        log.take_errors()
-        for name, array in tensors.items():
-            array = np.require(array, requirements="C")
-            context.set_input_shape(name, array.shape)
-            if address := self._place(name, array):
-                self.stream.copy(address, array.ctypes.data, array.nbytes)
-        context.infer_shapes()
-        if log.has_errors():
-            raise UsageError(f"The engine does not accept these inputs: {log.take_errors()}")
-        for port in self._signature.outputs:
-            name = port.tensor_name
-            shape = tuple(context.get_tensor_shape(name))
-            if min(shape, default=0) < 0:
-                raise EngineError(f"The size of '{name}' depends on data, which is not supported.")
-            self._outputs[name] = np.empty(shape, dtypes.boundary(port.dtype))
-            self._place(name, self._outputs[name])
-
-    def _place(self, name: str, array: Array) -> int | None:
-        """Gives a tensor its memory. Returns the device address, or None if it is on the host."""
-        if self._engine.get_tensor_location(name).name == "HOST":
-            self._on_host[name] = array
-            self._context.set_tensor_address(name, array.ctypes.data)
-            return None
-        if name not in self._buffers or self._buffers[name].size < array.nbytes:
-            self._buffers[name] = cuda.DeviceBuffer(array.nbytes)
-            self._context.set_tensor_address(name, self._buffers[name].address)
-        return self._buffers[name].address
-
-    @property
-    def capturable(self) -> bool:
-        """Whether runs at the bound shapes can be recorded as a CUDA graph."""
-        ask = getattr(self._context, "is_stream_capturable", None)
-        return ask is None or bool(ask(self.stream.handle))
-
-    def enqueue(self) -> None:
-        if not self._context.execute_async_v3(self.stream.handle):
-            raise EngineError(f"The engine failed to run: {log.take_errors()}")
-
-    def fetch(self) -> dict[str, Array]:
-        outputs, self._outputs = self._outputs, {}
-        for name, array in outputs.items():
-            if name in self._buffers:
-                self.stream.copy(array.ctypes.data, self._buffers[name].address, array.nbytes)
-        self.stream.synchronize()
-        return outputs
+def _outside(profile: Profile, inputs: Mapping[str, Any]) -> str | None:
+    """What the profile does not hold, if anything."""
+    found = [("shape", name, array.shape, profile.shapes[name]) for name, array in inputs.items()]
+    found += [("values", n, inputs[n].ravel().tolist(), ends) for n, ends in profile.values.items()]
+    for what, name, numbers, ends in found:
+        if not ends.holds(numbers):
+            span = spell(ends.min) + ("" if ends.min == ends.max else f" to {spell(ends.max)}")
+            return (
+                f"The input '{name}' has the {what} {spell(numbers)}, but the engine takes {span}."
+            )
+    return None
 
 
 def _negate(net: Network) -> Value:
@@ -158,6 +142,6 @@ def unusable_gpu(trt: Any) -> str | None:
         return reason
     try:
         Runner(trt, trial_plan(trt, _negate) or b"").run([[1.0]])
-    except EngineError as error:
-        return f"{describe(trt)} does not run on this {cuda.device_name()} ({error})"
+    except EngineError:
+        return f"{describe(trt)} does not run engines on this {cuda.device_name()}"
     return None

@@ -84,9 +84,11 @@ def _read_tag(name: str) -> dict[str, dict[str, str]]:
 
 def by_name(feeds: Feeds, names: Sequence[str]) -> dict[str, Any]:
     """Feeds as a dict with exactly `names`, from a mapping or a list in that order."""
+    if type(feeds) is dict and list(feeds) == names:  # The common case, on every call's path.
+        return feeds
     listed = ", ".join(f"'{name}'" for name in names) or "none"
     if not isinstance(feeds, Mapping):
-        items = [feeds] if isinstance(feeds, np.ndarray | np.generic) else list(feeds)
+        items = list(feeds) if isinstance(feeds, Sequence) else [feeds]
         if len(items) != len(names):
             raise UsageError(f"Got {len(items)} inputs, but the model's inputs are: {listed}.")
         return dict(zip(names, items, strict=True))

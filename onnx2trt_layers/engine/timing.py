@@ -1,10 +1,13 @@
 """Measures an engine's latency on the GPU."""
 
 import statistics
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
+from onnx2trt_layers.engine import cuda
 from onnx2trt_layers.engine.runner import Runner
 from onnx2trt_layers.engine.signature import Feeds
 
@@ -25,33 +28,51 @@ class Latency:
     graph: bool
 
 
-def measure(runners: Sequence[Runner], feeds: Sequence[Feeds], repeats: int = 30) -> list[Latency]:
+def measure(runners: Sequence[Runner], feeds: Feeds, repeats: int = 30) -> list[Latency]:
     """Times engines in turns, so that a change of clock speed meets all of them alike."""
-    with ExitStack() as stack:
-        launches = [
-            stack.enter_context(_launcher(*pair)) for pair in zip(runners, feeds, strict=True)
-        ]
-        rounds = [[launch() for launch, _ in launches] for _ in range(_WARM_UP_LAUNCHES + repeats)]
+    launchers = [_Launcher(runner, feeds) for runner in runners]
+    rounds = [
+        [launcher.time() for launcher in launchers] for _ in range(_WARM_UP_LAUNCHES + repeats)
+    ]
     latencies = []
-    for times, (_, graph) in zip(
-        zip(*rounds[_WARM_UP_LAUNCHES:], strict=True), launches, strict=True
+    for launcher, times in zip(
+        launchers, zip(*rounds[_WARM_UP_LAUNCHES:], strict=True), strict=True
     ):
         deciles = statistics.quantiles(times, n=10, method="inclusive")
-        latencies.append(Latency(deciles[4], deciles[0], deciles[8], graph))
+        latencies.append(Latency(deciles[4], deciles[0], deciles[8], launcher.graph is not None))
     return latencies
 
 
-@contextmanager
-def _launcher(runner: Runner, feeds: Feeds) -> Iterator[tuple[Callable[[], float], bool]]:
-    runner.run(feeds)  # Binds the buffers, and compiles the kernels for this shape.
-    context = runner.context
-    stream = context.stream
-    count = max(1, min(int(_LAUNCH_MS / stream.time(context.enqueue)), _MAX_RUNS_PER_LAUNCH))
+class _Launcher:
+    def __init__(self, runner: Runner, feeds: Feeds) -> None:
+        runner.run(feeds, cuda_graph=True)  # Compiles this shape's kernels, and fills the buffers.
+        self._context, self._stream = runner.thread.latest[True], runner.thread.stream.handle
+        once = cuda.elapsed(self._context.enqueue, self._stream)
+        self._count = max(1, min(int(_LAUNCH_MS / once), _MAX_RUNS_PER_LAUNCH))
+        self.graph = self._context.capture(self._enqueue)
 
-    def enqueue() -> None:
-        for _ in range(count):
-            context.enqueue()
+    def _enqueue(self) -> None:
+        for _ in range(self._count):
+            self._context.enqueue()
 
-    graph = stream.capture(enqueue) if context.capturable else None
-    launch = enqueue if graph is None else lambda: graph.launch(stream.handle)
-    yield lambda: stream.time(launch) / count, graph is not None
+    def time(self) -> float:
+        launch = self._enqueue if self.graph is None else partial(self.graph.launch, self._stream)
+        return cuda.elapsed(launch, self._stream) / self._count
+
+
+def time_layers(trt: Any, runner: Runner, feeds: Feeds, repeats: int = 10) -> dict[str, float]:
+    """The median milliseconds of each of the engine's own layers, by TensorRT's profiler."""
+    times: defaultdict[str, list[float]] = defaultdict(list)
+
+    class Profiler(trt.IProfiler):  # type: ignore[misc]
+        def report_layer_time(self, layer_name: str, ms: float) -> None:
+            times[layer_name].append(ms)
+
+    runner.run(feeds, cuda_graph=True)
+    context = runner.thread.latest.pop(True)
+    runner.thread.contexts.clear()  # A profiler slows a context down for good.
+    context.execution.profiler = Profiler()
+    for _ in range(repeats):
+        context.enqueue()
+        cuda.synchronize(runner.thread.stream.handle)
+    return {name: statistics.median(samples) for name, samples in times.items()}
