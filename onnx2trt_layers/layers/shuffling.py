@@ -112,7 +112,22 @@ def _defer(plan: Shuffle) -> Value:
         return x
     if isinstance(x.origin, Shuffle):
         _ = x.tensor  # Added now, or a long chain would be added by deep recursion.
-    return x.net.defer(x.dtype, _result_shape(plan), lambda: _add_layer(plan), plan)
+    return x.net.defer(x.dtype, _result_shape(plan), lambda: _add_once(plan), plan)
+
+
+def _add_once(plan: Shuffle) -> Value:
+    """Readers that transpose one reshape differently still share it.
+
+    TensorRT-RTX can crash on two equal reshapes of a matrix product, as attention blocks have.
+    """
+    made, key = plan.source.net.shared, replace(plan, second=None)
+    if key not in made:
+        made[key] = plan.second, _add_layer(plan)
+    entry: tuple[Permutation | None, Value] = made[key]
+    order, result = entry
+    undone = None if order is None else tuple(map(order.index, range(len(order))))
+    step = _compose(undone, plan.second or range(result.rank))
+    return result if step is None else _add_layer(Shuffle(result, step))
 
 
 def _add_layer(plan: Shuffle) -> Value:

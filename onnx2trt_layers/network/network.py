@@ -38,6 +38,8 @@ class Network:
         self.weights = WeightStore(trt)
         #: Things that the user should know, each with the nodes that it applies to.
         self.notes: dict[str, list[str]] = {}
+        #: What builders have added and may use again, under keys of their own types.
+        self.shared: dict[Hashable, Any] = {}
         self._constants: dict[Hashable, Any] = {}
         self._sources: dict[str, frozenset[str]] = {}
         self._depth = 0

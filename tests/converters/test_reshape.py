@@ -154,3 +154,21 @@ def test_blocks(op, attributes, dtype):
 )
 def test_refusals(case, cause):
     assert cause in refusal(*case)
+
+
+@pytest.mark.parametrize("transposed_first", [False, True])
+def test_readers_share_one_reshape(transposed_first):
+    """Two equal reshapes in this attention block crash the builder."""
+    g = Graph()
+    projected = g.op("MatMul", g.input((2, 9, 120)), g.data((120, 360)) / 16)
+    packed = g.op("Reshape", projected, [0, 0, 3, 8, 15])
+    by_head = g.op("Transpose", packed, perm=[2, 0, 3, 1, 4])
+
+    def part(x, index, axis):
+        return g.op("Squeeze", g.op("Slice", x, [index], [index + 1], [axis]), [axis])
+
+    query = part(by_head, 0, 0) if transposed_first else None
+    key = g.op("Transpose", part(packed, 1, 2), perm=[0, 2, 3, 1])
+    weights = g.op("Softmax", g.op("MatMul", query or part(by_head, 0, 0), key))
+    merged = g.op("Transpose", g.op("MatMul", weights, part(by_head, 2, 0)), perm=[0, 2, 1, 3])
+    check(*g.finish(g.op("Reshape", merged, [0, 0, 120])))
