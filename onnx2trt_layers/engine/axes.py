@@ -19,6 +19,7 @@ DEFAULT_RANGES = {
     "batch": (1, 1, 16),
     "image": (1, 256, 1024),
     "volume": (1, 32, 128),
+    "cache": (0, 128, 1024),
     "length": (1, 128, 1024),
     "value": (1, 2, 16),
 }
@@ -107,8 +108,8 @@ class InputAxes:
         sizes: dict[tuple[str, int], Size] = {}
         for label, given, members in groups:
             name, axis = members[0]
-            empty = self._may_be_empty or 0 in given
             role = _role(label, axis, len(declared[name]))
+            empty = self._may_be_empty or 0 in given or role == "cache"
             self._add(
                 Symbol(label, given[0] or int(not empty)), role, given, f"axis {axis} of '{name}'"
             )
@@ -192,6 +193,8 @@ def _role(label: str, axis: int, rank: int) -> str:
     sounds_long = any(word in label for word in ("seq", "len", "time", "frame", "sample"))
     if "batch" in label or (axis == 0 and rank > 1 and not sounds_long):
         return "batch"
+    if "past" in label and rank >= 4:  # A key-value cache is empty in the first step.
+        return "cache"
     if sounds_long or rank < 4:
         return "length"
     return "image" if rank == 4 else "volume"

@@ -197,4 +197,4 @@ def _max_limits(axis: Axis, opt: int) -> tuple[int, int]:
 
 
 def _floor(axis: Axis) -> int:
-    return 0 if axis.role == "value" else max(axis.symbol.low, 1)
+    return 0 if axis.role == "value" else max(axis.symbol.low, int(axis.role != "cache"))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
+from onnx2trt_layers.layers.extents import moved
 from onnx2trt_layers.layers.folding import holds_sizes
 from onnx2trt_layers.network import Value, dims, dtypes
 
@@ -34,7 +35,7 @@ def cast(x: Value, to: DTypeLike, *, saturate: bool = True, round_mode: str = "u
         if dtype == dtypes.BOOL:
             return net.constant(np.frompyfunc(lambda n: 1 - dims.equal(n, 0), 1, 1)(x.known), dtype)
         return net.constant(x.known, dtype)
-    result = reinterpret(x, dtype)
+    result = moved(x, reinterpret(x, dtype))
     fits = x.dtype == dtypes.BOOL or (dtypes.is_integer(x.dtype) and _contains(dtype, x.dtype))
     return result if fits else wrap_around(result)
 

@@ -5,6 +5,7 @@ import math
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.layers.broadcasting import broadcast_shape, same_type
 from onnx2trt_layers.layers.casting import wrap_around
+from onnx2trt_layers.layers.extents import combined_extent
 from onnx2trt_layers.layers.folding import fold
 from onnx2trt_layers.layers.shuffling import with_rank
 from onnx2trt_layers.layers.slicing import expand
@@ -37,6 +38,7 @@ def binary(op: str, a: Operand, b: Operand) -> Value:
     operation = getattr(net.trt.ElementWiseOperation, op)
     x, y = with_rank(x, len(shape)), with_rank(y, len(shape))
     result = net.add("elementwise", x, y, operation, dtype=dtype, shape=shape)
+    result.extent = combined_extent(op, x, y)
     return wrap_around(result) if op in _CAN_OVERFLOW else result
 
 

@@ -30,4 +30,5 @@ def arange(net: Network, count: Size, dtype: DTypeLike = np.int64) -> Value:
     counted = net.add(
         "fill", (1,), linspace, net.trt.int64, dtype=dtypes.INT64, shape=[count], inputs=inputs
     )
+    counted.extent = 0, count - 1
     return cast(counted, dtype)

@@ -7,6 +7,7 @@ import numpy as np
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.layers.casting import cast
 from onnx2trt_layers.layers.elementwise import select
+from onnx2trt_layers.layers.extents import entry_extents
 from onnx2trt_layers.layers.shuffling import static_shape
 from onnx2trt_layers.layers.slicing import strided_slice
 from onnx2trt_layers.network import Size, Value, dims, dtypes
@@ -67,13 +68,28 @@ def from_start(indices: Value, lengths: Sequence[Size]) -> Value:
                 net.require_at_least(length, max(index + 1, -index), reason)
         if not np.any(indices.array < 0):
             return indices
-    elif not indices.sources:
-        net.facts.incomplete = True  # Positions computed from sizes may outgrow the axis.
+    elif not indices.sources and _limit_positions(indices, lengths):
+        return indices
     for name in indices.sources:
         net.facts.index_limits.setdefault(name, set()).update(lengths)
     # Only some TensorRT releases wrap by themselves, and no trial build can tell which.
     offset = net.constant(lengths[0] if len(lengths) == 1 else lengths, indices.dtype)
     return select(indices < 0, indices + offset, indices)
+
+
+def _limit_positions(indices: Value, lengths: Sequence[Size]) -> bool:
+    """Keeps positions that follow from sizes inside their axes. True if none is negative."""
+    net, never_negative = indices.net, True
+    for extent, length in zip(entry_extents(indices, len(lengths)), lengths, strict=True):
+        if extent is None:
+            net.facts.incomplete, never_negative = True, False
+            continue
+        low, high = extent
+        inside = dims.minimum(dims.at_most(-length, low), dims.less(high, length))
+        reason = f"the positions {low} to {high} do not fit an axis of size {length}"
+        net.require(dims.maximum(inside, dims.equal(indices.size, 0)), reason)
+        never_negative &= dims.bounds(low)[0] >= 0
+    return never_negative
 
 
 def _add_layer(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from onnx2trt_layers.errors import Invalid
+from onnx2trt_layers.layers.extents import moved
 from onnx2trt_layers.network import Dim, Shape, Size, Value, dims
 from onnx2trt_layers.network.network import MAX_RANK, check_shape
 from onnx2trt_layers.network.values import normalize_axes
@@ -112,7 +113,7 @@ def _defer(plan: Shuffle) -> Value:
         return x
     if isinstance(x.origin, Shuffle):
         _ = x.tensor  # Added now, or a long chain would be added by deep recursion.
-    return x.net.defer(x.dtype, _result_shape(plan), lambda: _add_once(plan), plan)
+    return moved(x, x.net.defer(x.dtype, _result_shape(plan), lambda: _add_once(plan), plan))
 
 
 def _add_once(plan: Shuffle) -> Value:

@@ -7,6 +7,7 @@ import numpy as np
 
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.layers.broadcasting import broadcast_shape, same_type
+from onnx2trt_layers.layers.extents import Tuples, moved
 from onnx2trt_layers.layers.folding import MAX_SYMBOLIC_ELEMENTS, as_sizes
 from onnx2trt_layers.layers.shuffling import reshape, static_shape, with_rank
 from onnx2trt_layers.network import Size, Value, dims
@@ -96,7 +97,7 @@ def expand(x: Value, shape: Sequence[Size]) -> Value:
     steps = [
         1 if old == new else dims.less(1, old) for old, new in zip(x.shape, target, strict=True)
     ]
-    return strided_slice(x, [0] * x.rank, target, steps)
+    return moved(x, strided_slice(x, [0] * x.rank, target, steps))
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:
@@ -123,4 +124,7 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
         if any(part.array is None for part in parts):
             known = [as_sizes(elements) for elements in known]
         return net.constant(np.concatenate(known, axis), first.dtype)
-    return net.add("concatenation", list(parts), dtype=first.dtype, shape=shape, axis=axis)
+    joined = net.add("concatenation", list(parts), dtype=first.dtype, shape=shape, axis=axis)
+    if axis == first.rank - 1 and all(part.shape[axis] == 1 for part in parts):
+        joined.origin = Tuples(tuple(parts))
+    return joined

@@ -15,6 +15,8 @@ from onnx2trt_layers.network.dtypes import Array, DType
 if TYPE_CHECKING:
     from onnx2trt_layers.network.network import Network
 
+Extent: TypeAlias = tuple[Size, Size]
+
 
 def _operator(op: str, *, swap: bool = False) -> Callable[[Value, Operand], Value]:
     def apply(self: Value, other: Operand) -> Value:
@@ -33,7 +35,7 @@ class Value:
     operand takes this one's type. Make values with the methods of `Network`.
     """
 
-    __slots__ = ("_make", "_tensor", "dtype", "known", "net", "origin", "shape")
+    __slots__ = ("_make", "_tensor", "dtype", "extent", "known", "net", "origin", "shape")
     __array_ufunc__ = None  # Makes `array * value` call __rmul__.
 
     def __init__(
@@ -51,6 +53,8 @@ class Value:
         self.known = known
         #: How a deferred value is made, so that the next builder can merge with it.
         self.origin = origin
+        #: The smallest and largest element, for positions that are computed from sizes.
+        self.extent: Extent | None = None
         self._make = make
         self._tensor: Any = None
 

@@ -99,3 +99,52 @@ def test_no_shapes_at_all():
     )
     with pytest.raises(ConversionError, match="Reshape"):
         profile_of(model)
+
+
+_DECODER = """
+(float[batch,new] x, float[batch,total] mask, float[batch,1,past,2] cache)
+=> (float[?,?] y, float[?,2] e)
+<int64 zero = {{0}}, int64 one = {{1}}, int64 two = {{2}}, int64[1] last = {{-1}}> {{
+    xs = Shape(x) ms = Shape(mask) cs = Shape(cache)
+    b = Gather(xs, zero) n = Gather(xs, one) t = Gather(ms, one) p = Gather(cs, two)
+    steps = Range(zero, n, one) positions = Add(steps, p) e = Gather(table, positions)
+    seen = Add(p, n) columns = Range(zero, seen, one)
+    samples = Range(zero, b, one) rows = Unsqueeze(samples, last)
+    {lookup}
+}}"""
+_LOOKUPS = {
+    "flat": "starts = Mul(rows, t) i = Add(starts, columns) f = Reshape(mask, last)"
+    " y = Gather(f, i)",
+    "tuples": "grid = Add(rows, columns) s = Shape(grid) r = Expand(rows, s) c = Expand(columns, s)"
+    " ru = Unsqueeze(r, last) cu = Unsqueeze(c, last) i = Concat<axis=-1>(ru, cu)"
+    " y = GatherND(mask, i)",
+}
+
+
+def decoder(lookup):
+    return parse(_DECODER.format(lookup=_LOOKUPS[lookup]), table=data((600, 2)))
+
+
+@pytest.mark.parametrize("lookup", _LOOKUPS)
+def test_the_mask_covers_the_cache_and_the_table_limits_both(lookup):
+    shapes = profile_of(decoder(lookup)).shapes
+    for x, mask, cache in zip(*shapes.values(), strict=True):
+        assert x[1] + cache[2] <= min(mask[1], 600)
+    assert shapes["cache"].min[2] == 0
+    assert shapes["x"].max[1] + shapes["cache"].max[2] > 400
+
+
+def test_positions_past_the_table_are_explained():
+    shapes = {"x": (1, 2), "mask": (1, 700), "cache": (1, 1, 599, 2)}
+    with pytest.raises(UsageError, match="do not fit an axis of size 600"):
+        profile_of(decoder("flat"), max_shapes=shapes)
+
+
+def test_positions_that_move_together_are_not_overestimated():
+    model = parse(
+        "(float[L] x) => (float[L,2] y) <int64 zero = {0}, int64 one = {1}> {"
+        " s = Shape(x) n = Gather(s, zero) p = Range(zero, n, one)"
+        " d = Sub(p, p) y = Gather(table, d) }",
+        table=data((3, 2)),
+    )
+    assert profile_of(model).shapes["x"].max == (1024,)

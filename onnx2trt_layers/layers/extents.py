@@ -1,0 +1,62 @@
+"""The smallest and largest element of positions that are computed from sizes alone.
+
+Transformers look up position embeddings and masks with such positions, and their extents say
+which shapes the model accepts. An extent is exact, or it is unknown.
+"""
+
+from dataclasses import dataclass
+from functools import reduce
+from itertools import zip_longest
+
+from onnx2trt_layers.layers.folding import as_sizes
+from onnx2trt_layers.network import Size, Value, dims, dtypes
+from onnx2trt_layers.network.values import Extent
+
+_POSITION_TYPES = (dtypes.INT32, dtypes.INT64)
+
+
+@dataclass(frozen=True)
+class Tuples:
+    """The origin of index tuples that were joined from one value for each entry."""
+
+    entries: tuple[Value, ...]
+
+
+def extent_of(x: Value) -> Extent | None:
+    if x.known is None or x.size == 0 or x.dtype not in _POSITION_TYPES:
+        return x.extent
+    if x.array is not None:
+        return int(x.array.min()), int(x.array.max())
+    return _ends(list(as_sizes(x.known).flat))
+
+
+def entry_extents(indices: Value, count: int) -> list[Extent | None]:
+    """The extent of each entry of index tuples of length `count`."""
+    if count == 1:
+        return [extent_of(indices)]
+    if isinstance(indices.origin, Tuples):
+        return [extent_of(entry) for entry in indices.origin.entries]
+    return [None] * count
+
+
+def moved(source: Value, result: Value) -> Value:
+    """Notes that `result` holds the elements of `source`, in some order or repeated."""
+    if result.dtype in _POSITION_TYPES and result.known is None:
+        result.extent = extent_of(source)
+    return result
+
+
+def combined_extent(op: str, x: Value, y: Value) -> Extent | None:
+    """Of an element-wise operation in which every element of `x` meets every element of `y`."""
+    if op not in ("SUM", "SUB", "PROD") or x.dtype not in _POSITION_TYPES:
+        return None
+    axes = zip_longest(reversed(x.shape), reversed(y.shape), fillvalue=1)
+    if not all(1 in sizes for sizes in axes) or not (a := extent_of(x)) or not (b := extent_of(y)):
+        return None
+    if op == "PROD":
+        return _ends([one * other for one in a for other in b])
+    return (a[0] + b[0], a[1] + b[1]) if op == "SUM" else (a[0] - b[1], a[1] - b[0])
+
+
+def _ends(sizes: list[Size]) -> Extent:
+    return reduce(dims.minimum, sizes), reduce(dims.maximum, sizes)
