@@ -12,7 +12,7 @@ from onnx2trt_layers.layers.normalizing import inverse_root, layer_norm, moments
 from onnx2trt_layers.lowering import NodeInfo, converter
 from onnx2trt_layers.network import Network, Value, dims, dtypes
 
-from .activations import hard_swish
+from .activations import hard_swish, softplus
 from .convolution import conv
 from .matrix import gemm
 
@@ -29,7 +29,6 @@ _ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
     "ThresholdedRelu": ("THRESHOLDED_RELU", (1.0,)),
     "HardSigmoid": ("HARD_SIGMOID", (0.2, 0.5)),
     "Selu": ("SELU", (1.6732632, 1.050701)),
-    "Softplus": ("SOFTPLUS", (1.0, 1.0)),
 }
 
 
@@ -127,8 +126,8 @@ def _activate(x: Value, name: str, given: Sequence[float | None]) -> Value:
         return x
     if name == "Clip" and first is not None and second is not None:
         return layers.clip(x, first, second)
-    if name == "HardSwish":
-        return hard_swish(x.net, x)
+    if name in ("HardSwish", "Softplus"):
+        return hard_swish(x.net, x) if name == "HardSwish" else softplus(x.net, x)
     if name not in _ACTIVATIONS:
         raise Unsupported(f"the activation '{name}' is not supported")
     kind, defaults = _ACTIVATIONS[name]

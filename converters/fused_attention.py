@@ -245,7 +245,9 @@ def _place(past: Value | None, new: Value, cached: Value, room: Size) -> Value:
     batch, heads, count, size = new.shape
     offsets = layers.along(layers.arange(new.net, room, dtypes.INT32), 2, 4) - per_sample(cached)
     sources = layers.expand(layers.clip(offsets, 0, count - 1), [batch, heads, room, size])
-    placed = layers.select(offsets < count, layers.gather_elements(new, sources, 2), 0)
+    placed = layers.select(
+        offsets < count, layers.gather_elements(new, sources, 2, in_range=True), 0
+    )
     return layers.select(offsets < 0, 0 if past is None else _resized(past, 2, room), placed)
 
 

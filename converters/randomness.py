@@ -6,6 +6,7 @@ from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.frontend.tensors import element_type
 from onnx2trt_layers.layers.randomness import normal, uniform
+from onnx2trt_layers.layers.ranking import top_k
 from onnx2trt_layers.lowering import converter
 from onnx2trt_layers.network import DType, Network, Size, Value, dtypes
 
@@ -73,14 +74,11 @@ def multinomial(
         raise Invalid(f"cannot draw {sample_size} samples for each row of {logits}")
     _note_seed(net, seed)
     batch, classes = logits.shape
-    net.require_at_least(classes, 1, "there are no classes to draw from")
     draws = _inside_unit_interval(net, [batch, sample_size, classes])
     # A fast logarithm may round to zero next to 1.
     noise = -layers.unary("LOG", layers.maximum(-layers.unary("LOG", draws), _MARGIN))
     scores = layers.unsqueeze(layers.cast(logits, dtypes.FLOAT32), [1]) + noise
-    beaten = scores < layers.reduce("MAX", scores, [2], keep=True)
-    drawn = layers.reduce("MIN", layers.select(beaten, classes, layers.arange(net, classes)), [2])
-    return layers.cast(drawn, element_type(dtype, "dtype"))
+    return layers.cast(layers.squeeze(top_k(scores, 1, 2)[1], [2]), element_type(dtype, "dtype"))
 
 
 def _inside_unit_interval(net: Network, shape: Sequence[Size]) -> Value:

@@ -71,7 +71,7 @@ def stft(
     net.require_at_least(samples - length, 0, f"the signal is shorter than a frame of {length}")
     starts = layers.arange(net, (samples - length) // step + 1, dtypes.INT32) * step
     positions = layers.along(starts, 0, 2) + layers.arange(net, length, dtypes.INT32)
-    frames = layers.gather(signal, positions, 1)
+    frames = layers.gather(signal, positions, 1, in_range=True)
     if window is not None:
         frames = frames * layers.along(window, 2, 4)
     return fourier(frames, length, _bins(length, onesided))
