@@ -1,10 +1,7 @@
 """Time ConvTranspose over a sweep of shapes: both of our lowerings, our choice, and the parser."""
 
-import fcntl
 import os
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from benchmarks.peer import build_with_parser
-from benchmarks.workers import run_isolated
+from benchmarks.workers import GpuTurns, run_isolated
 from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.engine.profiles import spell
 from onnx2trt_layers.engine.runner import Runner
@@ -86,8 +83,8 @@ CASES = [case._replace(dtype=dtype) for dtype in ("float16", "float32") for case
 _COLUMNS = ("parser", "auto", "layer", "convolution")
 
 
-def _time(job: tuple[Case, Path]) -> dict[str, float]:
-    case, lock_file = job
+def _time(job: tuple[Case, GpuTurns]) -> dict[str, float]:
+    case, turns = job
     trt, model = load_tensorrt(), case.model()
     feeds = {
         "x": np.random.default_rng(1).standard_normal(case.shape, np.float32).astype(case.dtype)
@@ -98,14 +95,13 @@ def _time(job: tuple[Case, Path]) -> dict[str, float]:
         runners[choice] = Runner(trt, lowered.build())
     runners["parser"] = Runner(trt, build_with_parser(trt, model, lowered.profile))
     expected = Reference(lowered.model).run(feeds)["y"].astype(np.float32)
-    with lock_file.open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_SH)  # Workers prepare side by side, but time alone.
+    with turns.preparing() as time_alone:
         for name, runner in runners.items():
             error = np.abs(runner.run(feeds, cuda_graph=True)["y"] - expected).max()
             if not error < 5e-3 * np.abs(expected).max():
                 raise RuntimeError(f"{case}: the {name} engine is wrong by {error}")
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        times = measure(list(runners.values()), feeds)
+        time_alone()
+        times = measure(list(runners.values()), [feeds] * len(runners))
     return {name: latency.median for name, latency in zip(runners, times, strict=True)}
 
 
@@ -113,8 +109,8 @@ def sweep(workers: int) -> Iterator[str]:
     """The lines of a Markdown table, in milliseconds."""
     yield f"| Input | Maps | Kernel | Stride | Groups | Type | {' | '.join(_COLUMNS)} | Speed-up |"
     yield "|---" * 11 + "|"
-    with tempfile.TemporaryDirectory() as folder:
-        jobs = [(case, Path(folder, "lock")) for case in CASES]
+    with GpuTurns() as turns:
+        jobs = [(case, turns) for case in CASES]
         results = run_isolated(_time, jobs, workers, 300, lambda cause: {}, lambda times: False)
         for case, times in zip(CASES, results, strict=True):
             cells = [f"{times[name]:.4f}" if times else "failed" for name in _COLUMNS]

@@ -1,14 +1,37 @@
 """Runs jobs in worker processes, and survives one that crashes or hangs."""
 
+import fcntl
 import multiprocessing
+import os
 import queue
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+
+
+class GpuTurns:
+    """Lets workers prepare side by side, yet time with the GPU to themselves."""
+
+    def __enter__(self) -> "GpuTurns":
+        descriptor, self._path = tempfile.mkstemp()
+        os.close(descriptor)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        os.unlink(self._path)
+
+    @contextmanager
+    def preparing(self) -> Iterator[Callable[[], None]]:
+        """Gives a function that waits until no other worker uses the GPU."""
+        with open(self._path) as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            yield lambda: fcntl.flock(lock, fcntl.LOCK_EX)
 
 
 def _serve(connection: Connection, function: Callable[[Any], Any]) -> None:

@@ -51,6 +51,8 @@ _MADE: dict[str, Recipe] = {
         for name in ("qdq", "qoperator-uint8")
     },
     "minilm-uint8": _from("minilm.onnx", quantized.dynamic),
+    "minilm-fp16": _from("minilm.onnx", quantized.half),
+    **{f"{name}-fp16": _exported(name, half=True) for name in ("resnet50", "vit")},
     "minilm-4bit": _from("minilm.onnx", quantized.four_bit),
     **{
         name: _exported(name)

@@ -1,4 +1,4 @@
-"""Quantized copies of float models, made with onnxruntime's own tools."""
+"""Quantized and FP16 copies of float models, made with onnxruntime's own tools."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -57,6 +57,13 @@ def dynamic(source: Path, target: Path) -> None:
     from onnxruntime import quantization as q
 
     q.quantize_dynamic(onnx.load(source), target, weight_type=q.QuantType.QUInt8)
+
+
+def half(source: Path, target: Path) -> None:
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    model = convert_float_to_float16(onnx.load(source), keep_io_types=True)
+    target.write_bytes(model.SerializeToString())
 
 
 def four_bit(source: Path, target: Path) -> None:

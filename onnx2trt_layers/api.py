@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import weakref
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,9 @@ from onnx2trt_layers.errors import AccuracyError, UsageError
 from onnx2trt_layers.frontend.loading import ModelSource, load_model
 from onnx2trt_layers.lowered import lower
 from onnx2trt_layers.lowering.boundary import lower_model
+from onnx2trt_layers.narrowing import lower_in_precision
 from onnx2trt_layers.network import Network
+from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.report import Report, make_report
 
 _log = logging.getLogger(__name__)
@@ -67,6 +70,10 @@ def convert(
     verify: bool = True,
     rtol: float | None = None,
     atol: float | None = None,
+    precision: str | None = None,
+    keep_fp32: Iterable[str] = (),
+    quantization: str = "auto",
+    deconvolution: str = "auto",
     tensorrt: str = "auto",
 ) -> Engine:
     """Converts a model, builds its engine, and checks it against onnxruntime.
@@ -76,11 +83,13 @@ def convert(
     """
     request = ShapeRequest.of(shapes, min_shapes, opt_shapes, max_shapes)
     tolerance = Tolerance(rtol, atol)
+    kept = (keep_fp32,) if isinstance(keep_fp32, str) else tuple(keep_fp32)
+    settings = Settings(precision, kept, quantization, deconvolution)
     _log.info("Reading the model")
     loaded = load_model(model)
     samples = read_samples(inputs, loaded)
     trt = load_tensorrt(tensorrt)
-    lowered = lower(trt, loaded, request, samples)
+    lowered = lower_in_precision(trt, loaded, request, samples, settings)
     plan = lowered.build()
     accuracy = check_accuracy(lowered, plan, samples, tolerance) if verify else None
     if accuracy is not None and not accuracy.passed:

@@ -34,6 +34,8 @@ class Lowered:
     signature: Signature
     axes: InputAxes
     profile: Profile
+    #: The profile's min, opt and max.
+    ends: Sequence[Point]
     #: The shapes at which to check accuracy.
     probes: list[Point]
 
@@ -88,4 +90,4 @@ def lower(
     if axes.has_pinned_axis(ranges.ends):  # As a plain number it lets more fold.
         exact = ShapeRequest.matching(profile)
         return lower(trt, model, exact, samples, settings=settings, constants=constants)
-    return Lowered(model, net, signature, axes, profile, ranges.probes)
+    return Lowered(model, net, signature, axes, profile, ranges.ends, ranges.probes)

@@ -25,6 +25,11 @@ def convert(
     verify: Annotated[bool, typer.Option(help="Check the outputs against onnxruntime.")] = True,
     rtol: options.Rtol = None,
     atol: options.Atol = None,
+    fp16: options.Fp16 = False,
+    bf16: options.Bf16 = False,
+    keep_fp32: options.KeepFp32 = None,
+    quantization: options.Quantization = "auto",
+    deconvolution: options.Deconvolution = "auto",
     tensorrt: options.TensorRT = "auto",
     as_json: options.Json = False,
 ) -> None:
@@ -53,6 +58,10 @@ def convert(
             verify=verify,
             rtol=rtol,
             atol=atol,
+            precision=options.precision(fp16, bf16),
+            keep_fp32=options.names(keep_fp32),
+            quantization=quantization,
+            deconvolution=deconvolution,
             tensorrt=tensorrt,
         )
         engine.save(target)

@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from onnx2trt_layers.errors import UsageError
+
 
 def _shape_option(names: tuple[str, ...], text: str) -> Any:
     return typer.Option(*names, metavar="NAME:SHAPE,...", help=text, show_default=False)
@@ -36,3 +38,27 @@ TensorRT = Annotated[
     str, typer.Option("--tensorrt", metavar="auto|rtx|tensorrt", help="Which TensorRT to use.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
+Fp16 = Annotated[bool, typer.Option("--fp16", help="Compute in FP16 wherever values fit it.")]
+Bf16 = Annotated[bool, typer.Option("--bf16", help="Compute in BF16.")]
+KeepFp32 = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--keep-fp32", metavar="NAME,...", help="Nodes (* matches) or operator types to keep."
+    ),
+]
+Quantization = Annotated[
+    str, typer.Option(metavar="auto|native|exact", help="INT8 layers, or whole numbers in floats.")
+]
+Deconvolution = Annotated[
+    str, typer.Option(metavar="auto|layer|convolution", help="What ConvTranspose becomes.")
+]
+
+
+def precision(fp16: bool, bf16: bool) -> str | None:
+    if fp16 and bf16:
+        raise UsageError("Choose one of --fp16 and --bf16.")
+    return "fp16" if fp16 else "bf16" if bf16 else None
+
+
+def names(given: list[str] | None) -> list[str]:
+    return [name.strip() for text in given or () for name in text.split(",")]

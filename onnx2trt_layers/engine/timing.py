@@ -28,9 +28,9 @@ class Latency:
     graph: bool
 
 
-def measure(runners: Sequence[Runner], feeds: Feeds, repeats: int = 30) -> list[Latency]:
+def measure(runners: Sequence[Runner], feeds: Sequence[Feeds], repeats: int = 30) -> list[Latency]:
     """Times engines in turns, so that a change of clock speed meets all of them alike."""
-    launchers = [_Launcher(runner, feeds) for runner in runners]
+    launchers = [_Launcher(*pair) for pair in zip(runners, feeds, strict=False)]
     rounds = [
         [launcher.time() for launcher in launchers] for _ in range(_WARM_UP_LAUNCHES + repeats)
     ]

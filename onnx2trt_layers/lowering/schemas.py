@@ -125,3 +125,12 @@ def _type_proto(item: Item) -> onnx.TypeProto:
         return onnx.TypeProto()
     shape = [size if isinstance(size, int) else None for size in item.shape]
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(item.dtype), shape)
+
+
+def float16_inputs(node: Node, opset: int) -> list[bool]:
+    """For each input, whether it may be float16 and the first result then is too."""
+    schema: Any = find_schema(node.domain, node.op, opset)
+    if schema is None:
+        return [node.domain == "com.microsoft"] * len(node.inputs)
+    allowed = ["tensor(float16)" in formal.types for formal in (schema.outputs[0], *schema.inputs)]
+    return [allowed[0] and allowed[min(i + 1, len(allowed) - 1)] for i in range(len(node.inputs))]

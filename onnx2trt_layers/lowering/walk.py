@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from onnx2trt_layers.errors import ConversionError, Invalid, NeedsConstant, Refusal, Unsupported
 from onnx2trt_layers.frontend.graph import AttributeReference, Function, Graph, Model, Node
 from onnx2trt_layers.lowering import schemas
 from onnx2trt_layers.lowering.arguments import NodeInfo
+from onnx2trt_layers.lowering.precision import Precision
 from onnx2trt_layers.lowering.registry import Converter, registries
 from onnx2trt_layers.lowering.scope import Item, Scope, Subgraph
 from onnx2trt_layers.network import Network, Value
@@ -42,6 +44,7 @@ class Walk:
     def __init__(self, net: Network, model: Model) -> None:
         self._net, self._model = net, model
         self._registries = registries()
+        self._precision = Precision(net)
         self._calls: list[object] = []
         self._weights: dict[tuple[Graph, str], Value] = {}
 
@@ -89,7 +92,15 @@ class Walk:
 
     def _lower_node(self, node: Node, scope: Scope) -> None:
         items = [self._lookup(scope, name) for name in node.inputs]
-        result = self._call(node, scope, items, self._attributes(node, scope))
+        convert = partial(self._call, node, scope, attributes=self._attributes(node, scope))
+        if (
+            scope.label is None
+            and (node.domain, node.op, node.overload) not in self._model.functions
+        ):
+            opset = scope.opsets.get(node.domain, 1)
+            result = self._precision.lower(node, scope.graph, opset, items, convert)
+        else:  # Chosen once: at the call of a standard function, and inside a local one.
+            result = convert(items)
         for index, name in enumerate(node.outputs):
             if name and index >= len(result):
                 raise Unsupported(f"its output number {index + 1} ('{name}') is not supported")

@@ -1,0 +1,129 @@
+"""Time whole models beside the parser's engines. Each of our engines passes the check first."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import onnx2trt_layers
+from benchmarks.peer import build_with_parser
+from benchmarks.workers import GpuTurns, run_isolated
+from models.catalog import fetch
+from onnx2trt_layers.engine.profiles import spell
+from onnx2trt_layers.engine.runner import Runner
+from onnx2trt_layers.engine.tensorrt import load_tensorrt
+from onnx2trt_layers.engine.timing import measure
+from onnx2trt_layers.frontend.loading import load_model
+from onnx2trt_layers.network import Array, dtypes
+
+
+class Case(NamedTuple):
+    model: str
+    shapes: dict[str, tuple[int, ...]]
+    #: Whether the engines take the default ranges, tuned for `shapes`, or only `shapes`.
+    dynamic: bool = False
+    precision: str | None = None
+    #: The model that the parser gets, if it is another one.
+    peer_model: str | None = None
+
+    @property
+    def title(self) -> str:
+        return " ".join(filter(None, [self.model, self.precision, "dynamic" * self.dynamic]))
+
+
+_IMAGES = {"image": (32, 3, 224, 224)}
+_FEW_IMAGES = {"image": (8, 3, 224, 224)}
+_TOKENS = dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], (8, 128))
+_PAST = {f"past_{kind}_{i}": (4, 4, 127, 64) for i in range(4) for kind in ("key", "value")}
+_SHAPES: dict[str, dict[str, tuple[int, ...]]] = {
+    "ppocr-det": {"x": (4, 3, 640, 640)},
+    "unet": {"image": (4, 3, 256, 256)},
+    "dcgan": {"noise": (64, 100, 1, 1)},
+    "hifigan": {"mel": (1, 128, 80)},
+    "fsrcnn": {"image": (1, 1, 360, 640)},
+    "resnet18": _IMAGES,
+    "resnet50": _FEW_IMAGES,
+    "mobilenetv2": _FEW_IMAGES,
+    "ppocr-rec": {"x": (16, 3, 48, 320)},
+    "ppocr-cls": {"x": (16, 3, 48, 192)},
+    "magika": {"bytes": (16, 2048)},
+    "silero-vad-16k": {"input": (8, 576), "state": (2, 8, 128)},
+    "minilm": _TOKENS,
+    "vit": _FEW_IMAGES,
+    "gpt2-step": {"input_ids": (4, 1), "attention_mask": (4, 128), **_PAST},
+    "whisper-encoder": {"mel": (1, 80, 3000)},
+}
+CASES = [
+    *(Case(name, shapes, dynamic) for name, shapes in _SHAPES.items() for dynamic in (False, True)),
+    *(Case(n, _SHAPES[n], False, "fp16", f"{n}-fp16") for n in ("resnet50", "vit", "minilm")),
+    *(Case(f"resnet18-{form}", _IMAGES, peer_model="resnet18") for form in ("qdq", "qoperator")),
+    Case("resnet18-qoperator", _IMAGES, False, "fp16", "resnet18"),
+]
+
+
+def _inputs(path: Path, shapes: dict[str, tuple[int, ...]]) -> dict[str, Array]:
+    """Floats are noise, token ids are small, and other integers have the value that is usual."""
+    random, feeds = np.random.default_rng(0), {}
+    for declared in load_model(path).graph.inputs:
+        assert declared.dtype is not None
+        shape = shapes.get(declared.name, ())
+        usual = {"attention_mask": 1, "token_type_ids": 0, "sr": 16000}.get(declared.name)
+        if dtypes.is_float(declared.dtype):
+            values = random.standard_normal(shape)
+        else:
+            values = random.integers(256, size=shape) if usual is None else np.full(shape, usual)
+        feeds[declared.name] = values.astype(declared.dtype)
+    return feeds
+
+
+def _row(job: tuple[Case, GpuTurns]) -> list[str]:
+    case, turns = job
+    trt, path, peer_path = load_tensorrt(), fetch(case.model), fetch(case.peer_model or case.model)
+    feeds = [_inputs(path, case.shapes), _inputs(peer_path, case.shapes)]
+    with turns.preparing() as time_alone:
+        fixed = None if case.dynamic else case.shapes
+        try:
+            engine = onnx2trt_layers.convert(
+                path, shapes=fixed, inputs=feeds[0], precision=case.precision
+            )
+        except onnx2trt_layers.Error as error:
+            return [" ".join(str(error).split())[:400]]
+        runners = [Runner(trt, engine.plan)]
+        try:
+            peer = Runner(trt, build_with_parser(trt, peer_path, runners[0].profile))
+            peer.run(feeds[1], cuda_graph=True)
+            runners.append(peer)
+        except onnx2trt_layers.Error:
+            pass
+        runners[0].run(feeds[0], cuda_graph=True)
+        time_alone()
+        ours, *theirs = (latency.median for latency in measure(runners, feeds))
+    assert engine.report is not None
+    assert engine.report.accuracy is not None
+    runs = (run for run in engine.report.accuracy.comparisons if run.stage == "engine")
+    distance = max(output.relative_l2 for run in runs for output in run.outputs)
+    peer_cells = [f"{theirs[0]:.3f}", f"{theirs[0] / ours:.2f}"] if theirs else ["fails", ""]
+    return [f"{distance:.0e}", f"{ours:.3f}", *peer_cells]
+
+
+def compare(workers: int, only: str = "") -> Iterator[str]:
+    """The lines of a Markdown table, in milliseconds."""
+    cases = [case for case in CASES if re.search(only, case.title)]
+    yield "| Model | First input | Error | Ours | Parser | Speed-up |"
+    yield "|---" * 6 + "|"
+    for name in {name for case in cases for name in (case.model, case.peer_model) if name}:
+        fetch(name)
+    with GpuTurns() as turns:
+        jobs = [(case, turns) for case in cases]
+        rows = run_isolated(_row, jobs, workers, 600, lambda cause: [cause], lambda row: True)
+        for case, row in zip(cases, rows, strict=True):
+            yield f"| {' | '.join([case.title, spell(next(iter(case.shapes.values()))), *row])} |"
+
+
+if __name__ == "__main__":
+    for line in compare(os.cpu_count() or 1, *sys.argv[1:]):
+        print(line, flush=True)

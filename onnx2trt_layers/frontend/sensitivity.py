@@ -1,0 +1,105 @@
+"""Finds the nodes that need care in a 16-bit float."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from onnx2trt_layers.frontend.graph import Graph, Node
+
+#: Their types are their meaning, or they hold coordinates or long sums.
+_OWN_TYPES = {
+    *("Cast", "CastLike", "BitCast", "Identity", "Shape", "Size", "Range", "EyeLike"),
+    *("If", "Loop", "Scan", "SequenceMap", "Dropout", "OneHot"),
+    *("RoiAlign", "MaxRoiPool", "GridSample", "AffineGrid", "DeformConv", "NonMaxSuppression"),
+    *("DFT", "STFT", "CumSum", "CumProd", "Det", "Mod", "Bernoulli", "Multinomial", "Unique"),
+}
+_OWN_TYPE_WORDS = ("Quantize", "Dequantize", "QLinear", "QGemm", "Integer", "NBits", "Sequence")
+_OWN_TYPE_WORDS += ("Optional", "Random")
+#: Their other inputs are parameters that the converter works on at build time.
+_ONLY_FIRST_INPUT = {"BatchNormalization", "Resize", "Upsample"}
+_SUMS = {"ReduceMean", "ReduceSum"}
+_ON_STATISTICS = {
+    "Add",
+    "Mul",
+    "Div",
+    "Sqrt",
+    "Reciprocal",
+    "Max",
+    "Clip",
+    "Pow",
+    "Expand",
+    "Reshape",
+}
+_SOFTMAXES = {"Softmax", "Attention", "MultiHeadAttention"}
+_CARRYING_MASKS = {"Add", "Where", "Reshape", "Cast"}
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    #: The steps of spelled-out normalizations, whose squares overflow and whose epsilon vanishes.
+    statistics: set[Node]
+    #: Softmaxes and the nodes that only mask their scores. There, very negative is just "no".
+    masking: set[Node]
+
+
+def keeps_own_types(node: Node) -> bool:
+    return node.op in _OWN_TYPES or any(word in node.op for word in _OWN_TYPE_WORDS)
+
+
+def narrowable_inputs(node: Node) -> int:
+    return 1 if node.op in _ONLY_FIRST_INPUT else len(node.inputs)
+
+
+def find_sensitive(graph: Graph) -> Sensitivity:
+    producers = {name: node for node in graph.nodes for name in node.outputs}
+    readers: defaultdict[Node, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        for name in filter(producers.__contains__, node.reads):
+            readers[producers[name]].append(node)
+    outputs = {declared.name for declared in graph.outputs}
+    masking: set[Node] = set()
+    for node in reversed(graph.nodes):
+        only_masks = outputs.isdisjoint(node.outputs) and masking.issuperset(readers[node])
+        if node.op in _SOFTMAXES or (node.op in _CARRYING_MASKS and only_masks):
+            masking.add(node)
+    computed = {*graph.captures, *(declared.name for declared in graph.inputs)}
+    for node in graph.nodes:
+        computed.update(node.outputs if computed.intersection(node.reads) else ())
+    statistics: set[Node] = set()
+    for node in graph.nodes:
+        square = producers.get(node.inputs[0]) if node.op in _SUMS and node.inputs else None
+        if square is not None and _is_square(square):
+            statistics |= {
+                square,
+                *_centring(square, producers),
+                *_until_applied(node, readers, computed),
+            }
+    return Sensitivity(statistics, masking)
+
+
+def _is_square(node: Node) -> bool:
+    return node.op == "Pow" or (node.op == "Mul" and len(set(node.inputs)) == 1)
+
+
+def _centring(square: Node, producers: dict[str, Node]) -> list[Node]:
+    """The subtraction of the mean, and the mean, if they come before the square."""
+    difference = producers.get(square.inputs[0]) if square.inputs else None
+    if difference is None or difference.op != "Sub":
+        return []
+    means = (producers.get(name) for name in difference.inputs)
+    return [difference, *(mean for mean in means if mean is not None and mean.op in _SUMS)]
+
+
+def _until_applied(total: Node, readers: dict[Node, list[Node]], computed: set[str]) -> set[Node]:
+    """From a sum of squares up to the node where it meets other data again."""
+    found, pending, statistics = {total}, [total], set(total.outputs)
+    while pending:
+        for reader in readers[pending.pop()]:
+            if reader.op in _ON_STATISTICS and reader not in found:
+                found.add(reader)
+                operands = (
+                    reader.inputs[:1] if reader.op in ("Expand", "Reshape") else reader.inputs
+                )
+                if statistics.issuperset(computed.intersection(operands)):
+                    statistics.update(reader.outputs)
+                    pending.append(reader)
+    return found

@@ -1,0 +1,32 @@
+"""Lowers a model in the precision that the settings ask for, measuring first where that is FP16."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from onnx2trt_layers.engine.profiles import ShapeRequest
+from onnx2trt_layers.errors import UsageError
+from onnx2trt_layers.frontend.graph import Model
+from onnx2trt_layers.lowered import Lowered, lower
+from onnx2trt_layers.lowering.precision import is_named
+from onnx2trt_layers.network import Array
+from onnx2trt_layers.network.settings import Settings
+
+
+def lower_in_precision(
+    trt: Any,
+    model: Model,
+    request: ShapeRequest | None,
+    samples: Sequence[Mapping[str, Array]],
+    settings: Settings,
+) -> Lowered:
+    graphs = [model.graph, *(function.body for function in model.functions.values())]
+    for pattern in settings.keep_fp32:
+        if not any(is_named(node, [pattern]) for graph in graphs for node in graph.all_nodes()):
+            raise UsageError(f"No node has the name or operator type '{pattern}', to keep in FP32.")
+    if settings.precision == "fp16":
+        from onnx2trt_layers.accuracy.overflow import measure_ranges
+
+        wide = lower(trt, model, request, samples, settings=replace(settings, precision=None))
+        settings = replace(settings, ranges=measure_ranges(wide, samples))
+    return lower(trt, model, request, samples, settings=settings)

@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+
+import onnx2trt_layers as o2t
+from onnx2trt_layers.accuracy.check import check_accuracy
+from onnx2trt_layers.accuracy.compare import Tolerance
+from onnx2trt_layers.frontend.loading import load_model
+from onnx2trt_layers.narrowing import lower_in_precision
+from onnx2trt_layers.network.settings import Settings
+from tests.support.files import EXAMPLE, command
+from tests.support.graphs import Graph
+from tests.support.harness import check, layer_kinds, trt
+
+
+def narrowed(case, precision="fp16", **settings):
+    """The lowered model once it has passed the check, and the type that each node computes in."""
+    model, feeds = case
+    lowered = lower_in_precision(
+        trt, load_model(model), None, feeds, Settings(precision, **settings)
+    )
+    report = check_accuracy(lowered, lowered.build(), feeds, Tolerance())
+    assert report.passed, report.explain()
+    structure = lowered.replayer.structure
+    computing = (step for step in structure.steps if step.kind not in ("CAST", "CONSTANT"))
+    return lowered, {s.layer.metadata: structure.dtypes[s.outputs[0]].name for s in computing}
+
+
+def conv_relu():
+    g = Graph(17)
+    return g.finish(
+        g.op("Relu", g.op("Conv", g.input((1, 3, 8, 8)), g.data((8, 3, 3, 3)), g.data((8,))))
+    )
+
+
+@pytest.mark.parametrize(("precision", "dtype"), [("fp16", "float16"), ("bf16", "bfloat16")])
+def test_only_the_ends_are_cast(precision, dtype):
+    lowered, types = narrowed(conv_relu(), precision)
+    assert layer_kinds(lowered) == ["CAST", "CONVOLUTION", "ACTIVATION", "CAST"]
+    assert set(types.values()) == {dtype}
+    assert {
+        port.dtype.name for port in (*lowered.signature.inputs, *lowered.signature.outputs)
+    } == {"float32"}
+
+
+@pytest.mark.parametrize("name", ["Conv", "Conv_0", "Co*_0"])
+def test_the_user_keeps_nodes(name):
+    lowered, types = narrowed(conv_relu(), keep_fp32=(name,))
+    assert types == {"Conv_0": "float32", "Relu_1": "float16"}
+    assert lowered.net.notes["Kept in FP32: that was asked for."] == ["Conv_0"]
+
+
+def test_a_name_that_matches_nothing_is_a_mistake():
+    with pytest.raises(o2t.UsageError, match="'Cnov'"):
+        o2t.convert(conv_relu()[0], precision="fp16", keep_fp32=["Cnov"])
+
+
+def test_what_overflows_stays_wide_through_shuffles():
+    g = Graph()
+    huge = g.op("Exp", g.op("Mul", g.input((4, 6)), 9.0))
+    moved = g.op("Reshape", g.op("Transpose", huge), [-1])
+    lowered, types = narrowed(g.finish(g.op("Tanh", g.op("Log", moved))))
+    assert [name for name, dtype in types.items() if dtype == "float16"] == ["Mul_0", "Tanh_5"]
+    assert "Exp_1" in lowered.net.notes["Kept in FP32: it would overflow on the check's inputs."]
+
+
+def test_a_constant_that_would_vanish_stays_wide():
+    g = Graph()
+    x = g.input(np.array([0, 1, 2], np.float32))
+    _, types = narrowed(g.finish(g.op("Div", x, g.op("Add", x, 1e-12))))
+    assert types["Add_0"] == "float32"
+
+
+def test_sizes_and_positions_stay_exact():
+    g = Graph()
+    positions = g.op("Cast", g.input(np.arange(5000, 5006)), to=1)
+    x = g.input((2, 6), (3, 6))
+    half_size = g.op("Mul", g.op("Cast", g.op("Size", x), to=1), 0.5)
+    _, types = narrowed(g.finish(g.op("Add", g.op("Mul", x, g.op("Sin", positions)), half_size)))
+    assert (types["Sin_4"], types["Mul_3"], types["Add_6"]) == ("float32", "float32", "float16")
+
+
+def test_an_attention_mask_does_not_force_fp32():
+    g = Graph()
+    hidden = g.op("Sub", 1.0, g.op("Cast", g.input(np.array([1, 1, 0, 1, 0])), to=1))
+    scores = g.op("Add", g.input((3, 5)), g.op("Mul", hidden, np.finfo(np.float32).min))
+    _, types = narrowed(g.finish(g.op("Softmax", scores)))
+    assert (types["Add_3"], types["Softmax_4"]) == ("float16", "float16")
+
+
+def spelled_out_norm(dtype, centred):
+    g = Graph(17)
+    x = g.input((400 * g.data((3, 16))).astype(dtype))
+    x = g.op("Sub", x, g.op("ReduceMean", x, axes=[-1])) if centred else x
+    squares = g.op("Pow", x, dtype(2)) if centred else g.op("Mul", x, x)
+    root = g.op("Sqrt", g.op("Add", g.op("ReduceMean", squares, axes=[-1]), dtype(1e-4)))
+    y = g.op("Div", x, root) if centred else g.op("Mul", x, g.op("Div", dtype(1), root))
+    return g.finish(g.op("Tanh", y))
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_a_half_model_gets_wide_statistics(centred):
+    lowered = check(*spelled_out_norm(np.float16, centred))
+    assert layer_kinds(lowered).count("CAST") == 2
+    assert any("Computed in FP32" in note for note in lowered.net.notes)
+
+
+def test_a_narrowed_model_keeps_wide_statistics():
+    _, types = narrowed(spelled_out_norm(np.float32, True))
+    assert [name for name, dtype in types.items() if dtype == "float16"] == ["Tanh_7"]
+
+
+def test_flags(tmp_path):
+    args = "convert", EXAMPLE, "-o", tmp_path / "a.engine", "--shapes=image:1x5x6x3"
+    result = command(*args, "--fp16", "--keep-fp32", "Relu,pad")
+    assert "Kept in FP32: that was asked for. (pad, relu)" in result.stdout
+    assert command(*args, "--fp16", "--bf16").exit_code == 2

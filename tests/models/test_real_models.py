@@ -1,0 +1,46 @@
+"""Each real model converts with no flags, and holds at both ends of its shape ranges."""
+
+import pytest
+
+import onnx2trt_layers
+from models.catalog import NAMES, fetch
+from models.downloads import FetchError
+from onnx2trt_layers.accuracy.check import Trial
+from onnx2trt_layers.accuracy.compare import Tolerance
+from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.samples import make_sample
+from onnx2trt_layers.frontend.loading import load_model
+from onnx2trt_layers.lowered import lower
+from tests.support.harness import trt
+
+pytestmark = pytest.mark.models
+ENDS = ["ppocr-rec", "ppocr-cls", "magika", "minilm", *(n for n in NAMES if "silero" in n)]
+
+
+def path_of(name):
+    try:
+        return fetch(name)
+    except FetchError as error:
+        pytest.skip(str(error))
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if not name.endswith("-fp16")])
+def test_converts_with_no_flags(name):
+    accuracy = onnx2trt_layers.convert(path_of(name)).report.accuracy
+    assert accuracy.passed
+    for stage in ("replay", "engine"):
+        errors = [
+            o.relative_l2 for c in accuracy.comparisons if c.stage == stage for o in c.outputs
+        ]
+        print(name, stage, f"{max(errors):.1e}" if errors else "not run")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ENDS)
+def test_smallest_and_largest_shapes(name):
+    lowered = lower(trt, load_model(path_of(name)))
+    engine, reference = onnx2trt_layers.load_engine(lowered.build()), Reference(lowered.model)
+    for point in lowered.ends[::2]:
+        feeds, expected = make_sample(lowered, point, reference, seed=0)
+        comparison = Trial(lowered, feeds, expected, Tolerance()).judge("engine", engine.run(feeds))
+        assert comparison.passed, comparison
