@@ -13,7 +13,7 @@ import onnx2trt_layers
 from benchmarks.peer import build_with_parser
 from benchmarks.workers import GpuTurns, run_isolated
 from models.catalog import fetch
-from onnx2trt_layers.engine.profiles import spell
+from onnx2trt_layers.engine.profiles import Shapes, spell
 from onnx2trt_layers.engine.runner import Runner
 from onnx2trt_layers.engine.tensorrt import load_tensorrt
 from onnx2trt_layers.engine.timing import measure
@@ -23,7 +23,7 @@ from onnx2trt_layers.network import Array, dtypes
 
 class Case(NamedTuple):
     model: str
-    shapes: dict[str, tuple[int, ...]]
+    shapes: Shapes
     #: Whether the engines take the default ranges, tuned for `shapes`, or only `shapes`.
     dynamic: bool = False
     precision: str | None = None
@@ -39,7 +39,7 @@ _IMAGES = {"image": (32, 3, 224, 224)}
 _FEW_IMAGES = {"image": (8, 3, 224, 224)}
 _TOKENS = dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], (8, 128))
 _PAST = {f"past_{kind}_{i}": (4, 4, 127, 64) for i in range(4) for kind in ("key", "value")}
-_SHAPES: dict[str, dict[str, tuple[int, ...]]] = {
+_SHAPES: dict[str, Shapes] = {
     "ppocr-det": {"x": (4, 3, 640, 640)},
     "unet": {"image": (4, 3, 256, 256)},
     "dcgan": {"noise": (64, 100, 1, 1)},
@@ -65,7 +65,7 @@ CASES = [
 ]
 
 
-def _inputs(path: Path, shapes: dict[str, tuple[int, ...]]) -> dict[str, Array]:
+def _inputs(path: Path, shapes: Shapes) -> dict[str, Array]:
     """Floats are noise, token ids are small, and other integers have the value that is usual."""
     random, feeds = np.random.default_rng(0), {}
     for declared in load_model(path).graph.inputs:
@@ -73,7 +73,7 @@ def _inputs(path: Path, shapes: dict[str, tuple[int, ...]]) -> dict[str, Array]:
         shape = shapes.get(declared.name, ())
         usual = {"attention_mask": 1, "token_type_ids": 0, "sr": 16000}.get(declared.name)
         if dtypes.is_float(declared.dtype):
-            values = random.standard_normal(shape)
+            values: Array = random.standard_normal(shape)
         else:
             values = random.integers(256, size=shape) if usual is None else np.full(shape, usual)
         feeds[declared.name] = values.astype(declared.dtype)

@@ -45,6 +45,10 @@ def keeps_own_types(node: Node) -> bool:
     return node.op in _OWN_TYPES or any(word in node.op for word in _OWN_TYPE_WORDS)
 
 
+def passes_on_small_values(node: Node) -> bool:
+    return node.op in ("Add", "Max", "Clip", "Sqrt", "Expand", "Reshape", "Unsqueeze")
+
+
 def narrowable_inputs(node: Node) -> int:
     return 1 if node.op in _ONLY_FIRST_INPUT else len(node.inputs)
 

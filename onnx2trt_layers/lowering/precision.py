@@ -50,6 +50,8 @@ class Precision:
         self._casts: dict[tuple[Value, DType], Value] = {}
         #: Floats made only from sizes and wide integers, such as positions: they stay exact.
         self._counts: set[Value] = set()
+        #: Floats that an epsilon too small for FP16 keeps away from zero.
+        self._guarded: set[Value] = set()
 
     def lower(
         self, node: Node, graph: Graph, opset: int, items: list[Item], convert: Convert
@@ -79,6 +81,16 @@ class Precision:
         operands = [
             v for v, slot in zip(items, slots, strict=False) if slot and isinstance(v, Value)
         ]
+        if (
+            not reason
+            and narrow == FLOAT16
+            and any(v in self._guarded or _vanishes(v) for v in operands)
+        ):
+            self._net.note("Kept in FP32: a small constant would vanish.")
+            results = convert(items)
+            if sensitivity.passes_on_small_values(node) and self._only_guarded(operands):
+                self._guarded.update(item for item in results if isinstance(item, Value))
+            return results
         if reason := reason or self._why_out_of_range(operands, masking):
             self._net.note(f"Kept in FP32: {reason}.")
         if reason or self._is_unmeasured(operands):
@@ -110,10 +122,13 @@ class Precision:
         for array in (value.array for value in operands if value.dtype == FLOAT32):
             if array is not None and array.size:
                 low, high = finite_range(array)
-                peak = max(high, 0 if masking else -low)
-                if peak > np.finfo(np.float16).max or 0 < max(high, -low) < _SMALLEST_NORMAL:
+                if max(high, 0 if masking else -low) > np.finfo(np.float16).max:
                     return "a constant does not fit FP16"
         return None
+
+    def _only_guarded(self, operands: list[Value]) -> bool:
+        computed = {value for value in operands if value.array is None}
+        return any(map(_vanishes, operands)) or computed <= self._guarded
 
     def _is_unmeasured(self, operands: list[Value]) -> bool:
         """A node that ran no layer of its own may only pass on what is narrow already."""
@@ -150,6 +165,12 @@ def _cast_back(value: Value, dtype: DType) -> Value:
     if value.array is not None:
         return layers.cast(value, dtype)
     return value.net.defer(dtype, value.shape, lambda: layers.cast(value, dtype), _Recast(value))
+
+
+def _vanishes(value: Value) -> bool:
+    if value.array is None or value.dtype != FLOAT32:
+        return False
+    return 0 < max(map(abs, finite_range(value.array))) < _SMALLEST_NORMAL
 
 
 def _is_small_integer(value: Value) -> bool:

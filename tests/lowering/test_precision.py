@@ -67,7 +67,7 @@ def test_a_constant_that_would_vanish_stays_wide():
     g = Graph()
     x = g.input(np.array([0, 1, 2], np.float32))
     _, types = narrowed(g.finish(g.op("Div", x, g.op("Add", x, 1e-12))))
-    assert types["Add_0"] == "float32"
+    assert set(types.values()) == {"float32"}
 
 
 def test_sizes_and_positions_stay_exact():
