@@ -53,4 +53,6 @@ def split_bytes(packed: Value, bits: int) -> Value:
 
 
 def look_up(table: Array, codes: Value) -> Value:
-    return layers.gather(codes.net.constant(table), layers.cast(codes, dtypes.INT32), 0)
+    return layers.gather(
+        codes.net.constant(table), layers.cast(codes, dtypes.INT32), 0, in_range=True
+    )

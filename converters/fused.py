@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid, Unsupported
 from onnx2trt_layers.layers.normalizing import inverse_root, layer_norm, moments, rms_norm
+from onnx2trt_layers.layers.quantized_tables import gather_rows
 from onnx2trt_layers.lowering import NodeInfo, converter
 from onnx2trt_layers.network import Network, Value, dims, dtypes
 
@@ -193,7 +194,7 @@ def embed_layer_normalization(
     if (segment_ids is None) != (segments is None):
         raise Invalid("segment ids and segment embeddings must be given together")
     batch, length = input_ids.shape
-    total = layers.gather(words, input_ids, 0)
+    total = gather_rows(words, input_ids, 0)
     if position_ids is None:
         reason = f"there are embeddings for only {positions.shape[0]} positions"
         net.require(dims.at_most(length, positions.shape[0]), reason)

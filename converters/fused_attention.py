@@ -42,16 +42,44 @@ def projected_attention(
     do_rotary: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> tuple[Value, Value]:
-    if past_present_share_buffer:
-        raise Unsupported("a cache that is updated in place is not supported", hint=_UNFUSED)
-    if do_rotary:
-        raise Unsupported("do_rotary is not supported", hint=_UNFUSED)
+    check_attention_options(past_present_share_buffer, do_rotary)
     sizes: list[Size] = [*qkv_hidden_sizes] if qkv_hidden_sizes else [weights.shape[-1] // 3] * 3
     if len(sizes) != 3:
         raise Invalid(f"qkv_hidden_sizes must have 3 entries, not {len(sizes)}")
     # Three products of one input are what TensorRT expects, and it merges them itself.
-    projected = [layers.matmul(x, part) for part in _split(weights, sizes)]
-    query, key, value = (split_heads(part, num_heads) for part in _biased(projected, bias))
+    projected = [layers.matmul(x, part) for part in split_last_axis(weights, sizes)]
+    return attend_projections(
+        _biased(projected, bias),
+        mask_index,
+        past,
+        attention_bias,
+        num_heads,
+        unidirectional,
+        scale,
+        mask_filter_value,
+    )
+
+
+def check_attention_options(past_present_share_buffer: int, do_rotary: int) -> None:
+    if past_present_share_buffer:
+        raise Unsupported("a cache that is updated in place is not supported", hint=_UNFUSED)
+    if do_rotary:
+        raise Unsupported("do_rotary is not supported", hint=_UNFUSED)
+
+
+def attend_projections(
+    projected: list[Value],
+    mask_index: Value | None,
+    past: Value | None,
+    attention_bias: Value | None,
+    num_heads: int,
+    unidirectional: int,
+    scale: float,
+    mask_filter_value: float,
+) -> tuple[Value, Value]:
+    """The output and the new cache, from the query, the key and the value."""
+    query, key, value = (split_heads(part, num_heads) for part in projected)
+    net = query.net
     offset: Size = 0
     if past is not None:
         if past.rank != 5:
@@ -108,7 +136,7 @@ def multi_head_attention(
     return merge_heads(result.output), key, value, result.masked
 
 
-def _split(x: Value, sizes: list[Size]) -> list[Value]:
+def split_last_axis(x: Value, sizes: list[Size]) -> list[Value]:
     """Consecutive parts of the last axis."""
     x.net.require(dims.equal(x.shape[-1], sum(sizes)), f"{x} cannot be split into {sizes}")
     ends = accumulate(sizes)
@@ -127,7 +155,7 @@ def _unpack(x: Value, count: int) -> list[Value]:
 def _biased(parts: list[Value], bias: Value | None) -> list[Value]:
     if bias is None:
         return parts
-    biases = _split(bias, [part.shape[-1] for part in parts])
+    biases = split_last_axis(bias, [part.shape[-1] for part in parts])
     return [part + own for part, own in zip(parts, biases, strict=True)]
 
 
@@ -145,7 +173,7 @@ def _padding_bias(mask: Value | None, query: Value, key: Value, filler: float) -
     else:  # After the ends come starts, or offsets that only packed kernels read, or nothing.
         forms = [dims.equal(mask.size, size) for size in (2 * batch, 3 * batch + 2, batch)]
         net.require(dims.less(0, sum(forms)), f"the mask {mask} does not fit a batch of {batch}")
-        ends, starts = _split(_resized(mask, 0, 2 * batch), [batch, batch])
+        ends, starts = split_last_axis(_resized(mask, 0, 2 * batch), [batch, batch])
         kept = keys_before(ends, keys) & ~keys_before(starts * forms[0], keys)
     return layers.select(kept, net.constant(0, query.dtype), filler)
 
@@ -198,7 +226,9 @@ def group_query_attention(
         raise Invalid("seqlens_k and total_sequence_length are required")
     heads = [num_heads, kv_num_heads, kv_num_heads]
     if key is None or value is None:
-        query, key, value = _split(query, [query.shape[-1] // sum(heads) * n for n in heads])
+        query, key, value = split_last_axis(
+            query, [query.shape[-1] // sum(heads) * n for n in heads]
+        )
     query, key, value = map(split_heads, (query, key, value), heads)
     queries = query.shape[2]
     net.require(dims.equal(queries, key.shape[2]), "there must be a new key for each query")

@@ -1,13 +1,14 @@
 """The Gather family."""
 
 from onnx2trt_layers import layers
+from onnx2trt_layers.layers.quantized_tables import gather_rows
 from onnx2trt_layers.lowering import converter
 from onnx2trt_layers.network import Network, Value
 
 
 @converter("Gather")
 def gather(net: Network, data: Value, indices: Value, *, axis: int) -> Value:
-    return layers.gather(data, indices, axis)
+    return gather_rows(data, indices, axis)
 
 
 @converter("GatherElements", since=11)

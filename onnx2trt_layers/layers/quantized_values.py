@@ -81,13 +81,16 @@ class Levels:
 
     def quantized(self) -> Value:
         """The elements in their own type."""
+        if (constant := self.stored()) is not None:
+            return constant
+        return self.value.net.defer(self.dtype, self.value.shape, self._with_zero, self)
 
-        def make() -> Value:
-            return reinterpret(plus(self.value, self.zero), self.dtype)
+    def stored(self) -> Value | None:
+        """The elements in their own type, if they are constant."""
+        return None if self.value.array is None or self.zero.array is None else self._with_zero()
 
-        if self.value.array is not None and self.zero.array is not None:
-            return make()
-        return self.value.net.defer(self.dtype, self.value.shape, make, self)
+    def _with_zero(self) -> Value:
+        return reinterpret(plus(self.value, self.zero), self.dtype)
 
     def moved(self, move: Move) -> Levels:
         return Levels(move(self.value), self.zero, self.dtype)

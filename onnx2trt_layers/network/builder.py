@@ -24,7 +24,8 @@ def trial_plan(trt: Any, fill: Callable[[Network], Value]) -> bytes | None:
     builder = net.definition.builder
     try:
         net.definition.mark_output(fill(net).tensor)
-        plan = builder.build_serialized_network(net.definition, builder.create_builder_config())
+        with log.muted_stderr():
+            plan = builder.build_serialized_network(net.definition, builder.create_builder_config())
     except Unsupported:
         plan = None
     log.take_errors()

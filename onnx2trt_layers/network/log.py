@@ -1,13 +1,17 @@
 """TensorRT's messages: an invalid call tells its cause only to the logger."""
 
 import logging
+import os
 import re
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 _log = logging.getLogger("onnx2trt_layers.tensorrt")
 _thread = threading.local()
+_stderr_lock = threading.RLock()
 _NOISE = re.compile(r"\w+::\w+: Error Code \d+: |(?: In \w+)? at /_src/\S+|\[checkMacros\S*\]?")
 
 
@@ -22,6 +26,19 @@ def logger(trt: Any) -> Any:
                 _thread.errors = [*getattr(_thread, "errors", [])[:8], message]
 
     return Logger()
+
+
+@contextmanager
+def muted_stderr() -> Iterator[None]:
+    """For builds that may fail harmlessly: TensorRT prints some failures past its logger."""
+    with _stderr_lock, open(os.devnull, "wb") as nowhere:
+        original = os.dup(2)
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(original, 2)
+            os.close(original)
 
 
 def has_errors() -> bool:

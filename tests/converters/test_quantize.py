@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from onnx import helper
 
+from onnx2trt_layers.layers.quantize_layers import _int8_convolution_trial
+from onnx2trt_layers.network.builder import trial_plan
 from tests.support.graphs import BF16, Graph
-from tests.support.harness import check, layer_kinds, layers_of, refusal
+from tests.support.harness import check, layer_kinds, layers_of, refusal, trt
 from tests.support.quantized import (
     EXACT,
     NATIVE,
@@ -94,6 +96,23 @@ def test_a_negative_scale_reverses_the_order():
     g = Graph()
     x = g.op("DequantizeLinear", g.input((1, 2, 4, 5), dtype=np.int8), -0.5)
     check(*g.finish(g.op("MaxPool", x, kernel_shape=[2, 2])), exact=True)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("gathers_first", [False, True])
+def test_an_embedding_keeps_its_width_in_the_plan(gathers_first, dtype):
+    g = Graph()
+    table, ids = g.data((2000, 128), dtype), g.input(np.int64([[0, 1999, -5]]), np.int64([[7]]))
+    if gathers_first:
+        y = g.op("DequantizeLinear", g.op("Gather", table, ids), 0.02, dtype(9))
+    else:
+        y = g.op("Gather", g.op("DequantizeLinear", table, 0.02, dtype(9)), ids)
+    assert len(check(*g.finish(y), exact=True).build()) < 2 * table.size
+
+
+def test_a_failed_trial_build_prints_nothing(capfd):
+    trial_plan(trt, _int8_convolution_trial)
+    assert not capfd.readouterr().err
 
 
 def holds_whole_numbers(layer):

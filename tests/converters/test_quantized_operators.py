@@ -98,6 +98,27 @@ def test_products_with_float_results(columns, dtype):
     check(*g.finish(fused, dynamic))
 
 
+@both_types
+@pytest.mark.parametrize("columns", [(), (24,)])
+def test_attention(columns, dtype):
+    g = Graph()
+    x, x_scale, x_zero = tensor(g, np.uint8, (2, 5, 8), (2, 3, 8))
+    weights, scale, zero = g.data((8, 24), dtype), scales(g, columns, 0.003), g.data(columns, dtype)
+    operands = x, weights, g.data((24,)), x_scale, scale, g.input(np.int32([3, 2])), x_zero, zero
+    check(*g.finish(g.op("QAttention", *operands, num_heads=2, **MICROSOFT)))
+
+
+@both_types
+def test_embed_layer_normalization(dtype):
+    g = Graph()
+    ids, segments, mask = (g.input(g.random.integers(0, n, (2, 5), np.int32)) for n in (20, 2, 2))
+    tables = [g.data(shape, dtype) for shape in [(20, 8), (6, 8), (2, 8), (8,), (8,)]]
+    scale, zero = zip(*(parameters(g, dtype) for _ in tables), strict=True)
+    operands = ids, segments, *tables, mask, *scale, *zero
+    outputs = g.op("QEmbedLayerNormalization", *operands, outputs=2, epsilon=1e-5, **MICROSOFT)
+    check(*g.finish(*outputs))
+
+
 def matmul_n_bits(g, *, bits=4, zeros=None, dtype=np.float32, k=40, n=6, groups=None, **attributes):
     blocks = -(-k // 16)
     zero = {
