@@ -9,6 +9,7 @@ import onnx
 from onnx import AttributeProto
 
 from onnx2trt_layers.errors import ConversionError
+from onnx2trt_layers.frontend.external import ExternalData
 from onnx2trt_layers.frontend.graph import (
     AttributeReference,
     Declared,
@@ -18,16 +19,17 @@ from onnx2trt_layers.frontend.graph import (
     Node,
 )
 from onnx2trt_layers.frontend.passes import simplify
+from onnx2trt_layers.frontend.protos import domain_name, label_of, opset_versions
 from onnx2trt_layers.frontend.sorting import sort_nodes
 from onnx2trt_layers.frontend.tensors import element_type, read_sparse_tensor, read_tensor
 
 # What exporters write where they mean "some size"; two such axes need not be equal.
 _NAMELESS = {"", "?", "*", "-1", "none", "null", "unk", "unknown", "dynamic"}
+_NO_DATA = ExternalData()
 
 
-def decode_model(proto: onnx.ModelProto, path: Path | None) -> Model:
-    folder = None if path is None else path.parent
-    graph = _graph(proto.graph, folder)
+def decode_model(proto: onnx.ModelProto, path: Path | None, data: ExternalData) -> Model:
+    graph = _graph(proto.graph, data)
     if graph.captures:
         raise ConversionError(
             f"'{graph.captures[0]}' is used, but no node, input or initializer provides it. "
@@ -35,39 +37,55 @@ def decode_model(proto: onnx.ModelProto, path: Path | None) -> Model:
         )
     if not graph.outputs:
         raise ConversionError("The model has no outputs. Export it again.")
+    if not all(declared.name for declared in (*graph.inputs, *graph.outputs)):
+        raise ConversionError("An input or output of the model has no name. Export it again.")
     functions = {
         (domain_name(function.domain), function.name, function.overload): decode_function(
-            function, folder
+            function, data
         )
         for function in proto.functions
     }
-    return Model(graph, _opsets(proto.opset_import), functions, proto, path)
+    return Model(graph, opset_versions(proto.opset_import), functions, proto, path, data)
 
 
-def decode_function(proto: onnx.FunctionProto, folder: Path | None = None) -> Function:
+def decode_function(proto: onnx.FunctionProto, data: ExternalData = _NO_DATA) -> Function:
     inputs, outputs = (tuple(map(Declared, names)) for names in (proto.input, proto.output))
-    body = simplify(Graph(inputs, outputs, _nodes(proto.node, folder)))
-    defaults = {item.name: decode_attribute(item, folder) for item in proto.attribute_proto}
-    return Function(body, _opsets(proto.opset_import), defaults)
+    body = _checked(Graph(inputs, outputs, _nodes(proto.node, data)))
+    defaults = {item.name: decode_attribute(item, data) for item in proto.attribute_proto}
+    return Function(body, opset_versions(proto.opset_import), defaults)
 
 
-def domain_name(domain: str) -> str:
-    return "" if domain == "ai.onnx" else domain
-
-
-def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {domain_name(entry.domain): entry.version for entry in imports}
-
-
-def _graph(proto: onnx.GraphProto, folder: Path | None) -> Graph:
+def _graph(proto: onnx.GraphProto, data: ExternalData) -> Graph:
+    stored: dict[str, onnx.TensorProto] = {}
+    for tensor in proto.initializer:
+        if stored.setdefault(tensor.name, tensor) is not tensor and stored[tensor.name] != tensor:
+            raise _twice(f"The initializer '{tensor.name}' is defined")
     initializers: dict[str, Any] = {
-        tensor.name: cache(partial(read_tensor, tensor, folder)) for tensor in proto.initializer
+        name: cache(partial(read_tensor, tensor, data)) for name, tensor in stored.items()
     }
     for sparse in proto.sparse_initializer:
-        initializers[sparse.values.name] = cache(partial(read_sparse_tensor, sparse, folder))
+        initializers[sparse.values.name] = cache(partial(read_sparse_tensor, sparse, data))
     inputs = tuple(_declared(info) for info in proto.input if info.name not in initializers)
     outputs = tuple(_declared(info) for info in proto.output)
-    return simplify(Graph(inputs, outputs, _nodes(proto.node, folder), initializers, proto))
+    return _checked(Graph(inputs, outputs, _nodes(proto.node, data), initializers, proto))
+
+
+def _checked(graph: Graph) -> Graph:
+    defined = set(graph.initializers)
+    for name in filter(None, (declared.name for declared in graph.inputs)):
+        if name in defined:
+            raise _twice(f"The input '{name}' is declared")
+        defined.add(name)
+    for node in graph.nodes:
+        for name in filter(None, node.outputs):
+            if name in defined:
+                raise _twice(f"'{name}', an output of node '{node.label}', is defined")
+            defined.add(name)
+    return simplify(graph)
+
+
+def _twice(subject: str) -> ConversionError:
+    return ConversionError(f"{subject} twice. Export the model again.")
 
 
 def _declared(info: onnx.ValueInfoProto) -> Declared:
@@ -84,16 +102,16 @@ def _axis(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
     return None if dim.dim_param.lower() in _NAMELESS else dim.dim_param
 
 
-def _nodes(protos: Iterable[onnx.NodeProto], folder: Path | None) -> tuple[Node, ...]:
+def _nodes(protos: Iterable[onnx.NodeProto], data: ExternalData) -> tuple[Node, ...]:
     return sort_nodes(
         [
             Node(
                 op=proto.op_type,
                 domain=domain_name(proto.domain),
-                label=proto.name or f"{proto.op_type}:{next(filter(None, proto.output), '')}",
+                label=label_of(proto),
                 inputs=tuple(proto.input),
                 outputs=tuple(proto.output),
-                attributes={item.name: decode_attribute(item, folder) for item in proto.attribute},
+                attributes=_attributes(proto, data),
                 overload=proto.overload,
             )
             for proto in protos
@@ -101,7 +119,16 @@ def _nodes(protos: Iterable[onnx.NodeProto], folder: Path | None) -> tuple[Node,
     )
 
 
-def decode_attribute(proto: AttributeProto, folder: Path | None = None) -> Any:
+def _attributes(node: onnx.NodeProto, data: ExternalData) -> dict[str, Any]:
+    attributes = {}
+    for item in node.attribute:
+        if item.name in attributes:
+            raise _twice(f"The attribute '{item.name}' of node '{label_of(node)}' is given")
+        attributes[item.name] = decode_attribute(item, data)
+    return attributes
+
+
+def decode_attribute(proto: AttributeProto, data: ExternalData = _NO_DATA) -> Any:
     if proto.ref_attr_name:
         return AttributeReference(proto.ref_attr_name)
     match proto.type:
@@ -110,9 +137,9 @@ def decode_attribute(proto: AttributeProto, folder: Path | None = None) -> Any:
         case AttributeProto.STRINGS:
             return [text.decode(errors="replace") for text in proto.strings]
         case AttributeProto.TENSOR:
-            return read_tensor(proto.t, folder)
+            return read_tensor(proto.t, data)
         case AttributeProto.SPARSE_TENSOR:
-            return read_sparse_tensor(proto.sparse_tensor, folder)
+            return read_sparse_tensor(proto.sparse_tensor, data)
         case AttributeProto.GRAPH:
-            return _graph(proto.g, folder)
+            return _graph(proto.g, data)
     return onnx.helper.get_attribute_value(proto)

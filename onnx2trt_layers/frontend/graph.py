@@ -10,6 +10,7 @@ from typing import Any
 
 import onnx
 
+from onnx2trt_layers.frontend.external import ExternalData
 from onnx2trt_layers.network.dtypes import Array, DType
 
 
@@ -95,6 +96,8 @@ class Model:
     opsets: dict[str, int]
     #: By domain, name and overload.
     functions: dict[tuple[str, str, str], Function]
+    #: The message, repaired and in opset 7 or later. Its external data is read through `data`.
     proto: onnx.ModelProto
-    #: The file that it came from; external data is looked for beside it.
+    #: The file that it came from, if any.
     path: Path | None
+    data: ExternalData

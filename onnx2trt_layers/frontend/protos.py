@@ -1,0 +1,72 @@
+"""Walks over ONNX's protobuf messages."""
+
+from collections.abc import Iterable, Iterator
+
+import onnx
+
+from onnx2trt_layers.errors import ConversionError
+from onnx2trt_layers.limits import MAX_NESTING
+
+
+def domain_name(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def opset_versions(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    """Of a domain that is imported twice, the higher version counts."""
+    ordered = sorted(imports, key=lambda entry: entry.version)
+    return {domain_name(entry.domain): entry.version for entry in ordered}
+
+
+def label_of(node: onnx.NodeProto) -> str:
+    return node.name or f"{node.op_type}:{next(filter(None, node.output), '')}"
+
+
+def nested_too_deeply() -> ConversionError:
+    return ConversionError(
+        f"Functions and subgraphs are nested more than {MAX_NESTING} deep. Inline some of them."
+    )
+
+
+def subgraphs(nodes: Iterable[onnx.NodeProto], depth: int = 1) -> Iterator[onnx.GraphProto]:
+    """The graphs inside `nodes`, at any depth. Each may be edited before the next is taken."""
+    for node in nodes:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                if depth > MAX_NESTING:
+                    raise nested_too_deeply()
+                yield attribute.g
+                yield from subgraphs(attribute.g.node, depth + 1)
+
+
+def all_graphs(model: onnx.ModelProto) -> Iterator[onnx.GraphProto]:
+    yield model.graph
+    yield from subgraphs(model.graph.node)
+    for function in model.functions:
+        yield from subgraphs(function.node)
+
+
+def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    for function in model.functions:
+        yield from function.node
+    for graph in all_graphs(model):
+        yield from graph.node
+
+
+def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Initializers and tensor attributes, with both parts of the sparse ones."""
+    attributes = [item for node in all_nodes(model) for item in node.attribute]
+    attributes += [item for function in model.functions for item in function.attribute_proto]
+    sparse = [item.sparse_tensor for item in attributes if item.HasField("sparse_tensor")]
+    yield from (item.t for item in attributes if item.HasField("t"))
+    for graph in all_graphs(model):
+        yield from graph.initializer
+        sparse += graph.sparse_initializer
+    for tensor in sparse:
+        yield from (tensor.values, tensor.indices)
+
+
+def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    return copy
