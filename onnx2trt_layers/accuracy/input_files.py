@@ -1,56 +1,130 @@
-"""Reads the user's own sample inputs."""
+"""Reads the user's own sample inputs, and saves inputs for later."""
 
 import os
-import zipfile
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from onnx2trt_layers.accuracy.array_files import Arrays, npz_bytes, read_arrays
+from onnx2trt_layers.engine.files import write_atomically
 from onnx2trt_layers.engine.signature import typed_feeds
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.frontend.graph import Model
-from onnx2trt_layers.network import Array, dtypes
+from onnx2trt_layers.network import Array, DType
 
 Sample: TypeAlias = Mapping[str, ArrayLike] | str | os.PathLike[str]
 Samples: TypeAlias = Sample | Sequence[Sample]
 
 
-def read_samples(given: Samples | None, model: Model) -> list[dict[str, Array]]:
+def read_samples(given: Samples | None, model: Model) -> list[Arrays]:
+    """Takes dicts of arrays, files, folders and `name=file` pairs. Pairs in a row form a sample."""
     if given is None:
         return []
-    types = {
-        declared.name: declared.dtype
-        for declared in model.graph.inputs
-        if declared.dtype is not None
-    }
-    samples = []
+    types = {item.name: item.dtype for item in model.graph.inputs if item.dtype is not None}
+    samples: list[Arrays] = []
+    paired: list[Arrays] = []
     for sample in given if isinstance(given, Sequence) and not isinstance(given, str) else [given]:
-        if isinstance(sample, str | os.PathLike):
-            sample = {
-                name: _restore_type(array, types.get(name, array.dtype))
-                for name, array in _read_npz(sample).items()
-            }
-        if not isinstance(sample, Mapping):
-            raise UsageError("Sample inputs are a dict of arrays by name, or an .npz file of them.")
-        samples.append(typed_feeds(sample, types))
-    return samples
+        if isinstance(sample, Mapping):
+            samples.append(typed_feeds(sample, types))
+        elif not isinstance(sample, str | os.PathLike):
+            raise UsageError("Sample inputs are a dict of arrays by name, or a file of them.")
+        elif pairs := _pairs(os.fspath(sample), list(types)):
+            for name, path in pairs:
+                if not paired or name in paired[-1]:
+                    paired.append({})
+                paired[-1][name] = _only_array(path)[1]
+        else:
+            for path, arrays in _sets(Path(sample), list(types)):
+                samples.append(_typed(arrays, types, f"In '{path}': "))
+    return samples + [_typed(arrays, types) for arrays in paired]
 
 
-def _restore_type(array: Array, dtype: dtypes.DType) -> Array:
-    """NumPy saves bfloat16 and its like as plain bytes."""
-    is_raw = array.dtype.kind == "V" and array.dtype.itemsize == dtype.itemsize
-    return array.view(dtype) if is_raw and dtype.type.__module__ != "numpy" else array
+def save_inputs(path: str | os.PathLike[str], feeds: Mapping[str, ArrayLike]) -> None:
+    """Writes an .npz that `read_samples` reads back whole, whatever the names and types."""
+    write_atomically(Path(path), npz_bytes({name: np.asarray(x) for name, x in feeds.items()}))
 
 
-def _read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
-    try:
-        with np.load(path) as archive:
-            return dict(archive)
-    except OSError as error:
-        raise UsageError(f"Cannot read '{path}': {error.strerror}.") from None
-    except (EOFError, TypeError, ValueError, zipfile.BadZipFile):
+def _pairs(text: str, names: list[str]) -> list[tuple[str, Path]]:
+    """Splits `a=a.npy,b:b.npy` at the model's own names, which may hold any of those signs."""
+    if os.path.exists(text) or not names:
+        return []
+    known = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    before, *parts = re.split(f"(?:^|,)'?({known})'?[=:]", text)
+    if before and (unknown := re.fullmatch(r"(..+?)[=:](.+)", before)):
+        listed = ", ".join(f"'{name}'" for name in names)
         raise UsageError(
-            f"'{path}' is not an .npz file of arrays. Write it with numpy.savez(path, name=array)."
-        ) from None
+            f"There is no file '{before}' and no input '{unknown[1]}'. The inputs are: {listed}."
+        )
+    paths = (Path(os.path.expanduser(path)) for path in parts[1::2])
+    return [] if before else list(zip(parts[::2], paths, strict=True))
+
+
+def _only_array(path: Path) -> tuple[str, Array]:
+    found = [entry for arrays in read_arrays(path) for entry in arrays.items()]
+    if len(found) != 1:
+        raise UsageError(f"'{path}' holds {len(found)} arrays, where one is needed.")
+    return found[0]
+
+
+def _sets(path: Path, names: list[str]) -> Iterator[tuple[Path, Arrays]]:
+    """Each sample in a file or folder, with the place that it came from."""
+    if not os.path.isdir(path):
+        yield from ((path, _named(arrays, names, path)) for arrays in read_arrays(path))
+    elif files := _numbered(path, r"input_(\d+)\.pb"):
+        yield path, _test_data_set(files, names)
+    elif members := _numbered(path, r"test_data_set_(\d+)") or _numbered(path, r"(\d+)\.json"):
+        for member in members:
+            yield from _sets(member, names)
+    else:
+        raise UsageError(
+            f"The folder '{path}' holds no input_0.pb, test_data_set_0 or files of Polygraphy's "
+            "--save-inputs. Name the files."
+        )
+
+
+def _numbered(folder: Path, pattern: str) -> list[Path]:
+    matches = ((re.fullmatch(pattern, path.name), path) for path in folder.glob("*"))
+    return [path for _, path in sorted((int(match[1]), path) for match, path in matches if match)]
+
+
+def _named(arrays: Arrays, names: list[str], path: Path) -> Arrays:
+    """Gives the inputs' names to arrays that were saved without any."""
+    in_order = [f"arr_{index}" for index in range(len(names))]
+    if arrays.keys() == set(in_order) and arrays.keys() != set(names):
+        return {name: arrays[key] for name, key in zip(names, in_order, strict=True)}
+    if list(arrays) != [""]:
+        return arrays
+    if len(names) != 1:
+        example = f" Say which it is, as in {names[0]}={path}." if names else ""
+        raise UsageError(f"'{path}' is one array, and the model has {len(names)} inputs.{example}")
+    return {names[0]: arrays[""]}
+
+
+def _test_data_set(files: list[Path], names: list[str]) -> Arrays:
+    """By the tensors' names if they are the inputs', else in order, as ONNX's own runner does."""
+    found = [_only_array(file) for file in files]
+    if set(names) <= dict(found).keys():
+        return {name: array for name, array in found if name in names}
+    if len(found) != len(names):
+        raise UsageError(
+            f"'{files[0].parent}' holds {len(found)} inputs, and the model has {len(names)}."
+        )
+    return {name: array for name, (_, array) in zip(names, found, strict=True)}
+
+
+def _typed(arrays: Arrays, types: Mapping[str, DType], place: str = "") -> Arrays:
+    restored = {name: _restore_type(x, types.get(name, x.dtype)) for name, x in arrays.items()}
+    try:
+        return typed_feeds(restored, types)
+    except UsageError as error:
+        raise UsageError(f"{place}{error}") from None
+
+
+def _restore_type(array: Array, dtype: DType) -> Array:
+    """NumPy saves bfloat16 and its like as plain bytes."""
+    is_raw = array.dtype == np.dtype(f"V{dtype.itemsize}")
+    return array.view(dtype) if is_raw and dtype.type.__module__ != "numpy" else array
