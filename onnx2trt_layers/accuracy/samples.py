@@ -1,5 +1,6 @@
 """Seeded inputs that are valid for a model."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -53,6 +54,9 @@ def draw_inputs(
         limits = [n for n in map(value_of, facts.index_limits.get(name, ())) if n]
         if name in values:
             array = np.reshape(values[name], shape)
+        elif distinct := facts.distinct_indices.get(name):
+            lengths = [value_of(length) or 1 for length in distinct.lengths]
+            array = _distinct(random, shape, lengths, distinct.axis)
         elif name in facts.compared_with and style != "zeros":
             constants = sorted(facts.compared_with[name], reverse=True)
             array = np.full(shape, constants[seed % len(constants)])
@@ -61,6 +65,19 @@ def draw_inputs(
         else:
             array = _draw(random, port.dtype, shape, min(limits, default=None), style)
         yield name, dtypes.convert(np.asarray(array), port.dtype)
+
+
+def _distinct(
+    random: np.random.Generator, shape: tuple[int, ...], lengths: list[int], axis: int | None
+) -> Array:
+    """Indices that repeat only if there are more of them than places."""
+    places = math.prod(lengths)
+    if axis is not None:
+        lines = random.random((*shape[:axis], places, *shape[axis + 1 :])).argsort(axis)
+        return lines.take(np.arange(shape[axis]), axis, mode="wrap")
+    count = math.prod(shape) // len(lengths)
+    flat = random.choice(places, count, replace=count > places)
+    return np.stack(np.unravel_index(flat, lengths), -1).reshape(shape)
 
 
 def _mask(random: np.random.Generator, shape: tuple[int, ...]) -> Array:

@@ -1,6 +1,7 @@
 """The slice and concatenation layers."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,13 @@ from onnx2trt_layers.layers.folding import MAX_SYMBOLIC_ELEMENTS, as_sizes
 from onnx2trt_layers.layers.shuffling import reshape, static_shape, with_rank
 from onnx2trt_layers.network import Size, Value, dims
 from onnx2trt_layers.network.network import check_volume
+
+
+@dataclass(frozen=True)
+class Broadcast:
+    """The origin of a value that repeats `source`, which has the same rank."""
+
+    source: Value
 
 
 def strided_slice(
@@ -97,7 +105,10 @@ def expand(x: Value, shape: Sequence[Size]) -> Value:
     steps = [
         1 if old == new else dims.less(1, old) for old, new in zip(x.shape, target, strict=True)
     ]
-    return moved(x, strided_slice(x, [0] * x.rank, target, steps))
+    result = moved(x, strided_slice(x, [0] * x.rank, target, steps))
+    if result is not x:
+        result.origin = Broadcast(x)
+    return result
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:

@@ -14,6 +14,15 @@ class Requirement:
     reason: str
 
 
+@dataclass(frozen=True)
+class DistinctIndices:
+    """How an input indexes axes of these `lengths` without naming a place twice."""
+
+    lengths: Shape
+    #: The input's axis along which the indices differ; None if whole index tuples do.
+    axis: int | None
+
+
 @dataclass
 class Facts:
     #: Conditions on dynamic sizes, each 1 when the model can run.
@@ -26,6 +35,8 @@ class Facts:
     size_inputs: dict[str, list[Symbol]] = field(default_factory=dict)
     #: For inputs that end up as indices, the sizes of the axes that they index.
     index_limits: dict[str, set[Size]] = field(default_factory=dict)
+    #: The inputs whose indices must not repeat.
+    distinct_indices: dict[str, DistinctIndices] = field(default_factory=dict)
     #: For scalar inputs, the constants that they are compared with.
     compared_with: dict[str, set[int]] = field(default_factory=dict)
     #: The values of the main graph that remember how they are made, by their names in the model.
