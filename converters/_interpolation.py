@@ -3,8 +3,6 @@
 from onnx2trt_layers import layers
 from onnx2trt_layers.network import Size, Value, dtypes
 
-_FRACTION_BITS = 30
-
 
 def number(like: Value, size: Size | float) -> Value:
     """A size as a float32 scalar in the network of `like`."""
@@ -38,20 +36,3 @@ def clamped_index(position: Value, length: Size) -> Value:
 
 def is_inside(position: Value, length: Size) -> Value:
     return ~((position < 0) | (position > number(position, length - 1)))
-
-
-def rounded_quotient(a: Value, b: Value) -> Value:
-    """`a / b` for a multiple of 0.5 over a positive number, rounded as on a CPU.
-
-    A GPU's division may be a step off, which is a whole pixel once it is rounded to an index. The
-    remainder corrects it: that is small, so products that wrap around still give it exactly.
-    """
-    if a.array is not None and b.array is not None:
-        return a / b
-    unit = 2.0**_FRACTION_BITS
-    quotient = floor(a / b * unit)
-    whole_a, whole_b, whole_quotient = (
-        layers.cast(value, dtypes.INT64) for value in (a * 2, b * unit, quotient)
-    )
-    remainder = whole_a * 2 ** (2 * _FRACTION_BITS - 1) - whole_quotient * whole_b
-    return (quotient + layers.cast(remainder, dtypes.FLOAT32) / (b * unit)) * (1 / unit)

@@ -9,7 +9,8 @@ from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.network import Network, Size, Value, dims, dtypes
 
-from ._interpolation import floor, number, rounded_quotient
+from ._checks import check_choice
+from ._interpolation import floor, number
 
 TRANSFORMS = (
     "half_pixel",
@@ -22,7 +23,6 @@ TRANSFORMS = (
 )
 #: Scaled dynamic sizes round as float32 does for axes up to 2 to this power.
 _LENGTH_BITS = 16
-_RATIO_BITS = 40
 
 
 @dataclass(frozen=True)
@@ -38,22 +38,21 @@ class Axis:
     def scale(self, net: Network) -> Value:
         return ratio(net, self.size, self.length) if self.given_scale is None else self.given_scale
 
-    def positions(self, net: Network, transform: str, *, to_round: bool = False) -> Value:
+    def positions(self, net: Network, transform: str) -> Value:
         """Where each output element lies on the input axis, in float32 like other runtimes."""
         steps = layers.arange(net, self.size, dtypes.FLOAT32)
         last, gaps = number(steps, self.length - 1), number(steps, dims.maximum(self.size - 1, 1))
         several = number(steps, dims.less(1, self.size))
-        divide = rounded_quotient if to_round else Value.__truediv__
         if self.region is not None:
             start, end = self.region
             spread = start * last + steps * (end - start) * last / gaps
             return layers.select(several > 0, spread, (start + end) * 0.5 * last)
         if transform == "align_corners":
-            return divide(steps * last, gaps)
+            return steps * last / gaps
         scale = self.scale(net)
         if transform == "asymmetric":
-            return divide(steps, scale)
-        centres = divide(steps + 0.5, scale)
+            return steps / scale
+        centres = (steps + 0.5) / scale
         if transform == "tf_half_pixel_for_nn":
             return centres
         if transform == "half_pixel_symmetric" and self.given_scale is not None:
@@ -62,10 +61,13 @@ class Axis:
         return (centres - 0.5) * several if transform == "pytorch_half_pixel" else centres - 0.5
 
 
+def resized_shape(x: Value, axes: list[Axis]) -> list[Size]:
+    sizes = {axis.index: axis.size for axis in axes}
+    return [sizes.get(index, length) for index, length in enumerate(x.shape)]
+
+
 def ratio(net: Network, a: Size, b: Size) -> Value:
-    """`a / b` as a float32 scalar, rounded correctly on any device."""
-    scaled = net.constant(a, dtypes.INT64) * 2**_RATIO_BITS // dims.maximum(b, 1)
-    return layers.cast(scaled, dtypes.FLOAT32) * 2.0**-_RATIO_BITS
+    return net.constant(a, dtypes.FLOAT32) / b
 
 
 def scaled_axis(x: Value, index: int, scale: Value) -> Axis:
@@ -101,13 +103,12 @@ def _scaled_size(length: Size, scale: np.float32) -> Size:
 
 
 def sized_axes(x: Value, indices: list[int], sizes: list[Size], policy: str) -> list[Axis]:
+    check_choice("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
     lengths = [x.shape[index] for index in indices]
     for size in sizes:
         x.net.require_at_least(size, 0, f"sizes {sizes} must not be negative")
     if policy == "stretch":
         return list(map(Axis, indices, lengths, sizes))
-    if policy not in ("not_larger", "not_smaller"):
-        raise Invalid(f"keep_aspect_ratio_policy '{policy}' is not one of ONNX's")
     new, old = sizes[0], lengths[0]
     for size, length in zip(sizes[1:], lengths[1:], strict=True):
         a, b = size * old, new * length

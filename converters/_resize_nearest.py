@@ -10,7 +10,7 @@ from onnx2trt_layers.layers.resizing import RESIZABLE_AXES, Sampling, resize, wh
 from onnx2trt_layers.network import Array, Network, Value, dtypes
 
 from ._interpolation import ceil, clamped_index, floor
-from ._resize_axes import Axis
+from ._resize_axes import Axis, resized_shape
 
 #: What the resize layer's rounding modes add to a position, and whether they then round up.
 _LAYER_ROUNDINGS = {
@@ -22,6 +22,8 @@ _LAYER_ROUNDINGS = {
 _LAYER_COORDINATES = ("ASYMMETRIC", "HALF_PIXEL", "ALIGN_CORNERS")
 #: How far float32 arithmetic may move a position, as a fraction of it.
 _POSITION_ERROR = 2.0**-21
+#: A position this close to halfway between two elements counts as halfway, as in onnxruntime.
+_TIE = 1e-6
 #: Stands for a dynamic axis that grows by a whole factor, where every length gives one pattern.
 _SAMPLE_LENGTH = 1023
 
@@ -35,25 +37,24 @@ def resize_nearest(x: Value, axes: list[Axis], transform: str, rounding: str) ->
             indices = _indices(x.net, axis, transform, rounding)
             x = layers.gather(x, indices, axis.index, in_range=True)
         return x
-    sizes = {axis.index: axis.size for axis in axes}
-    shape = [sizes.get(index, length) for index, length in enumerate(x.shape)]
     floats = x if dtypes.is_float(x.dtype) else layers.cast(x, dtypes.FLOAT32)
-    return layers.reinterpret(resize(floats, shape, sampling), x.dtype)
+    return layers.reinterpret(resize(floats, resized_shape(x, axes), sampling), x.dtype)
 
 
 def _indices(net: Network, axis: Axis, transform: str, rounding: str) -> Value:
-    positions = axis.positions(net, transform, to_round=True)
+    positions = axis.positions(net, transform)
+    below = floor(positions)
     match rounding:
         case "floor":
-            whole = floor(positions)
+            whole = below
         case "ceil":
             whole = ceil(positions)
         case "round_prefer_floor":
-            whole = ceil(positions - 0.5)
+            whole = below + layers.cast(positions - below > 0.5 + _TIE, dtypes.FLOAT32)
         case "round_prefer_ceil":
-            whole = floor(positions + 0.5)
+            whole = below + layers.cast(positions - below > 0.5 - _TIE, dtypes.FLOAT32)
         case _:
-            whole = layers.select(axis.scale(net) < 1, ceil(positions), floor(positions))
+            whole = layers.select(axis.scale(net) < 1, ceil(positions), below)
     return clamped_index(whole, axis.length)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from onnx2trt_layers import layers
-from onnx2trt_layers.errors import Invalid
+from onnx2trt_layers.errors import Invalid, Unsupported
 from onnx2trt_layers.layers import pooling
 from onnx2trt_layers.layers.quantized_values import on_levels
 from onnx2trt_layers.layers.windows import Window
@@ -63,8 +63,15 @@ def average_pool(
     strides: list[int] | None = None,
 ) -> Value:
     window = read_window(kernel_shape, strides, dilations, pads, auto_pad)
-    counted = window if count_include_pad else None
-    return pooling.average_pool(x, _sliding_over(x, window, ceil_mode), counted)
+    sliding = _sliding_over(x, window, ceil_mode)
+    # What ceil mode adds never counts in onnxruntime and PyTorch, but does in ONNX's own evaluator.
+    # PyTorch's exports settle that for plain windows; it has no dilated ones.
+    if count_include_pad and sliding != window and window.extents != window.kernel:
+        raise Unsupported(
+            "runtimes disagree on whether the overhang of a dilated window in ceil mode counts",
+            hint="Set count_include_pad to 0, or replace ceil_mode with explicit pads",
+        )
+    return pooling.average_pool(x, sliding, window if count_include_pad else None)
 
 
 @converter("LpPool", since=2)

@@ -13,8 +13,9 @@ from onnx2trt_layers.lowering import Sizes, converter
 from onnx2trt_layers.network import Network, Size, Value, dims, dtypes
 from onnx2trt_layers.network.values import normalize_axes
 
+from ._checks import check_choice
 from ._interpolation import clamped_index, cubic_filter, floor, is_inside, linear_filter
-from ._resize_axes import TRANSFORMS, Axis, scaled_axis, sized_axes
+from ._resize_axes import TRANSFORMS, Axis, resized_shape, scaled_axis, sized_axes
 from ._resize_nearest import resize_nearest
 
 _MODES = ("nearest", "linear", "cubic")
@@ -44,7 +45,7 @@ class _Method:
 @converter("Upsample", since=7)
 @converter("Resize", since=10)
 def upsample(net: Network, x: Value, scales: Value, *, mode: str) -> Value:
-    _check_choice("mode", mode, ("nearest", "linear", "bilinear"))
+    check_choice("mode", mode, ("nearest", "linear", "bilinear"))
     axes = _scaled_axes(x, list(range(x.rank)), scales)
     return _resample(x, axes, _Method(mode.removeprefix("bi")))
 
@@ -68,9 +69,9 @@ def resize(
     keep_aspect_ratio_policy: str = "stretch",
 ) -> Value:
     transform = coordinate_transformation_mode
-    _check_choice("mode", mode, _MODES)
-    _check_choice("nearest_mode", nearest_mode, _NEAREST_MODES)
-    _check_choice("coordinate_transformation_mode", transform, TRANSFORMS)
+    check_choice("mode", mode, _MODES)
+    check_choice("nearest_mode", nearest_mode, _NEAREST_MODES)
+    check_choice("coordinate_transformation_mode", transform, TRANSFORMS)
     indices = normalize_axes(axes or list(range(x.rank)), x.rank)
     if scales is not None and scales.size != 0 and not sizes:
         resized = _scaled_axes(x, indices, scales)
@@ -91,11 +92,6 @@ def resize(
             inside = layers.along(_is_in_image(net, axis), axis.index, x.rank)
             y = y if inside.is_all(True) else layers.select(inside, y, extrapolation_value)
     return y
-
-
-def _check_choice(name: str, given: str, choices: tuple[str, ...]) -> None:
-    if given not in choices:
-        raise Invalid(f"{name} '{given}' is not one of {', '.join(choices)}")
 
 
 def _check_count(name: str, given: Size, count: int) -> None:
@@ -145,9 +141,7 @@ def _resample(x: Value, axes: list[Axis], method: _Method) -> Value:
     ]
     if not changed:
         return x
-    sizes = {axis.index: axis.size for axis in changed}
-    shape = [sizes.get(index, length) for index, length in enumerate(x.shape)]
-    if 0 in shape:
+    if 0 in (shape := resized_shape(x, changed)):
         return layers.full(x.net, shape, 0, x.dtype)
     for axis in changed:
         for size in (axis.length, axis.size):
@@ -156,25 +150,31 @@ def _resample(x: Value, axes: list[Axis], method: _Method) -> Value:
     changed.sort(key=lambda axis: dims.less(axis.size, axis.length) != 1)
     if method.mode == "nearest":
         return resize_nearest(x, changed, method.transform, method.rounding)
-    if (sampling := _layer_sampling(x, changed, method)) is not None:
-        y = x if dtypes.is_float(x.dtype) else layers.cast(x, dtypes.FLOAT32)
-        y = resizing.resize(y, shape, sampling)
-    else:
-        y = layers.cast(x, dtypes.FLOAT32)
-        for axis in changed:
-            y = _interpolate(y, axis, method)
-    return layers.cast(y, x.dtype) if dtypes.is_float(x.dtype) else _whole(y, x.dtype, method)
+    if dtypes.is_float(x.dtype):
+        return _filter(x, changed, method)
+    return _filter_integers(x, changed, method)
 
 
-def _whole(y: Value, dtype: dtypes.DType, method: _Method) -> Value:
-    """ONNX does not say how integers round; onnxruntime truncates, except when it antialiases."""
-    if method.antialias or method.mode == "cubic":
-        y = floor(y + 0.5)
-    else:
-        y *= 1 + 2.0**-21  # Weights whose sum falls short of 1 must not darken a flat area.
-    if dtype.itemsize < 4:
-        y = layers.clip(y, *dtypes.integer_range(dtype))
-    return layers.reinterpret(y, dtype)
+def _filter(x: Value, axes: list[Axis], method: _Method) -> Value:
+    if (sampling := _layer_sampling(x, axes, method)) is not None:
+        return resizing.resize(x, resized_shape(x, axes), sampling)
+    y = layers.cast(x, dtypes.FLOAT32)
+    for axis in axes:
+        y = _interpolate(y, axis, method)
+    return layers.cast(y, x.dtype)
+
+
+def _filter_integers(x: Value, axes: list[Axis], method: _Method) -> Value:
+    """Follows onnxruntime: it truncates, but antialiases like Pillow, which rounds each pass."""
+    x.net.note("ONNX does not say how interpolated integers round, so runtimes may differ by 1")
+    y = layers.cast(x, dtypes.FLOAT32)
+    if method.mode == "linear" and not method.antialias:
+        # Weights whose sum falls just short of 1 must not darken a flat area.
+        return layers.reinterpret(_filter(y, axes, method) * (1 + 2.0**-21), x.dtype)
+    passes = [[axis] for axis in sorted(axes, key=lambda axis: -axis.index)]
+    for together in passes if method.antialias else [axes]:
+        y = layers.clip(floor(_filter(y, together, method) + 0.5), *dtypes.integer_range(x.dtype))
+    return layers.reinterpret(y, x.dtype)
 
 
 def _layer_sampling(x: Value, axes: list[Axis], method: _Method) -> resizing.Sampling | None:
@@ -208,7 +208,7 @@ def _interpolate(x: Value, axis: Axis, method: _Method) -> Value:
     positions = layers.along(axis.positions(net, method.transform), 0, 2)
     reach: Size = 1 if method.mode == "linear" else 2
     if widened := _widens_filter(axis, method):
-        reach = dims.ceil_divide(reach * axis.length, axis.size)
+        reach = dims.maximum(dims.ceil_divide(reach * axis.length, axis.size), reach)
     places = floor(positions) + layers.cast(layers.arange(net, 2 * reach) + (1 - reach), np.float32)
     offsets = places - positions
     if widened:

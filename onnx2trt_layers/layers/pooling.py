@@ -10,7 +10,7 @@ from onnx2trt_layers.layers.elementwise import select
 from onnx2trt_layers.layers.filling import arange, full
 from onnx2trt_layers.layers.gathering import gather
 from onnx2trt_layers.layers.padding import pad
-from onnx2trt_layers.layers.reducing import reduce
+from onnx2trt_layers.layers.reducing import extremes, reduce
 from onnx2trt_layers.layers.shuffling import (
     along,
     reshape,
@@ -106,8 +106,7 @@ def _add_layer(kind: str, x: Value, window: Window, **attributes: bool) -> Value
 
 
 def _lowest(x: Value) -> Value:
-    lowest = -np.inf if dtypes.is_float(x.dtype) else dtypes.integer_range(x.dtype)[0]
-    return x.net.constant(lowest, x.dtype)
+    return x.net.constant(extremes(x.dtype)[0], x.dtype)
 
 
 def _taps(x: Value, window: Window, index: int, fill: Value | None) -> Value:

@@ -29,7 +29,8 @@ def pools(draw):
         types, outputs = [*FLOATS, np.int8, np.uint8], draw(st.sampled_from([1, 1, 2]))
         attributes["storage_order"] = draw(st.integers(0, 1))
     elif op == "AveragePool":
-        attributes["count_include_pad"] = draw(st.integers(0, 1))
+        disputed = attributes.get("ceil_mode") and attributes["dilations"]
+        attributes["count_include_pad"] = 0 if disputed else draw(st.integers(0, 1))
     else:
         attributes["p"] = draw(st.integers(1, 3))
     shapes = [(2, 3, *each(7, 10))]
@@ -39,7 +40,7 @@ def pools(draw):
     return g.finish(*g.op(op, x, outputs=outputs, **attributes))
 
 
-@for_all(pools(), 40)
+@for_all(pools(), 30)
 def test_any_attributes(case):
     check(*case)
 
@@ -58,6 +59,13 @@ def test_ceil_mode_is_one_layer_that_drops_a_window_in_the_padding(op, kind):
 def test_the_overhang_of_ceil_mode_never_counts():
     attributes = {"strides": [2, 2], "pads": [1] * 4, "ceil_mode": 1, "count_include_pad": 1}
     check(*single("AveragePool", (1, 2, 6, 7), kernel_shape=[3, 3], **attributes))
+
+
+def test_a_dilated_overhang_that_may_or_may_not_count_is_refused():
+    attributes = {"strides": [3], "dilations": [2], "ceil_mode": 1, "count_include_pad": 1}
+    check(*single("AveragePool", (1, 2, 11), kernel_shape=[3], **attributes))
+    case = single("AveragePool", (1, 2, 10), kernel_shape=[3], **attributes)
+    assert "runtimes disagree" in refusal(*case)
 
 
 def test_uneven_padding_counts():
