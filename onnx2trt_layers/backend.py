@@ -18,7 +18,7 @@ from onnx2trt_layers.errors import ConversionError, EngineError, Error, UsageErr
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.loading import ModelSource, load_model
 from onnx2trt_layers.lowered import lower
-from onnx2trt_layers.lowering.walk import Refused
+from onnx2trt_layers.lowering.refusals import Refused
 from onnx2trt_layers.network import Array, dtypes
 from onnx2trt_layers.replay import ReplayError
 

@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from onnx2trt_layers.accuracy.results import AccuracyReport
 
+#: Counts among the sources of whatever a conditional or a loop computes, which no shape can use.
+CONTROL_FLOW = "<control flow>"
+
 
 class Error(Exception):
     """The base of this package's errors."""
@@ -75,11 +78,12 @@ class NeedsConstant(Unsupported):
     """An operand must be known at build time, but depends on the model inputs in `sources`."""
 
     def __init__(self, reason: str, sources: frozenset[str]) -> None:
-        names = ", ".join(f"'{name}'" for name in sorted(sources))
-        hint = (
-            f"It depends on the input {names}: make it an initializer"
-            if sources
-            else "It depends on dynamic axes: fix them with --shapes"
-        )
+        self.sources = sources - {CONTROL_FLOW}
+        if self.sources:
+            names = ", ".join(f"'{name}'" for name in sorted(self.sources))
+            hint = f"It depends on the input {names}: make it an initializer"
+        elif sources:
+            hint = "A loop or a branch computes it: give the loop a small, fixed number of trips"
+        else:
+            hint = "It depends on dynamic axes: fix them with --shapes"
         super().__init__(reason, hint=hint)
-        self.sources = sources

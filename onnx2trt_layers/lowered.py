@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -38,6 +38,8 @@ class Lowered:
     ends: Sequence[Point]
     #: The shapes at which to check accuracy.
     probes: list[Point]
+    #: The inputs that are built in.
+    constants: Mapping[str, Array]
 
     @cached_property
     def replayer(self) -> Replay:
@@ -51,7 +53,16 @@ class Lowered:
 
     def build(self) -> bytes:
         _log.info("Building the engine")
-        return build_plan(self.net, self.signature, self.profile)
+        try:
+            return build_plan(self.net, self.signature, self.profile)
+        except ConversionError:
+            if not self.net.facts.has_conditionals:
+                raise
+        # TensorRT-RTX's builder fails on some layers only because a conditional is near them.
+        self.net.note("TensorRT cannot build the conditionals: the engine computes both branches.")
+        net = new_network(self.net.trt, replace(self.net.settings, conditionals=False))
+        signature = lower_model(net, self.model, self.axes.shapes, self.constants)
+        return build_plan(net, signature, self.profile)
 
 
 def lower(
@@ -90,4 +101,4 @@ def lower(
     if axes.has_pinned_axis(ranges.ends):  # As a plain number it lets more fold.
         exact = ShapeRequest.matching(profile)
         return lower(trt, model, exact, samples, settings=settings, constants=constants)
-    return Lowered(model, net, signature, axes, profile, ranges.ends, ranges.probes)
+    return Lowered(model, net, signature, axes, profile, ranges.ends, ranges.probes, built_in)

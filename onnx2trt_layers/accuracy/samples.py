@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from itertools import count
 
 import numpy as np
 
@@ -59,6 +60,8 @@ def draw_inputs(
             array = _distinct(random, shape, lengths, distinct.axis)
         elif name in facts.compared_with and style != "zeros":
             constants = sorted(facts.compared_with[name], reverse=True)
+            if style == "signed":  # And one that equals none of them, for the remaining branch.
+                constants.append(next(n for n in count(constants[-1] // 2) if n not in constants))
             array = np.full(shape, constants[seed % len(constants)])
         elif "mask" in name.lower() and not dtypes.is_float(port.dtype) and style != "zeros":
             array = _mask(random, shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnx2trt_layers.engine.profiles import Profile, Range, ShapeRequest, spell
 from onnx2trt_layers.errors import UsageError
@@ -35,6 +35,8 @@ class Axis:
     wishes: Wishes
     #: Its values in the sample inputs, which the range must cover.
     seen: tuple[int, ...]
+    #: The constants that the model compares it with, in order: likely values for it.
+    expected: tuple[int, ...] = ()
 
 
 class InputAxes:
@@ -149,9 +151,11 @@ class InputAxes:
             if any(values is not None and len(values) != count for values in wished):
                 raise UsageError(f"'{name}' feeds shapes, so give the range of its {count} values.")
             given = [*wished, *(sample[name].reshape(-1).tolist() for sample in self._samples)]
+            expected = tuple(sorted(net.facts.compared_with.get(name, ())))
             for i, symbol in enumerate(symbols):
                 column = [None if values is None else values[i] for values in given]
                 self._add(symbol, "value", column, f"element {i} of '{name}'")
+                self.axes[-1] = replace(self.axes[-1], expected=expected)
             self.values[name] = tuple(symbol.dim for symbol in symbols)
         for name in self._value_requests - self.values.keys():
             raise UsageError(f"The shape of '{name}' is fixed at {spell(self.shapes[name])}.")

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnx2trt_layers.engine.axes import DEFAULT_RANGES, Axis, InputAxes, Point, evaluate
 from onnx2trt_layers.engine.profiles import spell
 from onnx2trt_layers.errors import ConversionError, UsageError
-from onnx2trt_layers.network import Dim, dims
+from onnx2trt_layers.network import Dim, Size, dims
 from onnx2trt_layers.network.dims import Evaluator, Symbol
 from onnx2trt_layers.network.facts import Facts
 
@@ -37,7 +38,7 @@ class RangeSearch:
     def __init__(self, inputs: InputAxes, facts: Facts, accepts: Callable[[Point], bool]) -> None:
         """`accepts` is a slow second opinion, for when the requirements do not say everything."""
         self._inputs, self._facts, self._accepts = inputs, facts, accepts
-        self._axes = inputs.axes
+        self._axes = _with_tied_batches(inputs.axes, facts)
         free = {axis.symbol for axis in self._axes}
         symbols = {condition: dims.symbols_of(condition) for condition in facts.requirements}
         self._conditions = {condition: used for condition, used in symbols.items() if used <= free}
@@ -143,6 +144,25 @@ class RangeSearch:
         )
 
 
+def _with_tied_batches(axes: list[Axis], facts: Facts) -> list[Axis]:
+    """An axis that the model matches with a batch axis is one too, wherever it lies."""
+    pairs = [pair for condition in facts.requirements for pair in _compared(condition)]
+    batches: set[Size] = {axis.symbol.dim for axis in axes if axis.role == "batch"}
+    for _ in axes:
+        batches = batches.union(*(pair for pair in pairs if pair & batches))
+    return [replace(axis, role="batch") if axis.symbol.dim in batches else axis for axis in axes]
+
+
+def _compared(condition: Size) -> Iterator[set[Size]]:
+    """The pairs of dynamic sizes that a condition tests for equality."""
+    for atom in itertools.chain(*condition.terms) if isinstance(condition, Dim) else ():
+        if atom.op == "equal" and all(isinstance(size, Dim) for size in atom.args):
+            yield set(atom.args)
+        elif atom.op in ("less", "minimum"):
+            for argument in atom.args:
+                yield from _compared(argument)
+
+
 def _moves(point: Point, groups: list[list[Symbol]], limits: Limits) -> Iterator[Point]:
     """Changes to try, best first: sizes that other axes have, round sizes, then the rest."""
     present = set(point.values())
@@ -170,6 +190,8 @@ def _clamp(point: Point, limits: Limits) -> Point:
 def _default(axis: Axis, end: int) -> int:
     if axis.seen and (end == 1 or axis.role == "value"):
         return axis.seen[0]
+    if axis.expected and axis.expected[0] > DEFAULT_RANGES["value"][2]:  # A code, not a size.
+        return axis.expected[-1 if end else 0]
     return DEFAULT_RANGES[axis.role][end]
 
 

@@ -29,7 +29,7 @@ def lower_model(
             scope.items[declared.name] = _add_input(net, declared, shapes[declared.name])
     _tie_equal_axes(net, [shapes[declared.name] for declared in fed])
     names = (declared.name for declared in graph.outputs)
-    results = dict(zip(names, Walk(net, model).lower(scope), strict=True))
+    results = dict(zip(names, Walk(net, model).lower_main(scope), strict=True))
     net.facts.deferred = {
         name: item
         for name, item in scope.items.items()

@@ -3,50 +3,64 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from onnx2trt_layers.errors import ConversionError, Invalid, NeedsConstant, Refusal, Unsupported
+from onnx2trt_layers.errors import Invalid, NeedsConstant, Refusal, Unsupported
 from onnx2trt_layers.frontend.graph import AttributeReference, Function, Graph, Model, Node
 from onnx2trt_layers.lowering import schemas
 from onnx2trt_layers.lowering.arguments import NodeInfo
 from onnx2trt_layers.lowering.precision import Precision
+from onnx2trt_layers.lowering.refusals import Refused
 from onnx2trt_layers.lowering.registry import Converter, registries
+from onnx2trt_layers.lowering.rehearsal import Guesses, Rehearsal, Stage
 from onnx2trt_layers.lowering.scope import Item, Scope, Subgraph
 from onnx2trt_layers.network import Network, Value
 
 MAX_NESTING = 32
 
 
-class Refused(ConversionError):
-    """Some nodes were refused. `needed_constants` are inputs that would help as constants."""
-
-    def __init__(self, refusals: Sequence[Refusal], needed_constants: frozenset[str]) -> None:
-        super().__init__(_summary(refusals), refusals)
-        self.needed_constants = needed_constants
-
-
-def _summary(refusals: Sequence[Refusal]) -> str:
-    alike: dict[tuple[str, str], list[Refusal]] = {}
-    for refusal in refusals:
-        alike.setdefault((refusal.operator, refusal.reason), []).append(refusal)
-    lines = [
-        f"{first}" + (f" The same holds for {len(others)} more." if others else "")
-        for first, *others in alike.values()
-    ]
-    if len(refusals) == 1:
-        return f"Cannot convert {lines[0]}"
-    return "\n  ".join([f"Cannot convert {len(refusals)} nodes:", *lines])
-
-
 class Walk:
-    def __init__(self, net: Network, model: Model) -> None:
+    def __init__(self, net: Network, model: Model, guesses: Guesses | None = None) -> None:
         self._net, self._model = net, model
+        self.guesses = guesses or Guesses()
         self._registries = registries()
         self._precision = Precision(net)
         self._calls: list[object] = []
         self._weights: dict[tuple[Graph, str], Value] = {}
+
+    def lower_main(self, scope: Scope) -> list[Item]:
+        """As `lower`, after finding out which branches the model needs, if it has any."""
+        graphs = [scope.graph, *(function.body for function in self._model.functions.values())]
+        if any(any(node.subgraphs()) for graph in graphs for node in graph.nodes):
+            with suppress(Refused):  # The real walk has the last word.
+                self.rehearse(scope)
+        return self.lower(scope)
+
+    def rehearse(self, scope: Scope) -> Rehearsal:
+        """Lowers a graph, whose scope holds all that it reads, into a network that is dropped."""
+
+        def attempt() -> Rehearsal:
+            stage = Stage(self._net)
+            walk = Walk(stage.net, self._model, self.guesses)
+            walk._calls = list(self._calls)
+            staged = walk._staged(scope, scope.items, stage)
+            with stage.net.nested():
+                return stage.result(walk.lower_nested(staged))
+
+        return self.guesses.search(attempt, scope.graph.outputs)
+
+    def _staged(self, scope: Scope, items: Mapping[str, Item], stage: Stage) -> Scope:
+        attributes = {
+            name: Subgraph(value.graph, self._staged(value.outer, value.captured(), stage), self)
+            if isinstance(value, Subgraph)
+            else value
+            for name, value in scope.attributes.items()
+        }
+        stand_ins = {name: stage.stand_in(item) for name, item in items.items()}
+        return replace(scope, parent=None, attributes=attributes, items=stand_ins)
 
     def lower(self, scope: Scope) -> list[Item]:
         """Adds the layers of a graph whose inputs are in `scope`, and gives its outputs.
@@ -56,6 +70,7 @@ class Walk:
         refusals: list[Refusal] = []
         needed: frozenset[str] = frozenset()
         lost: set[str] = set()
+        invalid = False
         for node in scope.graph.nodes:
             try:
                 if lost.isdisjoint(node.reads):
@@ -66,17 +81,19 @@ class Walk:
             except Refused as inner:
                 refusals += inner.refusals
                 needed |= inner.needed_constants
+                invalid |= inner.invalid
             except Unsupported as error:
                 if scope.label is not None:
                     raise  # The user never wrote this node: blame the one that was expanded.
                 refusals.append(self._refusal(node, scope, error))
                 needed |= error.sources if isinstance(error, NeedsConstant) else frozenset()
+                invalid |= isinstance(error, Invalid)
             lost.update(node.outputs)
         if refusals:
-            raise Refused(refusals, needed)
-        return [self._lookup(scope, declared.name) for declared in scope.graph.outputs]
+            raise Refused(refusals, needed, invalid=invalid)
+        return [self.lookup(scope, declared.name) for declared in scope.graph.outputs]
 
-    def _lookup(self, scope: Scope | None, name: str) -> Item:
+    def lookup(self, scope: Scope | None, name: str) -> Item:
         while name and scope is not None:
             if name in scope.items:
                 return scope.items[name]
@@ -91,7 +108,7 @@ class Walk:
         return None
 
     def _lower_node(self, node: Node, scope: Scope) -> None:
-        items = [self._lookup(scope, name) for name in node.inputs]
+        items = [self.lookup(scope, name) for name in node.inputs]
         convert = partial(self._call, node, scope, attributes=self._attributes(node, scope))
         if (
             scope.label is None
@@ -142,20 +159,10 @@ class Walk:
             if isinstance(value, AttributeReference):
                 value = scope.attributes.get(value.name)
             if isinstance(value, Graph):
-                value = self._subgraph(value, scope)
+                value = Subgraph(value, scope, self)
             if value is not None:
                 attributes[name] = value
         return attributes
-
-    def _subgraph(self, graph: Graph, outer: Scope) -> Subgraph:
-        def lower(inputs: Sequence[Item], captured: Mapping[str, Item]) -> list[Item]:
-            if len(inputs) != len(graph.inputs):
-                raise Invalid(f"its subgraph takes {len(graph.inputs)} inputs, not {len(inputs)}")
-            names = (declared.name for declared in graph.inputs)
-            items = {**captured, **dict(zip(names, inputs, strict=True))}
-            return self._nested(graph, replace(outer, graph=graph, parent=outer, items=items))
-
-        return Subgraph(graph, lower, lambda name: self._lookup(outer, name))
 
     def _expand(
         self,
@@ -170,15 +177,15 @@ class Walk:
             raise Invalid("the function calls itself, and ONNX allows no recursion")
         bound = {d.name: items[i] if i < len(items) else None for i, d in enumerate(body.inputs)}
         opsets = caller.opsets | function.opsets
-        return self._nested(
-            body, Scope(body, opsets, None, {**function.defaults, **attributes}, label, bound)
+        return self.lower_nested(
+            Scope(body, opsets, None, {**function.defaults, **attributes}, label, bound)
         )
 
-    def _nested(self, graph: Graph, scope: Scope) -> list[Item]:
+    def lower_nested(self, scope: Scope) -> list[Item]:
         if len(self._calls) >= MAX_NESTING:
             reason = f"functions and subgraphs are nested more than {MAX_NESTING} deep"
             raise Unsupported(reason, hint="Inline some of them")
-        self._calls.append(graph)
+        self._calls.append(scope.graph)
         try:
             return self.lower(scope)
         finally:
@@ -203,7 +210,7 @@ class Walk:
     def _refusal(self, node: Node, scope: Scope, error: Unsupported) -> Refusal:
         context = f"opset {scope.opsets.get(node.domain, 1)}"
         try:
-            items = [self._lookup(scope, name) for name in node.inputs[:10]]
+            items = [self.lookup(scope, name) for name in node.inputs[:10]]
         except Unsupported:
             items = []
         if items:

@@ -29,6 +29,9 @@ class Facts:
     requirements: dict[Dim, Requirement] = field(default_factory=dict)
     #: Whether the model has limits on its shapes that `requirements` cannot express.
     incomplete: bool = False
+    #: Whether the network has any so far.
+    has_loops: bool = False
+    has_conditionals: bool = False
     #: The shape of every tensor in the network.
     shapes: list[Shape] = field(default_factory=list)
     #: For inputs whose elements are used as sizes, the symbols that stand for the elements.

@@ -43,6 +43,8 @@ class Network:
         self._constants: dict[Hashable, Any] = {}
         self._sources: dict[str, frozenset[str]] = {}
         self._depth = 0
+        #: Inside a branch or a loop body: a bool scalar that is true when the model would run it.
+        self.running: Value | None = None
 
     def add_input(self, name: str, dtype: DType, shape: Sequence[Size]) -> Value:
         check_shape(shape)
@@ -186,6 +188,10 @@ class Network:
     def sources(self, tensor: Any) -> frozenset[str]:
         return self._sources.get(tensor.name, frozenset())
 
+    def set_sources(self, tensor: Any, names: frozenset[str]) -> None:
+        """For a tensor that depends on more than its layer's inputs show."""
+        self._sources[tensor.name] = names
+
     def require(self, condition: Size, reason: str) -> None:
         """Refuses now if `condition` is 0, or keeps it to choose and check shape ranges with."""
         if condition == 0:
@@ -214,13 +220,16 @@ class Network:
             self.label = outer
 
     @contextmanager
-    def nested(self) -> Iterator[None]:
+    def nested(self, running: Value | None = None) -> Iterator[None]:
         """Marks layers that are inside a conditional branch or a loop body."""
+        outer = self.running
+        self.running = outer if running is None else running
         self._depth += 1
         try:
             yield
         finally:
             self._depth -= 1
+            self.running = outer
 
 
 def _tensors(arg: Any) -> Any:

@@ -24,6 +24,8 @@ class Settings:
     quantization: str = "auto"
     #: "layer" (the deconvolution layer), "convolution" (a convolution and a shuffle), or "auto".
     deconvolution: str = "auto"
+    #: False computes both branches of every run-time condition, and selects.
+    conditionals: bool = True
     #: For "fp16": by node, the least and largest float that it was measured to see.
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict, repr=False)
 

@@ -23,6 +23,8 @@ _ELEMENTWISE = {"floor_divide": "FLOOR_DIV", "minimum": "MIN", "maximum": "MAX"}
 class Sizes:
     def __init__(self, net: Network) -> None:
         self._net = net
+        #: The model inputs whose elements have been read as sizes.
+        self.inputs_read: set[str] = set()
         self._axes: dict[Dim, tuple[Any, int]] = {}
         self._elements: dict[Dim, tuple[Any, int]] = {}
         self._symbols: dict[str, list[Symbol]] = {}
@@ -45,6 +47,7 @@ class Sizes:
             raise NeedsConstant(f"the length of {what} must be fixed and small", value.sources)
         if data := frozenset(name for name in value.sources if not self._can_feed_shapes(name)):
             raise NeedsConstant(f"{what} is computed from data, which an engine cannot do", data)
+        self.inputs_read |= value.sources
         tensor = value.tensor
         if tensor.name not in self._symbols:
             flat = self._int64(tensor)
@@ -96,15 +99,26 @@ class Sizes:
         return self._fold("SUM", terms)
 
     def _operation(self, atom: Atom) -> Any:
-        net = self._net
         args = [self.vector([arg]) for arg in atom.args]
         if atom.op in _ELEMENTWISE:
             return self._fold(_ELEMENTWISE[atom.op], args)
         if atom.op in ("less", "equal"):
             return self._int64(self._fold(atom.op.upper(), args))
-        chooser, chosen, other = args if atom.op == "select" else (args[0], args[1], args[0])
-        is_one = self._fold("EQUAL", [chooser, self.vector([1])])
-        return net.output_of(net.layer("select", is_one, chosen, other))
+        if atom.op == "select":
+            return self._choose(*atom.args)
+        if all(dims.bounds(arg)[0] > 0 for arg in atom.args):
+            return self._fold("MAX", args)
+        a, b = atom.args
+        return self._choose(dims.equal(a, 1), b, a)
+
+    def _choose(self, condition: Size, a: Size, b: Size) -> Any:
+        """By arithmetic: a select layer in a shape crashes RTX's builder within control flow."""
+        parts = [
+            self._fold("PROD", [self.vector([factor]), self.vector([size])])
+            for factor, size in ((condition, a), (1 - condition, b))
+        ]
+        # The builder's upper limit for a maximum is tighter than for a sum.
+        return self._fold("MAX" if min(dims.bounds(a)[0], dims.bounds(b)[0]) >= 0 else "SUM", parts)
 
     def _fold(self, op: str, tensors: list[Any]) -> Any:
         net = self._net

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -102,10 +103,14 @@ class _Run:
             self._values[step.outputs[0]] = self._values[self._needs(step)[0]]
         else:
             self._run_kernel(step)
-            for name in filter(None, step.inputs):
-                self._uses[name] -= 1
-                if not self._uses[name] and not self._structure.loops:
-                    del self._values[name]
+            if step.outputs[0] not in self._structure.varying:  # Else it will run again.
+                self._release(step)
+
+    def _release(self, step: Step) -> None:
+        for name in filter(None, step.inputs):
+            self._uses[name] -= 1
+            if not self._uses[name]:
+                del self._values[name]
 
     def _run_kernel(self, step: Step) -> None:
         kernel, noise = kernels().get(step.kind), self._noise
@@ -134,31 +139,29 @@ class _Run:
             self._values[name] = working(dtypes.convert(array, dtype))
 
     def _run_loop(self, loop: Loop) -> None:
-        state = {step.outputs[0]: self.value(step.inputs[0]) for step in loop.recurrences}
-        scanned = {step.outputs[0]: self._iterated(step) for step in loop.iterators}
-        collected: dict[str, list[Array]] = {
-            step.outputs[0]: [] for step in loop.outputs if step.layer.kind.name != "LAST_VALUE"
-        }
         count = int(self.value(loop.count)) if loop.count else None
-        for trip in range(MAX_LOOP_TRIPS + 1):
+        state = {step.outputs[0]: self.value(step.inputs[0]) for step in loop.recurrences}
+        stacking = [step for step in loop.outputs if step.layer.kind.name != "LAST_VALUE"]
+        collected: dict[str, list[Array]] = {step.name: [] for step in stacking}
+        scanned = {step.outputs[0]: self._iterated(step, count) for step in loop.iterators}
+        for trip in itertools.count():
             self._forget(loop.varying)
             self._values.update(state)
-            self._values.update(
-                {n: items[trip] for n, items in scanned.items() if trip < len(items)}
-            )
             if (count is not None and trip >= count) or (
                 loop.condition and not self.value(loop.condition)
             ):
                 break
             if trip == MAX_LOOP_TRIPS or any(trip >= len(items) for items in scanned.values()):
                 raise ReplayError(f"the loop of '{loop.outputs[0].name}' does not end in time")
-            for step in loop.outputs:
-                if step.outputs[0] in collected:
-                    collected[step.outputs[0]].append(self.value(step.inputs[0]))
-            state = {step.outputs[0]: self.value(step.inputs[1]) for step in loop.recurrences}
+            self._values.update({name: items[trip] for name, items in scanned.items()})
+            for step in stacking:
+                collected[step.name].append(self.value(step.inputs[0]))
+            state = {step.outputs[0]: self._next_state(step) for step in loop.recurrences}
+        # Without a trip, the body must still tell the shape of what it would have stacked.
+        self._values.update({n: np.zeros(x.shape[1:], x.dtype) for n, x in scanned.items()})
         results = {
-            step.outputs[0]: self._stacked(step, collected[step.outputs[0]])
-            if step.outputs[0] in collected
+            step.outputs[0]: self._stacked(step, collected[step.name])
+            if step.name in collected
             else self.value(step.inputs[0])
             for step in loop.outputs
         }
@@ -169,16 +172,22 @@ class _Run:
         for name in names:
             self._values.pop(name, None)
 
-    def _iterated(self, step: Step) -> Array:
+    def _next_state(self, step: Step) -> Array:
+        old, new = self._values[step.outputs[0]], self.value(step.inputs[1])
+        if old.shape != new.shape:
+            raise ReplayError(f"layer '{step.name}' goes from {old.shape} to {new.shape}")
+        return new
+
+    def _iterated(self, step: Step, count: int | None) -> Array:
         items = np.moveaxis(self.value(step.inputs[0]), step.layer.axis, 0)
-        return items[::-1] if step.layer.reverse else items
+        return items[:count][::-1] if step.layer.reverse else items
 
     def _stacked(self, step: Step, items: list[Array]) -> Array:
-        source, length = step.inputs[0], int(self.value(step.inputs[1]))
+        length = int(self.value(step.inputs[1]))
         if len(items) > length:
             raise ReplayError(f"layer '{step.name}' has room for {length} of {len(items)} trips")
-        shape = items[0].shape if items else [max(n, 0) for n in self._structure.shapes[source]]
-        stacked = working(np.zeros((length, *shape), self._structure.dtypes[source]))
+        like = items[0] if items else self.value(step.inputs[0])
+        stacked = np.zeros((length, *like.shape), like.dtype)
         if items:
             stacked[: len(items)] = items[::-1] if step.layer.kind.name == "REVERSE" else items
         return np.moveaxis(stacked, 0, step.layer.axis)

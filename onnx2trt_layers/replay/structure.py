@@ -70,9 +70,9 @@ class Structure:
         self.reads = [name for step in self.steps for name in step.inputs if name]
         self.conditions = {step.owner: step.inputs[0] for step in self._of_kind("CONDITION")}
         self.loops = self._find_loops()
-        inner = self._downstream([*self._of_kind("CONDITIONAL_INPUT")], {"CONDITIONAL_OUTPUT"})
-        inner = inner.union(*(loop.varying for loop in self.loops.values()))
-        self.assertions = [s for s in self._of_kind("ASSERTION") if s.inputs[0] not in inner]
+        #: The tensors that change from trip to trip of some loop.
+        self.varying = set[str]().union(*(loop.varying for loop in self.loops.values()))
+        self.assertions = [s for s in self._of_kind("ASSERTION") if s.inputs[0] not in self.varying]
 
     def _note(self, tensor: Any) -> str:
         self.dtypes[tensor.name] = dtypes.from_tensorrt(tensor.dtype)
@@ -111,10 +111,8 @@ class Structure:
             loop.varying = self._downstream([*loop.recurrences, *loop.iterators], ends, loops)
         return dict(loops)
 
-    def _downstream(
-        self, starts: list[Step], ends: set[str], loops: dict[str, Loop] | None = None
-    ) -> set[str]:
-        """The tensors that depend on `starts`, up to the layers whose name or kind is in `ends`."""
+    def _downstream(self, starts: list[Step], ends: set[str], loops: dict[str, Loop]) -> set[str]:
+        """The tensors that depend on `starts`, up to the layers whose name is in `ends`."""
         if not starts:
             return set()
         readers = defaultdict(list)
@@ -123,14 +121,14 @@ class Structure:
                 readers[name].append(step)
             if step.kind == "CONDITIONAL_OUTPUT":
                 readers[self.conditions[step.owner]].append(step)
-        for loop in (loops or {}).values():
+        for loop in loops.values():
             for name in (loop.count, loop.condition):
                 readers[name] += loop.outputs
         found: set[str] = set()
         pending = list(starts)
         while pending:
             step = pending.pop()
-            if step.name not in ends and step.kind not in ends:
+            if step.name not in ends:
                 fresh = set(step.outputs) - found
                 found |= fresh
                 pending += [reader for name in fresh for reader in readers[name]]
