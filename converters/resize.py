@@ -40,6 +40,8 @@ class _Method:
     cubic_coeff: float = -0.75
     exclude_outside: bool = False
     antialias: bool = False
+    #: Positions are rounded down to this many steps a pixel; 0 leaves them as they are.
+    subpixels: int = 0
 
 
 @converter("Upsample", since=7)
@@ -169,6 +171,8 @@ def _filter_integers(x: Value, axes: list[Axis], method: _Method) -> Value:
     x.net.note("ONNX does not say how interpolated integers round, so runtimes may differ by 1")
     y = layers.cast(x, dtypes.FLOAT32)
     if method.mode == "linear" and not method.antialias:
+        if x.dtype.itemsize == 1 and x.rank == 4 and min(axis.index for axis in axes) == 1:
+            method = replace(method, subpixels=1024)  # Its channels-last kernel is fixed-point.
         # Weights whose sum falls just short of 1 must not darken a flat area.
         return layers.reinterpret(_filter(y, axes, method) * (1 + 2.0**-21), x.dtype)
     passes = [[axis] for axis in sorted(axes, key=lambda axis: -axis.index)]
@@ -189,6 +193,7 @@ def _layer_sampling(x: Value, axes: list[Axis], method: _Method) -> resizing.Sam
             or axis.index < x.rank - resizing.RESIZABLE_AXES[mode]
             or (axis.given_scale is not None and method.transform != "align_corners")
             or _widens_filter(axis, method)
+            or method.subpixels
         ):
             return None
     coordinates, single_pixel = _LAYER_TRANSFORMS[method.transform]
@@ -209,6 +214,8 @@ def _interpolate(x: Value, axis: Axis, method: _Method) -> Value:
     """Gathers the elements around each position on one axis, and adds them up with weights."""
     net = x.net
     positions = layers.along(axis.positions(net, method.transform), 0, 2)
+    if method.subpixels:
+        positions = floor(positions * method.subpixels) / method.subpixels
     reach: Size = 1 if method.mode == "linear" else 2
     if widened := _widens_filter(axis, method):
         reach = dims.maximum(dims.ceil_divide(reach * axis.length, axis.size), reach)

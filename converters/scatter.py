@@ -157,6 +157,7 @@ def tensor_scatter(
     net.require(dims.at_most(length, room), "the update is longer than the cache")
     places = layers.along(layers.arange(net, length), axis, cache.rank)
     if write_indices is not None:
+        require_shape("write_indices", write_indices, cache.shape[:1])
         starts = (
             from_start(write_indices, [room - length + 1]) if mode == "linear" else write_indices
         )

@@ -162,6 +162,11 @@ def test_bytes(attributes):
     assert layers_of(lowered, "RESIZE")
 
 
+def test_a_channels_last_image_of_bytes():
+    x = Graph().data((1, 23, 17, 3), np.uint8)
+    check(*single("Resize", x, None, None, [1, 14, 30, 3], mode="linear"))
+
+
 def test_scales_from_an_input_are_refused():
     g = Graph()
     y = g.op("Resize", g.input((1, 4)), None, g.input(np.float32([1, 2])))

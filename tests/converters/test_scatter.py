@@ -150,6 +150,7 @@ def test_unpooling_puts_the_maxima_back(dtype):
         (single("ScatterND", (4, 3), [[1]], [[1.0, 2.0]]), "but [1, 3] is needed"),
         (single("ScatterElements", (4,), [4], [1.0]), "index 4 is out of range"),
         (single("ScatterElements", (4,), [1], [1.0], reduction="xor"), "reduction 'xor'"),
+        (single("TensorScatter", (1, 2, 1), [[[1.0]]], [0, 0], opset=24), "'write_indices' has"),
     ],
 )
 def test_refusals(case, cause):
