@@ -12,8 +12,8 @@ _OWN_TYPES = {
     *("RoiAlign", "MaxRoiPool", "GridSample", "AffineGrid", "DeformConv", "NonMaxSuppression"),
     *("DFT", "STFT", "CumSum", "CumProd", "Det", "Mod", "Bernoulli", "Multinomial", "Unique"),
 }
-_OWN_TYPE_WORDS = ("Quantize", "Dequantize", "QLinear", "QGemm", "Integer", "NBits", "Sequence")
-_OWN_TYPE_WORDS += ("Optional", "Random")
+_QUANTIZED_WORDS = ("Quantize", "Dequantize", "QLinear", "QGemm", "QAttention", "Integer", "NBits")
+_OWN_TYPE_WORDS = (*_QUANTIZED_WORDS, "Sequence", "Optional", "Random")
 #: Their other inputs are parameters that the converter works on at build time.
 _ONLY_FIRST_INPUT = {"BatchNormalization", "Resize", "Upsample"}
 _SUMS = {"ReduceMean", "ReduceSum"}

@@ -49,8 +49,11 @@ def _emulated_cast(x: Value, dtype: dtypes.DType, saturate: bool, round_mode: st
         rounded = narrow_floats.round_to(wide, dtype, saturate=saturate, round_mode=round_mode)
         return reinterpret(rounded, dtype)
     if dtypes.is_float(x.dtype) and dtypes.is_integer(dtype) and dtypes.bits(dtype) < 8:
-        low, high = dtypes.integer_range(dtype)  # Outside it C defines nothing; NumPy gives 0.
+        low, high = dtypes.integer_range(dtype)
         whole = cast(x, dtypes.INT32)
+        # ONNX defines nothing out of range. Do as constants do: ml_dtypes wraps, or gives 0.
+        if dtypes.convert(np.array(high + 2, np.float32), dtype) != 0:
+            return cast(whole, dtype)
         return reinterpret(elementwise.select((whole < low) | (whole > high), 0, whole), dtype)
     if x.array is None and x.dtype == dtypes.UINT64 and dtypes.is_float(dtype):
         return cast(uint64.to_float(x), dtype)

@@ -33,6 +33,8 @@ def binary(op: str, a: Operand, b: Operand) -> Value:
         from onnx2trt_layers.layers import uint64  # It imports this module.
 
         return uint64.binary(op, x, y)
+    if op in ("SUM", "SUB") and (flipped := _with_lowest_integer(op, x, y)) is not None:
+        return expand(flipped, shape)
     if op == "EQUAL":
         _remember_comparison(x, y)
     operation = getattr(net.trt.ElementWiseOperation, op)
@@ -40,6 +42,17 @@ def binary(op: str, a: Operand, b: Operand) -> Value:
     result = net.add("elementwise", x, y, operation, dtype=dtype, shape=shape)
     result.extent = combined_extent(op, x, y)
     return wrap_around(result) if op in _CAN_OVERFLOW else result
+
+
+def _with_lowest_integer(op: str, x: Value, y: Value) -> Value | None:
+    """TensorRT-RTX 1.6 adds the lowest integer as if it were 0, so flip the sign bit by hand."""
+    if x.dtype not in (dtypes.INT32, dtypes.INT64):
+        return None
+    low, high = dtypes.integer_range(x.dtype)
+    if not (y.is_all(low) or x.is_all(low)):
+        return None
+    other = x if y.is_all(low) else y if op == "SUM" else -y
+    return select(other < 0, high - (-1 - other), -1 - (high - other))
 
 
 def _remember_comparison(x: Value, y: Value) -> None:
@@ -110,6 +123,9 @@ def activation(kind: str, x: Value, **parameters: float) -> Value:
     """`kind` names a `trt.ActivationType`; the parameters are its `alpha` and `beta`."""
     if kind == "RELU" and (x.known is not None or dtypes.is_integer(x.dtype)):
         return maximum(x, 0)
+    if kind == "ELU" and parameters["alpha"] != 1:
+        # TensorRT-RTX 1.6 takes two ELUs of one tensor for the same, whatever their alphas.
+        return select(x > 0, x, activation(kind, x, alpha=1) * parameters["alpha"])
     function = getattr(x.net.trt.ActivationType, kind)
     return x.net.add("activation", x, function, dtype=x.dtype, shape=x.shape, **parameters)
 

@@ -57,6 +57,8 @@ def exact_sums(
         net.note("Sums that could pass 2^24 are computed in several parts, to stay exact.")
     terms = [product(first.x, first.weights.operand, inner_bias)]
     terms += [product(part.x, part.weights.operand, None) for part in others]
+    # Rounding changes nothing here, but stops the builder from moving a scale before the sum.
+    terms = [unary("ROUND", term) for term in terms]
     # One float addition of exact terms rounds just as converting their integer sum does.
     in_floats = bias is None and len(terms) <= (2 if dtype == FLOAT32 else 1)
     terms = terms if in_floats else [cast(term, INT32) for term in terms]

@@ -26,13 +26,14 @@ class Noise:
     def __init__(self, seed: int, *, gpu: bool) -> None:
         self._random = np.random.default_rng(seed)
         self._gpu = gpu
+        self._half_step = np.uint32(0 if seed % 2 else 0x1000)  # Some kernels round, some cut.
 
     def operand(self, array: Array) -> Array:
         """A GPU multiplies float32 as TF32, which keeps 10 bits of the fraction."""
         if not self._gpu or array.dtype != dtypes.FLOAT32:
             return array
         bits = np.ascontiguousarray(array).view(np.uint32)
-        rounded = ((bits + np.uint32(0x1000)) & np.uint32(0xFFFFE000)).view(np.float32)
+        rounded = ((bits + self._half_step) & np.uint32(0xFFFFE000)).view(np.float32)
         return np.where(np.isfinite(array), rounded.reshape(array.shape), array)
 
     def result(self, array: Array, dtype: DType, rounding: Rounding, function: str) -> Array:

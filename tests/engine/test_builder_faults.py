@@ -1,0 +1,52 @@
+"""Networks that TensorRT builds wrongly when they are written the obvious way.
+
+The replay cannot show these faults: only a run on a GPU guards against them.
+"""
+
+import numpy as np
+import pytest
+
+from tests.support.graphs import Graph, single
+from tests.support.harness import check
+
+
+@pytest.mark.parametrize(
+    ("op", "attribute"),
+    [
+        *(
+            (op, "alpha")
+            for op in ("Elu", "Selu", "Celu", "LeakyRelu", "ThresholdedRelu", "HardSigmoid")
+        ),
+        ("Selu", "gamma"),
+        ("HardSigmoid", "beta"),
+    ],
+)
+def test_activations_that_differ_only_in_a_parameter(op, attribute):
+    g = Graph()
+    x = g.input((5, 17))
+    check(*g.finish(*(g.op(op, x, **{attribute: value}) for value in (0.25, 0.75, 1.0))))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize(
+    ("op", "function"),
+    [
+        ("Add", np.add),
+        ("Sub", np.subtract),
+        ("Mul", np.multiply),
+        ("Min", np.minimum),
+        ("Greater", np.greater),
+        ("Equal", np.equal),
+    ],
+)
+def test_the_lowest_integer_as_a_constant(op, function, dtype):
+    g, lowest = Graph(), np.array(np.iinfo(dtype).min, dtype)
+    a = np.concatenate([g.data((20,), dtype), np.array([0, -1, 1, lowest, ~lowest], dtype)])
+    x = g.input(a)
+    expected = [[function(a, lowest), function(lowest, a)]]
+    check(*g.finish(g.op(op, x, lowest), g.op(op, lowest, x)), exact=True, expected=expected)
+
+
+def test_a_tie_in_dynamic_quantization():
+    x = np.array([0, 2, -3, -2.5, 1.34, 0.5], np.float32)
+    check(*single("DynamicQuantizeLinear", x, outputs=3), exact=True)
