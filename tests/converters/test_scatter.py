@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
+from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.accuracy.samples import draw_inputs
+from onnx2trt_layers.frontend.loading import load_model
 from tests.support.graphs import Graph, single
 from tests.support.harness import (
     FLOATS,
@@ -71,6 +73,15 @@ def test_dynamic_sizes_are_sorted_and_scanned(reduction, dtype):
     x = g.input((300, 3), (1, 3), (5, 3), dtype=dtype)
     updates = g.input((700, 3), (9, 3), (1, 3), dtype=dtype)
     check(*g.finish(g.op("ScatterND", x, g.input(*rows), updates, reduction=reduction)))
+
+
+def test_the_reference_loses_no_updates_to_its_threads():
+    g = Graph(18)
+    rows, ones = g.random.integers(0, 2, (200_000, 1)), np.ones((200_000, 8), np.float32)
+    y = g.op("ScatterND", g.input(ones[:2]), g.input(rows), g.input(ones), reduction="add")
+    model, feeds = g.finish(y)
+    totals = Reference(load_model(model)).run(feeds[0])[y]
+    assert totals.sum() == 8 * 200_002
 
 
 def test_messages_of_a_large_graph_are_summed_without_a_large_tensor():
