@@ -17,7 +17,7 @@ from onnx2trt_layers.layers.quantized_products import (
     Product,
     SplittableProduct,
 )
-from onnx2trt_layers.layers.quantized_sums import exact_sums
+from onnx2trt_layers.layers.quantized_sums import exact_sums, half_sums
 from onnx2trt_layers.layers.quantized_values import (
     Levels,
     Scaled,
@@ -65,7 +65,8 @@ def rescaled(product: SplittableProduct, x: Scaled, weights: Scaled, bias: Value
 
 
 def integer_product(product: SplittableProduct, x: Levels, weights: Levels) -> Value:
-    x.value.net.note(EXACT.format("INT8 layers do not give their int32 sums"))
+    if x.value.net.settings.precision != "fp16":
+        x.value.net.note(EXACT.format("INT8 layers do not give their int32 sums"))
     return exact_sums(product, x, weights, None, dtypes.INT32)
 
 
@@ -83,7 +84,15 @@ def float_product(product: Product, x: Value, weights: Value, bias: Value | None
     bias = None if bias is None else cast(bias, FLOAT32)
     if _choose_native(product, a, b):
         return cast(_native(product, a, b, bias), x.dtype)
-    result = product(a.levels.operand, b.levels.operand, None) * unit
+    integers = dtypes.is_integer(a.levels.dtype) and dtypes.is_integer(b.levels.dtype)
+    if (
+        x.net.settings.precision == "fp16"
+        and integers
+        and isinstance(product, Convolution | MatrixProduct)
+    ):
+        result = half_sums(product, a.levels, b.levels) * unit
+    else:
+        result = product(a.levels.operand, b.levels.operand, None) * unit
     if bias is not None:
         check_bias(bias, result.shape[1])
         result += along(bias, 1, result.rank)
@@ -109,7 +118,8 @@ def _native(product: Product, x: Scaled, weights: Scaled, bias: Value | None) ->
 def _choose_native(product: Product, x: Scaled, weights: Scaled) -> bool:
     """Chooses the lowering, and reports it."""
     reason = _why_not_native(product, x, weights)
-    x.scale.net.note(NATIVE if reason is None else EXACT.format(reason))
+    if reason is None or x.scale.net.settings.precision != "fp16":
+        x.scale.net.note(NATIVE if reason is None else EXACT.format(reason))
     return reason is None
 
 

@@ -46,6 +46,10 @@ def exact_sums(
         return product(x.value, weights.operand, None if bias is None else cast(bias, FLOAT32))
     if not (x.fits_tf32 and weights.fits_tf32):
         raise Unsupported(f"products of {x.dtype.name} and {weights.dtype.name} are not supported")
+    if net.settings.precision == "fp16":
+        total = half_sums(product, x, weights)
+        total = total if bias is None else total + _aligned(product, cast(bias, FLOAT32), total)
+        return total if dtype == FLOAT32 else _whole(unary("ROUND", total))
     # A layer may start its sums from the bias, so a bias inside it takes up room.
     room, inner_bias = EXACT_LIMIT, None
     if bias is not None and bias.array is not None:
@@ -64,11 +68,29 @@ def exact_sums(
     terms = terms if in_floats else [cast(term, INT32) for term in terms]
     terms = [t if p.factor == 1 else t * p.factor for t, p in zip(terms, parts, strict=True)]
     if bias is not None:
-        terms.append(along(bias, 1, x.value.rank) if isinstance(product, Convolution) else bias)
+        terms.append(_aligned(product, bias, x.value))
     total = sum(terms[1:], terms[0])
-    if total.dtype == FLOAT32 and dtype == INT32:
-        return net.defer(INT32, total.shape, lambda: reinterpret(total, INT32), WholeFloats(total))
-    return cast(total, dtype)
+    return _whole(total) if total.dtype == FLOAT32 and dtype == INT32 else cast(total, dtype)
+
+
+def half_sums(product: SplittableProduct, x: Levels, weights: Levels) -> Value:
+    """The product in float16, which holds the levels but keeps only 11 bits of each sum."""
+    net = x.value.net
+    net.note("Quantized sums are computed in FP16: faster, but not exact.")
+    bound = _largest_sum(product, x, _Part(x.value, weights, weights.peak))
+    factor = 2.0 ** max(bound.bit_length() - 15, 0)  # A power of two costs the weights no bits.
+    a, b = (cast(value, dtypes.FLOAT16) for value in (x.value, weights.value / factor))
+    return cast(product(a, b, None), FLOAT32) * factor
+
+
+def _aligned(product: SplittableProduct, bias: Value, like: Value) -> Value:
+    return along(bias, 1, like.rank) if isinstance(product, Convolution) else bias
+
+
+def _whole(total: Value) -> Value:
+    return total.net.defer(
+        INT32, total.shape, lambda: reinterpret(total, INT32), WholeFloats(total)
+    )
 
 
 def _split(product: SplittableProduct, x: Levels, part: _Part, room: int) -> list[_Part]:

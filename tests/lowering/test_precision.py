@@ -9,7 +9,7 @@ from onnx2trt_layers.narrowing import lower_in_precision
 from onnx2trt_layers.network.settings import Settings
 from tests.support.files import EXAMPLE, command
 from tests.support.graphs import Graph
-from tests.support.harness import check, layer_kinds, trt
+from tests.support.harness import check, layer_kinds, layers_of, trt
 
 
 def narrowed(case, precision="fp16", **settings):
@@ -107,6 +107,22 @@ def test_a_half_model_gets_wide_statistics(centred):
 def test_a_narrowed_model_keeps_wide_statistics():
     _, types = narrowed(spelled_out_norm(np.float32, True))
     assert [name for name, dtype in types.items() if dtype == "float16"] == ["Tanh_7"]
+
+
+@pytest.mark.parametrize("form", ["QLinearConv", "ConvInteger", "Conv"])
+def test_quantized_sums_in_half(form):
+    g = Graph()
+    x, w = g.input((1, 64, 6, 7), dtype=np.uint8), g.data((8, 64, 3, 3), np.int8)
+    x_zero, w_zero = np.uint8(121), np.int8(0)
+    if form == "Conv":
+        y = g.op(form, g.op("DequantizeLinear", x, 0.02, x_zero), g.op("DequantizeLinear", w, 0.01))
+    elif form == "ConvInteger":
+        y = g.op("Cast", g.op(form, x, w, x_zero), to=1)
+    else:
+        y = g.op(form, x, 0.02, x_zero, w, 0.01, w_zero, 0.7, x_zero, np.arange(8, dtype=np.int32))
+    lowered, _ = narrowed(g.finish(y))
+    assert layers_of(lowered, "CONVOLUTION")[0].kernel.dtype == np.float16
+    assert "Quantized sums are computed in FP16: faster, but not exact." in lowered.net.notes
 
 
 def test_flags(tmp_path):
