@@ -14,9 +14,10 @@ from onnx2trt_layers.errors import (
 
 if TYPE_CHECKING:
     from onnx2trt_layers.accuracy.results import AccuracyReport
-    from onnx2trt_layers.api import Engine, convert, load_engine, populate_network, verify
+    from onnx2trt_layers.api import convert, load_engine, populate_network, verify
     from onnx2trt_layers.lowering.registry import converter
     from onnx2trt_layers.report import Report
+    from onnx2trt_layers.runnable import Engine
 
 __version__ = "0.1.0"
 
@@ -43,5 +44,5 @@ if not TYPE_CHECKING:
         """Loads the heavy modules on first use, so that `--help` answers at once."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = "lowering.registry" if name == "converter" else "api"
+        home = {"converter": "lowering.registry", "Report": "report"}.get(name, "api")
         return getattr(importlib.import_module(f"{__name__}.{home}"), name)

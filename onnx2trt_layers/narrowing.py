@@ -20,6 +20,18 @@ def lower_in_precision(
     samples: Sequence[Mapping[str, Array]],
     settings: Settings,
 ) -> Lowered:
+    settings = measured(trt, model, request, samples, settings)
+    return lower(trt, model, request, samples, settings=settings)
+
+
+def measured(
+    trt: Any,
+    model: Model,
+    request: ShapeRequest | None,
+    samples: Sequence[Mapping[str, Array]],
+    settings: Settings,
+) -> Settings:
+    """The settings, checked against the model, with the ranges that FP16 needs."""
     graphs = [model.graph, *(function.body for function in model.functions.values())]
     for pattern in settings.keep_fp32:
         if not any(is_named(node, [pattern]) for graph in graphs for node in graph.all_nodes()):
@@ -29,4 +41,4 @@ def lower_in_precision(
 
         wide = lower(trt, model, request, samples, settings=replace(settings, precision=None))
         settings = replace(settings, ranges=measure_ranges(wide, samples))
-    return lower(trt, model, request, samples, settings=settings)
+    return settings

@@ -1,11 +1,16 @@
 """Flags that several commands share."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from onnx2trt_layers.cli.shape_flags import parse_shapes
 from onnx2trt_layers.errors import UsageError
+
+if TYPE_CHECKING:
+    from onnx2trt_layers.options import Options
 
 
 def _shape_option(names: tuple[str, ...], text: str) -> Any:
@@ -52,13 +57,61 @@ Quantization = Annotated[
 Deconvolution = Annotated[
     str, typer.Option(metavar="auto|layer|convolution", help="What ConvTranspose becomes.")
 ]
+ExternalData = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Also allow external data from this folder."),
+]
 
 
-def precision(fp16: bool, bf16: bool) -> str | None:
-    if fp16 and bf16:
-        raise UsageError("Choose one of --fp16 and --bf16.")
-    return "fp16" if fp16 else "bf16" if bf16 else None
+@dataclass(frozen=True)
+class ModelFlags:
+    """How a model is read and turned into layers. Take it in a command under `@with_groups`."""
+
+    shapes: Shapes = None
+    min_shapes: MinShapes = None
+    opt_shapes: OptShapes = None
+    max_shapes: MaxShapes = None
+    fp16: Fp16 = False
+    bf16: Bf16 = False
+    keep_fp32: KeepFp32 = None
+    quantization: Quantization = "auto"
+    deconvolution: Deconvolution = "auto"
+    external_data: ExternalData = None
+    tensorrt: TensorRT = "auto"
+
+    def options(self, check: "CheckFlags | None" = None) -> "Options":
+        from onnx2trt_layers.accuracy.compare import Tolerance
+        from onnx2trt_layers.engine.profiles import ShapeRequest
+        from onnx2trt_layers.network.settings import Settings
+        from onnx2trt_layers.options import Options
+
+        check = check or CheckFlags()
+        request = ShapeRequest.of(
+            parse_shapes(self.shapes, "--shapes"),
+            parse_shapes(self.min_shapes, "--min-shapes"),
+            parse_shapes(self.opt_shapes, "--opt-shapes"),
+            parse_shapes(self.max_shapes, "--max-shapes"),
+        )
+        kept = tuple(name.strip() for text in self.keep_fp32 or () for name in text.split(","))
+        return Options(
+            external_data=self.external_data,
+            tensorrt=self.tensorrt,
+            profiles=(request,),
+            settings=Settings(self._precision(), kept, self.quantization, self.deconvolution),
+            inputs=check.inputs,
+            tolerance=Tolerance(check.rtol, check.atol),
+        )
+
+    def _precision(self) -> str | None:
+        if self.fp16 and self.bf16:
+            raise UsageError("Choose one of --fp16 and --bf16.")
+        return "fp16" if self.fp16 else "bf16" if self.bf16 else None
 
 
-def names(given: list[str] | None) -> list[str]:
-    return [name.strip() for text in given or () for name in text.split(",")]
+@dataclass(frozen=True)
+class CheckFlags:
+    """What a model is checked on, and how strictly."""
+
+    inputs: Inputs = None
+    rtol: Rtol = None
+    atol: Atol = None

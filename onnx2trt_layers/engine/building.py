@@ -9,7 +9,7 @@ from onnx2trt_layers.network import Network, log
 def build_plan(net: Network, signature: Signature, profile: Profile) -> bytes:
     builder = net.definition.builder
     config = builder.create_builder_config()
-    net.definition.name = signature.tag()
+    net.definition.name = signature.tag(net.settings)
     log.take_errors()
     dynamic = {
         name: shapes

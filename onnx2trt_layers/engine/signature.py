@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,12 +12,16 @@ from numpy.typing import ArrayLike
 
 from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.network import Array, DType, Shape, dtypes
+from onnx2trt_layers.network.settings import Settings
 
 Feeds: TypeAlias = Mapping[str, ArrayLike] | Sequence[ArrayLike]
 
-# A plan has no place for the model's own types, so its name carries those that differ.
+# A plan has no place for the model's own types, so its name carries those that differ, and the
+# settings that a later check needs to judge its rounding.
 _TAG_PREFIX = "onnx2trt-layers:"
 _TAG_VERSION = 1
+_REMEMBERED = ("precision", "keep_fp32", "quantization", "deconvolution")
+_LONGEST_NAME = 4096
 
 
 @dataclass(frozen=True)
@@ -48,18 +52,20 @@ class Signature:
             for port in self.outputs
         }
 
-    def tag(self) -> str:
+    def tag(self, settings: Settings) -> str:
         changed = {
             port.tensor_name: {"name": port.name, "dtype": port.dtype.name}
             for port in (*self.inputs, *self.outputs)
             if port.name != port.tensor_name or port.dtype != dtypes.boundary(port.dtype)
         }
-        return _TAG_PREFIX + json.dumps({"version": _TAG_VERSION, "tensors": changed})
+        tag = {"version": _TAG_VERSION, "tensors": changed}
+        full = _TAG_PREFIX + json.dumps(tag | {"settings": _chosen(settings)})
+        return full if len(full) < _LONGEST_NAME else _TAG_PREFIX + json.dumps(tag)
 
     @classmethod
     def of_engine(cls, engine: Any) -> Signature:
         """The signature of an ICudaEngine, whoever built it."""
-        changed = _read_tag(engine.name)
+        changed = _read_tag(engine.name).get("tensors", {})
         sides: dict[str, list[Port]] = {"INPUT": [], "OUTPUT": []}
         for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
             original = changed.get(name, {})
@@ -73,13 +79,26 @@ class Signature:
         return cls(tuple(sides["INPUT"]), tuple(sides["OUTPUT"]))
 
 
-def _read_tag(name: str) -> dict[str, dict[str, str]]:
+def settings_of(plan_name: str, given: Settings) -> Settings:
+    """The settings that a plan was built with, as far as it says and `given` leaves them open."""
+    stored = _read_tag(plan_name).get("settings", {})
+    if "keep_fp32" in stored:
+        stored["keep_fp32"] = tuple(stored["keep_fp32"])
+    return replace(given, **(stored | _chosen(given)))
+
+
+def _chosen(settings: Settings) -> dict[str, Any]:
+    values = {name: getattr(settings, name) for name in _REMEMBERED}
+    return {name: value for name, value in values.items() if value != getattr(Settings(), name)}
+
+
+def _read_tag(name: str) -> dict[str, Any]:
     if not name.startswith(_TAG_PREFIX):
         return {}
     tag = json.loads(name.removeprefix(_TAG_PREFIX))
     if tag["version"] > _TAG_VERSION:
         raise EngineError("The engine was made by a newer onnx2trt-layers. Upgrade to load it.")
-    return dict(tag["tensors"])
+    return dict(tag)
 
 
 def by_name(feeds: Feeds, names: Sequence[str]) -> dict[str, Any]:

@@ -1,0 +1,93 @@
+"""The steps from a model to a checked engine: load, lower, build, check."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from onnx2trt_layers.accuracy.check import check_accuracy
+from onnx2trt_layers.accuracy.input_files import read_samples
+from onnx2trt_layers.accuracy.results import AccuracyReport
+from onnx2trt_layers.engine.profiles import ShapeRequest
+from onnx2trt_layers.engine.runner import unusable_gpu
+from onnx2trt_layers.engine.signature import settings_of
+from onnx2trt_layers.engine.tensorrt import load_tensorrt
+from onnx2trt_layers.errors import AccuracyError
+from onnx2trt_layers.frontend.graph import Model
+from onnx2trt_layers.frontend.loading import ModelSource, load_model
+from onnx2trt_layers.lowered import Lowered
+from onnx2trt_layers.narrowing import lower_in_precision
+from onnx2trt_layers.network import Array
+from onnx2trt_layers.options import Options
+from onnx2trt_layers.report import make_report
+from onnx2trt_layers.runnable import Engine
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A model that has been read, with all that the later steps need."""
+
+    trt: Any
+    model: Model
+    samples: Sequence[Mapping[str, Array]]
+    options: Options
+
+
+def load(source: ModelSource, options: Options) -> Job:
+    _log.info("Reading the model")
+    model = load_model(source, external_data=options.external_data)
+    samples = read_samples(options.inputs, model)
+    return Job(load_tensorrt(options.tensorrt), model, samples, options)
+
+
+def lower(job: Job) -> Lowered:
+    options = job.options
+    return lower_in_precision(
+        job.trt, job.model, options.profiles[0], job.samples, options.settings
+    )
+
+
+def build(job: Job, lowered: Lowered) -> bytes:
+    return lowered.build()
+
+
+def check(job: Job, lowered: Lowered, plan: bytes | None) -> AccuracyReport:
+    """Checks the replay, and `plan` too where it can run. A mismatch is reported, not raised."""
+    return check_accuracy(lowered, plan, job.samples, job.options.tolerance)
+
+
+def make_engine(job: Job) -> Engine:
+    lowered = lower(job)
+    plan = build(job, lowered)
+    accuracy = check(job, lowered, plan) if job.options.verify else None
+    if accuracy is not None and not accuracy.passed:
+        raise AccuracyError(accuracy)
+    return Engine(job.trt, plan, make_report(lowered, len(plan), accuracy))
+
+
+def convert(source: ModelSource, options: Options) -> Engine:
+    return make_engine(load(source, options))
+
+
+def for_engine(job: Job, engine: Engine) -> Job:
+    """The job with the shape ranges and the settings of a finished engine, which needs a GPU."""
+    runner = engine._runner
+    options = replace(
+        job.options,
+        profiles=tuple(map(ShapeRequest.matching, runner.profiles)),
+        settings=settings_of(runner.engine.name, job.options.settings),
+    )
+    return replace(job, trt=engine._trt, options=options)
+
+
+def verify(job: Job, engine: Engine | None) -> AccuracyReport:
+    if engine is None:
+        return check(job, lower(job), None)
+    if reason := unusable_gpu(engine._trt):
+        return AccuracyReport("onnxruntime", (), None, reason, f"The engine cannot run: {reason}.")
+    job = for_engine(job, engine)
+    return check(job, lower(job), engine.plan)

@@ -1,0 +1,40 @@
+"""The engine that the user holds."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from onnx2trt_layers.engine.files import write_atomically
+from onnx2trt_layers.engine.runner import Runner
+from onnx2trt_layers.report import Report
+
+
+class Engine:
+    """A TensorRT plan to save or run. Get one from `convert` or `load_engine`."""
+
+    def __init__(self, trt: Any, plan: bytes, report: Report | None = None) -> None:
+        self._trt = trt
+        #: The serialized plan, which any TensorRT runtime of the same release loads.
+        self.plan = plan
+        #: What the conversion found; None for a loaded engine.
+        self.report = report
+
+    @cached_property
+    def _runner(self) -> Runner:
+        return Runner(self._trt, self.plan)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the plan. An existing file is replaced whole or not at all."""
+        write_atomically(Path(path), self.plan)
+
+    def run(self, inputs: Any, *, stream: Any = None, cuda_graph: bool = False) -> dict[str, Any]:
+        """Runs on the GPU. Takes arrays by name or in the model's order, and gives them by name.
+
+        NumPy arrays give NumPy arrays. GPU arrays (DLPack or `__cuda_array_interface__`) are read
+        in place and give GPU arrays; then with `stream` the call returns without waiting.
+        `cuda_graph` replays a recording while shapes and addresses repeat. Threads may share it.
+        """
+        return self._runner.run(inputs, stream, cuda_graph)
