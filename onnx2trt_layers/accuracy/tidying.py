@@ -10,6 +10,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from onnx2trt_layers.accuracy import unsigned
+from onnx2trt_layers.accuracy.transforms import widen_transforms
 from onnx2trt_layers.frontend.external import ExternalData
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.protos import (
@@ -35,6 +36,7 @@ def tidy_copy(model: Model) -> onnx.ModelProto:
     proto.graph.name = "model"
     for graph in all_graphs(proto):
         del graph.value_info[:]  # Exporters leave stale shapes there.
+        widen_transforms(graph)
         _drop_unused(graph)
     _tidy_nodes(proto)
     _widen_bfloat16(proto, model.data)

@@ -8,7 +8,6 @@ from tests.support.harness import check, for_all, layers_of, refusal
 
 
 def numpy_dft(x, length=None, axis=-2, inverse=0, onesided=0):
-    """onnxruntime's own transforms are too inexact to be the reference."""
     signal = x.astype(np.float64) @ np.array([1, 1j])[: x.shape[-1]]
     axis %= x.ndim
     if inverse and onesided:
@@ -104,6 +103,12 @@ def test_stft(parts, window, fed, onesided):
 
 def test_stft_of_a_signal_without_its_last_axis():
     check(*single("STFT", (2, 40), 4, None, 16, opset=17))
+
+
+def test_the_reference_is_exact_enough_for_any_length():
+    g = Graph(17)
+    x = g.input((1, 1000, 1))
+    check(*g.finish(g.op("STFT", x, 160, g.data(400)), g.op("DFT", x)))
 
 
 def test_a_signal_shorter_than_a_frame_is_refused():
