@@ -15,7 +15,7 @@ from onnx2trt_layers.layers.attention import (
 )
 from onnx2trt_layers.layers.rotary import rotate
 from onnx2trt_layers.lowering import NodeInfo, converter
-from onnx2trt_layers.network import Network, Size, Value, dims, dtypes
+from onnx2trt_layers.network import Dim, Network, Size, Value, dims, dtypes
 
 
 @converter("Attention", since=23)
@@ -122,6 +122,10 @@ def rotary_embedding(
     rotated = rotary_embedding_dim or x.shape[-1] // (num_heads if x.rank == 3 else 1)
     reason = f"rotating {rotated} features takes half as many cosines, not {cos_cache.shape[-1]}"
     net.require(dims.equal(2 * cos_cache.shape[-1], rotated), reason)
+    if position_ids is None and isinstance(x.shape[0], Dim):
+        # Other runtimes do not broadcast the cosines, so default shape ranges avoid that.
+        reason = f"there are cosines for {cos_cache.shape[0]} of {x.shape[0]} samples"
+        net.require(dims.equal(cos_cache.shape[0], x.shape[0]), reason)
     cos, sin = (
         table if position_ids is None else layers.gather(table, position_ids, 0)
         for table in (cos_cache, sin_cache)

@@ -3,8 +3,10 @@ import pytest
 from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
+from onnx2trt_layers.frontend.loading import load_model
+from onnx2trt_layers.lowered import lower
 from tests.support.graphs import Graph
-from tests.support.harness import FLOATS, check, for_all, layer_kinds, refusal
+from tests.support.harness import FLOATS, check, for_all, layer_kinds, refusal, trt
 
 
 def check_with_onnx(model, feeds):
@@ -127,3 +129,10 @@ def test_rotary_embedding(merged, interleaved, rotated, looked_up, dtype):
         tables = [g.input(*[(*size, pairs) for size in sizes]) for _ in range(2)]
     settings = {"interleaved": interleaved, "rotary_embedding_dim": rotated, "num_heads": 3}
     check(*g.finish(g.op("RotaryEmbedding", x, *tables, **settings)))
+
+
+def test_default_ranges_do_not_broadcast_the_cosines():
+    g = Graph(23)
+    x, table = g.input((1, 2, 5, 8), (3, 2, 5, 8)), g.data((1, 5, 4))
+    model, _ = g.finish(g.op("RotaryEmbedding", x, table, table))
+    assert lower(trt, load_model(model)).profile.shapes[x].max == (1, 2, 5, 8)
