@@ -136,3 +136,32 @@ def test_default_ranges_do_not_broadcast_the_cosines():
     x, table = g.input((1, 2, 5, 8), (3, 2, 5, 8)), g.data((1, 5, 4))
     model, _ = g.finish(g.op("RotaryEmbedding", x, table, table))
     assert lower(trt, load_model(model)).profile.shapes[x].max == (1, 2, 5, 8)
+
+
+@pytest.mark.parametrize("lengths", [[3], [4, 1]], ids=["static", "dynamic"])
+def test_linear_attention_through_its_function_body(lengths):
+    g = Graph(27)
+
+    def per_token(width, low, high):
+        return g.input(*[g.random.uniform(low, high, (2, n, width)).astype("f") for n in lengths])
+
+    query, key, value = (per_token(width, -1, 1) for width in (16, 8, 6))
+    gates = per_token(8, -1, 0), per_token(2, 0, 1)
+    inputs = query, key, value, g.input((2, 2, 4, 3)), *gates
+    outputs = g.op("LinearAttention", *inputs, outputs=2, q_num_heads=4, kv_num_heads=2)
+    check_with_onnx(*g.finish(*outputs))
+
+
+def test_causal_convolution_through_its_function_body():
+    g = Graph(27)
+    inputs = g.input((2, 3, 5), (1, 3, 1)), g.data((3, 1, 4)), g.data(3)
+    state = g.input((2, 3, 3), (1, 3, 3))
+    outputs = g.op("CausalConvWithState", *inputs, state, outputs=2, activation="silu")
+    check_with_onnx(*g.finish(*outputs))
+
+
+def test_grouped_matmul_through_its_function_body():
+    g = Graph(29)
+    groups = g.input(*[g.random.integers(0, 4, (rows, 2)) for rows in (5, 1)])
+    y = g.op("GroupedMatMul", g.input((5, 3), (1, 3)), g.data((4, 3, 6)), groups, g.data((4, 6)))
+    check_with_onnx(*g.finish(y))
