@@ -48,6 +48,10 @@ class ConversionError(Error):
         self.refusals = tuple(refusals)
 
 
+class BuildFailure(ConversionError):
+    """TensorRT accepted every layer, and then its builder failed or crashed."""
+
+
 class AccuracyError(Error):
     """The converted model does not compute what the reference does."""
 

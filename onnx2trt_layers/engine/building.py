@@ -2,7 +2,7 @@
 
 from onnx2trt_layers.engine.profiles import Profile
 from onnx2trt_layers.engine.signature import Signature
-from onnx2trt_layers.errors import ConversionError, UsageError
+from onnx2trt_layers.errors import BuildFailure, UsageError
 from onnx2trt_layers.network import Network, log
 
 
@@ -28,6 +28,6 @@ def build_plan(net: Network, signature: Signature, profile: Profile) -> bytes:
         config.add_optimization_profile(ranges)
     plan = builder.build_serialized_network(net.definition, config)
     if plan is None:
-        raise ConversionError(f"TensorRT could not build the engine: {log.take_errors()}")
+        raise BuildFailure(f"TensorRT could not build the engine: {log.take_errors()}")
     log.take_errors()
     return bytes(plan)

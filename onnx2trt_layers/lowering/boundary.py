@@ -19,16 +19,8 @@ def lower_model(
     constants: Mapping[str, Array] | None = None,
 ) -> Signature:
     """Fills `net`. The inputs in `constants` are built in instead of fed."""
-    log.take_errors()
-    graph, constants = model.graph, constants or {}
-    scope = Scope(graph, model.opsets)
-    scope.items.update({name: net.constant(array) for name, array in constants.items()})
-    fed = [declared for declared in graph.inputs if declared.name not in constants]
-    for declared in fed:
-        with _blaming(net, "input", declared.name):
-            scope.items[declared.name] = _add_input(net, declared, shapes[declared.name])
-    _tie_equal_axes(net, [shapes[declared.name] for declared in fed])
-    names = (declared.name for declared in graph.outputs)
+    scope = main_scope(net, model, shapes, constants)
+    names = (declared.name for declared in model.graph.outputs)
     results = dict(zip(names, Walk(net, model).lower_main(scope), strict=True))
     net.facts.deferred = {
         name: item
@@ -40,6 +32,25 @@ def lower_model(
     for port in (*signature.inputs, *signature.outputs):
         _note_changes(net, port)
     return signature
+
+
+def main_scope(
+    net: Network,
+    model: Model,
+    shapes: Mapping[str, Sequence[Size]],
+    constants: Mapping[str, Array] | None = None,
+) -> Scope:
+    """Adds the model's inputs, ready for a walk over its nodes."""
+    log.take_errors()
+    graph, constants = model.graph, constants or {}
+    scope = Scope(graph, model.opsets)
+    scope.items.update({name: net.constant(array) for name, array in constants.items()})
+    fed = [declared for declared in graph.inputs if declared.name not in constants]
+    for declared in fed:
+        with _blaming(net, "input", declared.name):
+            scope.items[declared.name] = _add_input(net, declared, shapes[declared.name])
+    _tie_equal_axes(net, [shapes[declared.name] for declared in fed])
+    return scope
 
 
 @contextmanager

@@ -88,10 +88,14 @@ class Walk:
                 refusals.append(self._refusal(node, scope, error))
                 needed |= error.sources if isinstance(error, NeedsConstant) else frozenset()
                 invalid |= isinstance(error, Invalid)
-            lost.update(node.outputs)
+            lost.update(self.lose(node, scope))
         if refusals:
             raise Refused(refusals, needed, invalid=invalid)
         return [self.lookup(scope, declared.name) for declared in scope.graph.outputs]
+
+    def lose(self, node: Node, scope: Scope) -> Sequence[str]:
+        """The outputs of a node that was not lowered, which later nodes must do without."""
+        return node.outputs
 
     def lookup(self, scope: Scope | None, name: str) -> Item:
         while name and scope is not None:
