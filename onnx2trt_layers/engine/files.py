@@ -1,7 +1,8 @@
 """Writing a file so that a failure leaves the earlier one whole."""
 
 import os
-import secrets
+import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from onnx2trt_layers.errors import UsageError
@@ -19,12 +20,14 @@ def check_writable(path: Path) -> None:
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
     target = path.resolve()  # Writes through a symbolic link, as a plain write would.
-    partial = target.with_name(f".{secrets.token_hex(6)}.partial")
+    partial = target.with_name(f".{os.urandom(6).hex()}.partial")
     try:
         if target.exists() and not target.is_file():  # A device or pipe must not be replaced.
             target.write_bytes(content)
             return
         with partial.open("xb") as file:
+            with suppress(OSError):  # There may be no earlier file, or no permissions on this disk.
+                shutil.copymode(target, partial)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
@@ -32,5 +35,5 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
     except OSError as error:
         raise UsageError(f"Cannot write '{path}': {error.strerror}.") from None
     finally:
-        if partial.exists():
+        with suppress(OSError):
             partial.unlink()
