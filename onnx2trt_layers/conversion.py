@@ -7,13 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from onnx2trt_layers.accuracy.check import check_accuracy
 from onnx2trt_layers.accuracy.input_files import read_samples
 from onnx2trt_layers.accuracy.results import AccuracyReport
 from onnx2trt_layers.engine.profiles import ShapeRequest
 from onnx2trt_layers.engine.runner import unusable_gpu
 from onnx2trt_layers.engine.signature import settings_of
-from onnx2trt_layers.engine.tensorrt import load_tensorrt
+from onnx2trt_layers.engine.tensorrt import Plan, load_tensorrt
 from onnx2trt_layers.errors import AccuracyError
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.loading import ModelSource, load_model
@@ -51,12 +50,14 @@ def lower(job: Job) -> Lowered:
     )
 
 
-def build(job: Job, lowered: Lowered) -> bytes:
+def build(job: Job, lowered: Lowered) -> Plan:
     return lowered.build()
 
 
-def check(job: Job, lowered: Lowered, plan: bytes | None) -> AccuracyReport:
+def check(job: Job, lowered: Lowered, plan: Plan | None) -> AccuracyReport:
     """Checks the replay, and `plan` too where it can run. A mismatch is reported, not raised."""
+    from onnx2trt_layers.accuracy.check import check_accuracy  # It loads onnxruntime.
+
     return check_accuracy(lowered, plan, job.samples, job.options.tolerance)
 
 

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,8 +21,10 @@ from onnx2trt_layers.lowering.boundary import lower_model
 from onnx2trt_layers.network import Array, Network
 from onnx2trt_layers.network.builder import new_network
 from onnx2trt_layers.network.settings import Settings
-from onnx2trt_layers.replay import Noise, Replay
-from onnx2trt_layers.replay.evaluator import Hook
+
+if TYPE_CHECKING:
+    from onnx2trt_layers.replay import Noise, Replay
+    from onnx2trt_layers.replay.evaluator import Hook
 
 _log = logging.getLogger(__name__)
 
@@ -43,6 +45,8 @@ class Lowered:
 
     @cached_property
     def replayer(self) -> Replay:
+        from onnx2trt_layers.replay import Replay  # Only a check needs it.
+
         return Replay(self.net.trt, self.net.definition, self.net.weights.unreadable)
 
     def replay(
@@ -51,7 +55,7 @@ class Lowered:
         tensors = self.replayer.run(self.signature.to_tensors(feeds), noise, hooks=hooks)
         return self.signature.from_tensors(tensors)
 
-    def build(self) -> bytes:
+    def build(self) -> memoryview:
         _log.info("Building the engine")
         try:
             return build_plan(self.net, self.signature, self.profile)

@@ -9,26 +9,31 @@ from typing import Any
 
 from onnx2trt_layers.engine.files import write_atomically
 from onnx2trt_layers.engine.runner import Runner
+from onnx2trt_layers.engine.tensorrt import Plan
 from onnx2trt_layers.report import Report
 
 
 class Engine:
     """A TensorRT plan to save or run. Get one from `convert` or `load_engine`."""
 
-    def __init__(self, trt: Any, plan: bytes, report: Report | None = None) -> None:
-        self._trt = trt
-        #: The serialized plan, which any TensorRT runtime of the same release loads.
-        self.plan = plan
+    def __init__(self, trt: Any, plan: Plan, report: Report | None = None) -> None:
+        self._trt, self._plan = trt, plan
         #: What the conversion found; None for a loaded engine.
         self.report = report
 
+    @property
+    def plan(self) -> bytes:
+        """The serialized plan, which any TensorRT runtime of the same release loads."""
+        self._plan = bytes(self._plan)
+        return self._plan
+
     @cached_property
     def _runner(self) -> Runner:
-        return Runner(self._trt, self.plan)
+        return Runner(self._trt, self._plan)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the plan. An existing file is replaced whole or not at all."""
-        write_atomically(Path(path), self.plan)
+        write_atomically(Path(path), self._plan)
 
     def run(self, inputs: Any, *, stream: Any = None, cuda_graph: bool = False) -> dict[str, Any]:
         """Runs on the GPU. Takes arrays by name or in the model's order, and gives them by name.

@@ -12,6 +12,7 @@ from onnx2trt_layers.accuracy.results import AccuracyReport, Comparison, OutputE
 from onnx2trt_layers.accuracy.samples import make_sample
 from onnx2trt_layers.engine import cuda
 from onnx2trt_layers.engine.runner import Runner, unusable_gpu
+from onnx2trt_layers.engine.tensorrt import Plan
 from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.lowered import Lowered
 from onnx2trt_layers.network import Array
@@ -89,7 +90,7 @@ class Trial:
 
 
 def check_accuracy(
-    lowered: Lowered, plan: bytes | None, samples: Sequence[Arrays], tolerance: Tolerance
+    lowered: Lowered, plan: Plan | None, samples: Sequence[Arrays], tolerance: Tolerance
 ) -> AccuracyReport:
     """Checks on `samples`, or on seeded inputs at several shapes if there are none."""
     skipped = "no engine was given" if plan is None else unusable_gpu(lowered.net.trt)

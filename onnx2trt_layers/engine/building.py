@@ -6,7 +6,7 @@ from onnx2trt_layers.errors import BuildFailure, UsageError
 from onnx2trt_layers.network import Network, log
 
 
-def build_plan(net: Network, signature: Signature, profile: Profile) -> bytes:
+def build_plan(net: Network, signature: Signature, profile: Profile) -> memoryview:
     builder = net.definition.builder
     config = builder.create_builder_config()
     net.definition.name = signature.tag(net.settings)
@@ -30,4 +30,4 @@ def build_plan(net: Network, signature: Signature, profile: Profile) -> bytes:
     if plan is None:
         raise BuildFailure(f"TensorRT could not build the engine: {log.take_errors()}")
     log.take_errors()
-    return bytes(plan)
+    return memoryview(plan).cast("B")  # TensorRT calls its bytes floats.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -43,20 +44,22 @@ class RangeSearch:
         symbols = {condition: dims.symbols_of(condition) for condition in facts.requirements}
         self._conditions = {condition: used for condition, used in symbols.items() if used <= free}
         self._complete = not facts.incomplete and len(self._conditions) == len(symbols)
-        self._volumes = [v for v in map(dims.product, facts.shapes) if isinstance(v, Dim)]
+        volumes = ((dims.product(shape), count) for shape, count in Counter(facts.shapes).items())
+        #: The size of each dynamic shape, with the number of tensors that have that shape.
+        self._volumes = [(volume, count) for volume, count in volumes if isinstance(volume, Dim)]
 
     def choose(self) -> Ranges:
         opt = self._settle(1, {axis.symbol: _opt_limits(axis) for axis in self._axes})
         low = self._settle(0, {a.symbol: _min_limits(a, opt[a.symbol]) for a in self._axes}, opt)
         high = self._settle(2, {a.symbol: _max_limits(a, opt[a.symbol]) for a in self._axes}, opt)
         probes = [opt, low, self._uneven(low, opt, high)]
-        if sum(self._sizes(high)) <= CHEAP_TO_CHECK:
+        if sum(size * count for size, count in self._sizes(high)) <= CHEAP_TO_CHECK:
             probes.append(high)
         return Ranges((low, opt, high), [p for i, p in enumerate(probes) if p not in probes[:i]])
 
-    def _sizes(self, point: Point) -> list[int]:
+    def _sizes(self, point: Point) -> list[tuple[int, int]]:
         value_of = Evaluator(point)
-        return [value_of(volume) or 0 for volume in self._volumes]
+        return [(value_of(volume) or 0, count) for volume, count in self._volumes]
 
     def _settle(self, end: int, limits: Limits, fallback: Point | None = None) -> Point:
         """The accepted point nearest to the default for this end."""
@@ -93,7 +96,7 @@ class RangeSearch:
 
     def _within_budget(self, target: Point, limits: Limits) -> Point:
         for batch in (True, True, *[False, True] * 8):
-            if max(self._sizes(target), default=0) > LARGEST_DEFAULT_TENSOR:
+            if any(size > LARGEST_DEFAULT_TENSOR for size, _ in self._sizes(target)):
                 target = _clamp(self._scaled(target, 0.5, batch=batch), limits)
         return target
 

@@ -14,7 +14,7 @@ from onnx2trt_layers.engine.context import Context
 from onnx2trt_layers.engine.device_arrays import DeviceArray, check_contiguous, device_view
 from onnx2trt_layers.engine.profiles import Profile, Range, spell
 from onnx2trt_layers.engine.signature import Port, Signature, by_name, typed_feeds
-from onnx2trt_layers.engine.tensorrt import describe
+from onnx2trt_layers.engine.tensorrt import Plan, describe
 from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.network import Network, Value, dtypes, log
 from onnx2trt_layers.network.builder import trial_plan
@@ -30,7 +30,7 @@ class _PerThread(threading.local):
 class Runner:
     """A loaded plan. Each thread that runs it gets its own context, stream and buffers."""
 
-    def __init__(self, trt: Any, plan: bytes) -> None:
+    def __init__(self, trt: Any, plan: Plan) -> None:
         if reason := cuda.missing_gpu():
             raise EngineError(f"Running an engine needs a GPU, and {reason}.")
         log.take_errors()

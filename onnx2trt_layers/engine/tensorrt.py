@@ -2,10 +2,13 @@
 
 import importlib
 import importlib.util
-from typing import Any
+from typing import Any, TypeAlias
 
 from onnx2trt_layers.engine import cuda
 from onnx2trt_layers.errors import UsageError
+
+#: A serialized engine. A fresh one stays in TensorRT's own buffer, as it may be gigabytes.
+Plan: TypeAlias = bytes | memoryview
 
 _MODULES = {"rtx": "tensorrt_rtx", "tensorrt": "tensorrt"}
 _PACKAGES = {"rtx": "tensorrt-rtx", "tensorrt": "tensorrt"}

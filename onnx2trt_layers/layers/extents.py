@@ -4,9 +4,12 @@ Transformers look up position embeddings and masks with such positions, and thei
 which shapes the model accepts. An extent is exact, or it is unknown.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import zip_longest
+
+import numpy as np
 
 from onnx2trt_layers.layers.folding import as_sizes
 from onnx2trt_layers.network import Size, Value, dims, dtypes
@@ -44,6 +47,19 @@ def moved(source: Value, result: Value) -> Value:
     if result.dtype in _POSITION_TYPES and result.known is None:
         result.extent = extent_of(source)
     return result
+
+
+def sliced_extent(
+    x: Value, start: Sequence[Size], shape: Sequence[Size], step: Sequence[Size]
+) -> Extent | None:
+    """Of a slice from a stored row of consecutive positions, as BERT keeps one."""
+    if x.array is None or x.dtype not in _POSITION_TYPES or x.size != x.shape[-1] or x.size == 0:
+        return None
+    row = x.array.reshape(-1)
+    if step[-1] != 1 or np.any(np.diff(row) != 1):
+        return None
+    first = start[-1] + int(row[0])
+    return first, first + shape[-1] - 1
 
 
 def combined_extent(op: str, x: Value, y: Value) -> Extent | None:

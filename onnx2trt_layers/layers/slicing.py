@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.layers.broadcasting import broadcast_shape, same_type
-from onnx2trt_layers.layers.extents import Tuples, moved
+from onnx2trt_layers.layers.extents import Tuples, moved, sliced_extent
 from onnx2trt_layers.layers.folding import MAX_SYMBOLIC_ELEMENTS, as_sizes
 from onnx2trt_layers.layers.shuffling import reshape, static_shape, with_rank
 from onnx2trt_layers.network import Size, Value, dims
@@ -51,7 +51,12 @@ def strided_slice(
         inputs[4] = reshape(same_type(x, fill)[1], ())
     arguments = (sizes or [1] * x.rank for sizes in fixed)
     sampling = getattr(net.trt.SampleMode, mode)
-    return net.add("slice", x, *arguments, dtype=x.dtype, shape=shape, mode=sampling, inputs=inputs)
+    result = net.add(
+        "slice", x, *arguments, dtype=x.dtype, shape=shape, mode=sampling, inputs=inputs
+    )
+    if mode == "STRICT_BOUNDS":
+        result.extent = sliced_extent(x, start, shape, step)
+    return result
 
 
 def _fold_slice(

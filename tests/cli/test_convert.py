@@ -151,3 +151,10 @@ def test_help_imports_nothing_heavy():
     assert "--min-shapes" in result.stdout
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert not imported & {"numpy", "onnx", "onnxruntime", "tensorrt_rtx"}
+
+
+def test_no_verify_imports_nothing_of_the_check(model):
+    result = run_python("-v", "-m", "onnx2trt_layers", "convert", model, "--no-verify")
+    assert "import 'onnx2trt_layers.lowered'" in result.stderr
+    assert "import 'onnxruntime'" not in result.stderr
+    assert "import 'onnx2trt_layers.replay'" not in result.stderr

@@ -148,3 +148,18 @@ def test_positions_that_move_together_are_not_overestimated():
         table=data((3, 2)),
     )
     assert profile_of(model).shapes["x"].max == (1024,)
+
+
+@pytest.mark.parametrize(("first", "step", "longest"), [(0, 1, 20), (3, 1, 17), (0, 2, 10)])
+def test_positions_sliced_from_a_stored_row(first, step, longest):
+    model = parse(
+        "(float[N] x) => (float[1,N,3] y)"
+        "{ n = Shape(x) p = Slice(row, zero, n, one) y = Gather(table, p) }",
+        row=first + step * np.arange(2000)[None],
+        zero=np.int64([0]),
+        one=np.int64([1]),
+        table=data((20, 3)),
+    )
+    lowered = lower(trt, load_model(model))
+    assert longest * 0.7 < lowered.profile.shapes["x"].max[0] <= longest
+    assert lowered.net.facts.incomplete == (step != 1)
