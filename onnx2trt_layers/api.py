@@ -18,6 +18,7 @@ from onnx2trt_layers.engine.tensorrt import load_tensorrt, module_of
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.frontend.loading import ModelSource, load_model
 from onnx2trt_layers.lowering.boundary import lower_model
+from onnx2trt_layers.lowering.plugins import Plugin, collect
 from onnx2trt_layers.narrowing import measured
 from onnx2trt_layers.network import Network
 from onnx2trt_layers.network.settings import Settings
@@ -42,6 +43,7 @@ def convert(
     keep_fp32: Iterable[str] = (),
     quantization: str = "auto",
     deconvolution: str = "auto",
+    converters: Iterable[Plugin] = (),
     external_data: PathLike | None = None,
     tensorrt: str = "auto",
 ) -> Engine:
@@ -54,7 +56,7 @@ def convert(
         external_data=_path(external_data),
         tensorrt=tensorrt,
         profiles=(ShapeRequest.of(shapes, min_shapes, opt_shapes, max_shapes),),
-        settings=_settings(precision, keep_fp32, quantization, deconvolution),
+        settings=_settings(precision, keep_fp32, quantization, deconvolution, converters),
         inputs=inputs,
         verify=verify,
         tolerance=Tolerance(rtol, atol),
@@ -83,6 +85,7 @@ def verify(
     keep_fp32: Iterable[str] = (),
     quantization: str = "auto",
     deconvolution: str = "auto",
+    converters: Iterable[Plugin] = (),
     external_data: PathLike | None = None,
     tensorrt: str = "auto",
 ) -> AccuracyReport:
@@ -97,7 +100,7 @@ def verify(
         external_data=_path(external_data),
         tensorrt=tensorrt,
         profiles=(ShapeRequest.of(shapes),),
-        settings=_settings(precision, keep_fp32, quantization, deconvolution),
+        settings=_settings(precision, keep_fp32, quantization, deconvolution, converters),
         inputs=inputs,
         tolerance=Tolerance(rtol, atol),
     )
@@ -116,6 +119,7 @@ def populate_network(
     keep_fp32: Iterable[str] = (),
     quantization: str = "auto",
     deconvolution: str = "auto",
+    converters: Iterable[Plugin] = (),
     external_data: PathLike | None = None,
 ) -> None:
     """Adds a model's inputs, layers and outputs to your own strongly typed INetworkDefinition.
@@ -128,7 +132,7 @@ def populate_network(
     if trt.__name__ == "tensorrt" and typed is not None and not network.get_flag(typed):
         raise UsageError("Create the network with the STRONGLY_TYPED flag.")
     request = ShapeRequest.of(shapes)
-    settings = _settings(precision, keep_fp32, quantization, deconvolution)
+    settings = _settings(precision, keep_fp32, quantization, deconvolution, converters)
     loaded = load_model(model, external_data=_path(external_data))
     axes = InputAxes(loaded.graph.inputs, request, may_be_empty=True)
     net = Network(trt, network, measured(trt, loaded, request, (), settings))
@@ -137,10 +141,14 @@ def populate_network(
 
 
 def _settings(
-    precision: str | None, keep_fp32: Iterable[str], quantization: str, deconvolution: str
+    precision: str | None,
+    keep_fp32: Iterable[str],
+    quantization: str,
+    deconvolution: str,
+    converters: Iterable[Plugin],
 ) -> Settings:
     kept = (keep_fp32,) if isinstance(keep_fp32, str) else tuple(keep_fp32)
-    return Settings(precision, kept, quantization, deconvolution)
+    return Settings(precision, kept, quantization, deconvolution, collect(converters))
 
 
 def _path(given: PathLike | None) -> Path | None:

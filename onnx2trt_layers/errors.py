@@ -66,7 +66,7 @@ class Unsupported(Error):
     def __init__(self, reason: str, *, hint: str | None = None) -> None:
         super().__init__(reason)
         self.reason = reason
-        self.hint = hint or "Change the node, or register your own converter with @converter"
+        self.hint = hint or "Change the node, or write your own converter and pass it with --plugin"
 
 
 class Invalid(Unsupported):

@@ -57,6 +57,12 @@ Quantization = Annotated[
 Deconvolution = Annotated[
     str, typer.Option(metavar="auto|layer|convolution", help="What ConvTranspose becomes.")
 ]
+Plugins = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--plugin", metavar="FILE.py", help="Use this file's converters. May be repeated."
+    ),
+]
 ExternalData = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Also allow external data from this folder."),
@@ -76,12 +82,14 @@ class ModelFlags:
     keep_fp32: KeepFp32 = None
     quantization: Quantization = "auto"
     deconvolution: Deconvolution = "auto"
+    plugins: Plugins = None
     external_data: ExternalData = None
     tensorrt: TensorRT = "auto"
 
     def options(self, check: "CheckFlags | None" = None) -> "Options":
         from onnx2trt_layers.accuracy.compare import Tolerance
         from onnx2trt_layers.engine.profiles import ShapeRequest
+        from onnx2trt_layers.lowering.plugins import collect
         from onnx2trt_layers.network.settings import Settings
         from onnx2trt_layers.options import Options
 
@@ -97,7 +105,13 @@ class ModelFlags:
             external_data=self.external_data,
             tensorrt=self.tensorrt,
             profiles=(request,),
-            settings=Settings(self._precision(), kept, self.quantization, self.deconvolution),
+            settings=Settings(
+                self._precision(),
+                kept,
+                self.quantization,
+                self.deconvolution,
+                collect(self.plugins or ()),
+            ),
             inputs=check.inputs,
             tolerance=Tolerance(check.rtol, check.atol),
         )

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
+from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.lowering.arguments import Parameters
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _BUILT_IN_PACKAGE = "onnx2trt_layers.converters"
+_MARK = "_onnx2trt_converters"
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,28 @@ class Converter:
     def parameters(self) -> Parameters:
         return Parameters(self.function)
 
+    @property
+    def name(self) -> str:
+        return f"{self.function.__module__}.{self.function.__name__}"
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.name.startswith(f"{_BUILT_IN_PACKAGE}.")
+
 
 class Registry:
-    def __init__(self) -> None:
+    def __init__(self, functions: Iterable[Callable[..., Any]] = ()) -> None:
         self._converters: dict[tuple[str, str], dict[int, Converter]] = {}
+        for function in functions:
+            for entry in marks(function):
+                self.add(entry)
 
     def add(self, entry: Converter) -> None:
-        self._converters.setdefault((entry.domain, entry.op), {})[entry.since] = entry
+        versions = self._converters.setdefault((entry.domain, entry.op), {})
+        if (other := versions.setdefault(entry.since, entry)) != entry:
+            raise UsageError(
+                f"Both {other.name} and {entry.name} convert {entry.op}. Use only one of them."
+            )
 
     def find(self, domain: str, op: str, opset: int) -> Converter | None:
         versions = self._converters.get((domain, op), {})
@@ -45,24 +62,39 @@ class Registry:
 
 
 _built_in = Registry()
-_users = Registry()
 
 
 def converter(*ops: str, domain: str = "", since: int = 1) -> Callable[[Function], Function]:
-    """Registers a function as the converter of `ops`, from opset `since` on.
+    """Marks a function as the converter of `ops`, from opset `since` on.
 
     It takes the `Network`, then the node's inputs, then its attributes as keyword-only
-    parameters, and returns a `Value` for each output. Yours take precedence over built-in ones.
+    parameters, and returns a `Value` for each output. Marking changes no conversion: pass the
+    function or its module in `converters=`, or its file with `--plugin`.
     """
+    if not ops or not all(isinstance(op, str) for op in ops):
+        raise UsageError('Name the operator, as in @converter("Relu").')
 
-    def register(function: Function) -> Function:
-        module = getattr(function, "__module__", None) or ""
-        registry = _built_in if module.startswith(f"{_BUILT_IN_PACKAGE}.") else _users
-        for op in ops:
-            registry.add(Converter("" if domain == "ai.onnx" else domain, op, since, function))
+    def mark(function: Function) -> Function:
+        entries = [
+            Converter("" if domain == "ai.onnx" else domain, op, since, function) for op in ops
+        ]
+        setattr(function, _MARK, (*marks(function), *entries))
+        for entry in entries:
+            if entry.is_built_in:
+                _built_in.add(entry)
         return function
 
-    return register
+    return mark
+
+
+def marks(function: Callable[..., Any]) -> tuple[Converter, ...]:
+    """What `@converter` said of a function. A wrapper that copied the marks takes them over."""
+    return tuple(
+        entry
+        if entry.function is function
+        else Converter(entry.domain, entry.op, entry.since, function)
+        for entry in getattr(function, _MARK, ())
+    )
 
 
 @cache
@@ -71,8 +103,3 @@ def built_in() -> Registry:
     for module in pkgutil.iter_modules(package.__path__):
         importlib.import_module(f"{_BUILT_IN_PACKAGE}.{module.name}")
     return _built_in
-
-
-def registries() -> list[Registry]:
-    """In the order of lookup."""
-    return [_users, built_in()]

@@ -10,13 +10,14 @@ from typing import Any
 
 from onnx2trt_layers.errors import Invalid, NeedsConstant, Refusal, Unsupported
 from onnx2trt_layers.frontend.graph import AttributeReference, Function, Graph, Model, Node
-from onnx2trt_layers.lowering import schemas
+from onnx2trt_layers.lowering import plugins, schemas
 from onnx2trt_layers.lowering.arguments import NodeInfo
 from onnx2trt_layers.lowering.precision import Precision
 from onnx2trt_layers.lowering.refusals import Refused
-from onnx2trt_layers.lowering.registry import Converter, registries
+from onnx2trt_layers.lowering.registry import Converter
 from onnx2trt_layers.lowering.rehearsal import Guesses, Rehearsal, Stage
 from onnx2trt_layers.lowering.scope import Item, Scope, Subgraph
+from onnx2trt_layers.lowering.unknown import creator_for, lower_unknown, no_converter
 from onnx2trt_layers.network import Network, Value
 
 MAX_NESTING = 32
@@ -26,7 +27,7 @@ class Walk:
     def __init__(self, net: Network, model: Model, guesses: Guesses | None = None) -> None:
         self._net, self._model = net, model
         self.guesses = guesses or Guesses()
-        self._registries = registries()
+        self._registries = plugins.registries(net.settings.converters)
         self._precision = Precision(net)
         self._calls: list[object] = []
         self._weights: dict[tuple[Graph, str], Value] = {}
@@ -114,11 +115,9 @@ class Walk:
     def _lower_node(self, node: Node, scope: Scope) -> None:
         items = [self.lookup(scope, name) for name in node.inputs]
         convert = partial(self._call, node, scope, attributes=self._attributes(node, scope))
-        if (
-            scope.label is None
-            and (node.domain, node.op, node.overload) not in self._model.functions
-        ):
-            opset = scope.opsets.get(node.domain, 1)
+        opset = scope.opsets.get(node.domain, 1)
+        local = (node.domain, node.op, node.overload) in self._model.functions
+        if scope.label is None and (not local or self._converter(node, opset, users_only=True)):
             result = self._precision.lower(node, scope.graph, opset, items, convert)
         else:  # Chosen once: at the call of a standard function, and inside a local one.
             result = convert(items)
@@ -144,13 +143,13 @@ class Walk:
             )
             defaults = schemas.attribute_defaults(node.domain, node.op, opset)
             args, keywords = entry.parameters.bind(self._net, info, items, attributes, defaults)
-            result = entry.function(self._net, *args, **keywords)
+            result = plugins.call(entry, self._net, args, keywords)
             return result if isinstance(result, tuple) else (result,)
         if local is not None:
             return self._expand(local, scope, items, attributes, scope.label)
         if standard := schemas.function_body(node, opset, items, attributes):
             return self._expand(standard, scope, items, attributes, self._net.label)
-        raise _no_converter(node, opset)
+        return lower_unknown(self._net, node, opset, items, attributes)
 
     def _converter(self, node: Node, opset: int, *, users_only: bool = False) -> Converter | None:
         searched = self._registries[:-1] if users_only else self._registries
@@ -204,8 +203,9 @@ class Walk:
                 self._converter(each, opset)
                 or (each.domain, each.op, each.overload) in self._model.functions
                 or schemas.has_function_body(schemas.find_schema(each.domain, each.op, opset))
+                or creator_for(self._net, each)
             ):
-                error = _no_converter(each, opset)
+                error = no_converter(self._net, each, opset)
                 refusals.append(
                     Refusal(each.label, each.operator, error.reason, error.hint, f"opset {opset}")
                 )
@@ -221,10 +221,3 @@ class Walk:
             described = ("sequence" if isinstance(i, list) else repr(i) for i in items)
             context += f"; inputs {', '.join(described)}"
         return Refusal(node.label, node.operator, error.reason, error.hint, context)
-
-
-def _no_converter(node: Node, opset: int) -> Unsupported:
-    return Unsupported(
-        f"there is no converter for {node.operator} in opset {opset}",
-        hint="Replace the node, or register a converter for it with @converter",
-    )

@@ -1,7 +1,8 @@
 """The user's choices that change which layers are made."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.network import dtypes
@@ -24,6 +25,8 @@ class Settings:
     quantization: str = "auto"
     #: "layer" (the deconvolution layer), "convolution" (a convolution and a shuffle), or "auto".
     deconvolution: str = "auto"
+    #: Functions marked with `@converter`, which come before all others.
+    converters: tuple[Callable[..., Any], ...] = ()
     #: False computes both branches of every run-time condition, and selects.
     conditionals: bool = True
     #: For "fp16": by node, the least and largest float that it was measured to see.
