@@ -95,12 +95,11 @@ def _time(job: tuple[Case, GpuTurns]) -> dict[str, float]:
         runners[choice] = Runner(trt, lowered.build())
     runners["parser"] = Runner(trt, build_with_parser(trt, model, lowered.profile))
     expected = Reference(lowered.model).run(feeds)["y"].astype(np.float32)
-    with turns.preparing() as time_alone:
-        for name, runner in runners.items():
-            error = np.abs(runner.run(feeds, cuda_graph=True)["y"] - expected).max()
-            if not error < 5e-3 * np.abs(expected).max():
-                raise RuntimeError(f"{case}: the {name} engine is wrong by {error}")
-        time_alone()
+    for name, runner in runners.items():
+        error = np.abs(runner.run(feeds, cuda_graph=True)["y"] - expected).max()
+        if not error < 5e-3 * np.abs(expected).max():
+            raise RuntimeError(f"{case}: the {name} engine is wrong by {error}")
+    with turns.turn():
         times = measure(list(runners.values()), [feeds] * len(runners))
     return {name: latency.median for name, latency in zip(runners, times, strict=True)}
 

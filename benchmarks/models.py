@@ -3,22 +3,29 @@
 import os
 import re
 import sys
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-import onnx2trt_layers
 from benchmarks.peer import build_with_parser
 from benchmarks.workers import GpuTurns, run_isolated
 from models.catalog import fetch
-from onnx2trt_layers.engine.profiles import Shapes, spell
+from onnx2trt_layers import Error
+from onnx2trt_layers.accuracy.check import Trial
+from onnx2trt_layers.accuracy.compare import Tolerance
+from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.engine.profiles import ShapeRequest, Shapes, spell
 from onnx2trt_layers.engine.runner import Runner
 from onnx2trt_layers.engine.tensorrt import load_tensorrt
 from onnx2trt_layers.engine.timing import measure
 from onnx2trt_layers.frontend.loading import load_model
+from onnx2trt_layers.narrowing import lower_in_precision
 from onnx2trt_layers.network import Array, dtypes
+from onnx2trt_layers.network.settings import Settings
 
 
 class Case(NamedTuple):
@@ -81,31 +88,32 @@ def _inputs(path: Path, shapes: Shapes) -> dict[str, Array]:
 
 
 def _row(job: tuple[Case, GpuTurns]) -> list[str]:
-    case, turns = job
+    start = time.monotonic()
+    try:
+        row = _measure(*job)
+    except Error as error:
+        row = [" ".join(str(error).split())[:400]]
+    print(f"{job[0].title}: {row} in {time.monotonic() - start:.0f} s", file=sys.stderr)
+    return row
+
+
+def _measure(case: Case, turns: GpuTurns) -> list[str]:
     trt, path, peer_path = load_tensorrt(), fetch(case.model), fetch(case.peer_model or case.model)
-    feeds = [_inputs(path, case.shapes), _inputs(peer_path, case.shapes)]
-    with turns.preparing() as time_alone:
-        fixed = None if case.dynamic else case.shapes
-        try:
-            engine = onnx2trt_layers.convert(
-                path, shapes=fixed, inputs=feeds[0], precision=case.precision
-            )
-        except onnx2trt_layers.Error as error:
-            return [" ".join(str(error).split())[:400]]
-        runners = [Runner(trt, engine.plan)]
-        try:
-            peer = Runner(trt, build_with_parser(trt, peer_path, runners[0].profile))
-            peer.run(feeds[1], cuda_graph=True)
-            runners.append(peer)
-        except onnx2trt_layers.Error:
-            pass
-        runners[0].run(feeds[0], cuda_graph=True)
-        time_alone()
+    model, feeds = load_model(path), [_inputs(path, case.shapes), _inputs(peer_path, case.shapes)]
+    request = ShapeRequest.of(None if case.dynamic else case.shapes)
+    lowered = lower_in_precision(trt, model, request, feeds[:1], Settings(case.precision))
+    runners = [Runner(trt, lowered.build())]
+    trial = Trial(lowered, feeds[0], Reference(model).run(feeds[0]), Tolerance())
+    comparison = trial.judge("engine", runners[0].run(feeds[0], cuda_graph=True))
+    if not comparison.passed:
+        raise Error(f"The check fails: {[output.detail for output in comparison.outputs]}")
+    with suppress(Error):
+        peer = Runner(trt, build_with_parser(trt, peer_path, lowered.profile))
+        peer.run(feeds[1], cuda_graph=True)
+        runners.append(peer)
+    with turns.turn():
         ours, *theirs = (latency.median for latency in measure(runners, feeds))
-    assert engine.report is not None
-    assert engine.report.accuracy is not None
-    runs = (run for run in engine.report.accuracy.comparisons if run.stage == "engine")
-    distance = max(output.relative_l2 for run in runs for output in run.outputs)
+    distance = max(output.relative_l2 for output in comparison.outputs)
     peer_cells = [f"{theirs[0]:.3f}", f"{theirs[0] / ours:.2f}"] if theirs else ["fails", ""]
     return [f"{distance:.0e}", f"{ours:.3f}", *peer_cells]
 
@@ -119,7 +127,9 @@ def compare(workers: int, only: str = "") -> Iterator[str]:
         fetch(name)
     with GpuTurns() as turns:
         jobs = [(case, turns) for case in cases]
-        rows = run_isolated(_row, jobs, workers, 600, lambda cause: [cause], lambda row: True)
+        rows = run_isolated(
+            _row, jobs, workers, 600, lambda cause: [cause], lambda row: len(row) == 1
+        )
         for case, row in zip(cases, rows, strict=True):
             yield f"| {' | '.join([case.title, spell(next(iter(case.shapes.values()))), *row])} |"
 

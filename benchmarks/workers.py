@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 
 
 class GpuTurns:
-    """Lets workers prepare side by side, yet time with the GPU to themselves."""
+    """Lets workers build and compile side by side, yet time one after another."""
 
     def __enter__(self) -> "GpuTurns":
         descriptor, self._path = tempfile.mkstemp()
@@ -27,11 +27,10 @@ class GpuTurns:
         os.unlink(self._path)
 
     @contextmanager
-    def preparing(self) -> Iterator[Callable[[], None]]:
-        """Gives a function that waits until no other worker uses the GPU."""
+    def turn(self) -> Iterator[None]:
         with open(self._path) as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH)
-            yield lambda: fcntl.flock(lock, fcntl.LOCK_EX)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
 
 
 def _serve(connection: Connection, function: Callable[[Any], Any]) -> None:

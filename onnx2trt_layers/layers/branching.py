@@ -85,8 +85,19 @@ class Conditional:
             reason = f"the branches give the shapes {list(a.shape)} and {list(b.shape)}"
             enforce(self._net, agree, f"{reason}, which must be equal")
             shape = [m if isinstance(m, int) else n for m, n in pairs]
+            sizes = {1: self._net.sizes.vector(shape)}  # One tensor, so that TensorRT sees it too.
             with self._net.nested():
-                a, b = reshape(a, shape), reshape(b, shape)
+                a, b = (
+                    self._net.add(
+                        "shuffle",
+                        x,
+                        dtype=x.dtype,
+                        shape=shape,
+                        inputs=sizes,
+                        zero_is_placeholder=False,
+                    )
+                    for x in (a, b)
+                )
             return self._merge_alike(a, b)
         try:
             (number,) = self._condition.sizes()

@@ -11,7 +11,7 @@ from onnx2trt_layers.layers.broadcasting import same_type
 from onnx2trt_layers.layers.casting import cast
 from onnx2trt_layers.layers.elementwise import select
 from onnx2trt_layers.layers.filling import arange
-from onnx2trt_layers.layers.shuffling import reshape, squeeze, unsqueeze
+from onnx2trt_layers.layers.shuffling import Shuffle, reshape, squeeze, unsqueeze
 from onnx2trt_layers.layers.slicing import concat, narrow
 from onnx2trt_layers.network import Network, Size, Value, dims, dtypes
 from onnx2trt_layers.network.values import normalize_axis
@@ -78,6 +78,11 @@ class Loop:
         if agree == 0:
             raise Unsupported(change, hint=UNROLL_HINT)
         enforce(self._net, agree, f"{change}, which must be the same")
+        source = new.origin.source if isinstance(new.origin, Shuffle) else new
+        others = (other.tensor for other in self._recurrences if other is not state)
+        if any(source.tensor is tensor for tensor in others) and self._net.running is not None:
+            # TensorRT-RTX copies one state onto another in place, so a swap would lose one.
+            new = select(self._net.running, new, state)
         self._recurrences[state].set_input(1, new.tensor)
         self._sources |= new.sources
 

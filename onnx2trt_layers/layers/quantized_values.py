@@ -251,8 +251,15 @@ def quantize(x: Value, scale: Value, zero: Value, dtype: DType, *, saturate: boo
     ):
         return scaled.levels.quantized()
     x = cast(x, scale.dtype)
-    levels = round_to_levels(cast(x / scale, FLOAT32), zero, dtype)
+    levels = round_to_levels(cast(_quotient(x, scale), FLOAT32), zero, dtype)
     return replace(levels, source=(x, scale) if x.dtype == FLOAT32 else None).quantized()
+
+
+def _quotient(x: Value, scale: Value) -> Value:
+    """A true division. Before a rounding, TensorRT would multiply by the reciprocal of a divisor
+    that is the same for many elements, which moves ties; so each element gets its own.
+    """
+    return x / (scale if x.array is not None else select(equal(x, 0), 1, scale))
 
 
 def round_to_levels(x: Value, zero: Value, dtype: DType) -> Levels:
@@ -274,4 +281,4 @@ def quantize_dynamically(x: Value) -> Scaled:
     high = maximum(reduce("MAX", x, range(x.rank)), 0)
     scale = select(equal(high, low), 1, (high - low) / 255)
     zero = round_to_levels(-low / scale, x.net.constant(0, FLOAT32), dtypes.UINT8).value
-    return Scaled(round_to_levels(x / scale, zero, dtypes.UINT8), scale)
+    return Scaled(round_to_levels(_quotient(x, scale), zero, dtypes.UINT8), scale)

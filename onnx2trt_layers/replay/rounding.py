@@ -7,6 +7,7 @@ from onnx2trt_layers.network import Array, DType, dtypes
 from onnx2trt_layers.replay.kernel import Rounding
 
 _FLOAT32_STEP = 2.0**-23
+_PERIOD = 65_521  # A prime, so that the repeats line up with no axis.
 # Fast sigmoids and the like are accurate to a step of 1.0, not to a step of their result.
 _SATURATING = (
     "SIGMOID",
@@ -40,12 +41,19 @@ class Noise:
         """Moves each element by about a rounding step. Whole numbers are exact anywhere."""
         if rounding == "exact" or not dtypes.is_float(dtype) or array.size == 0:
             return array
-        inexact = np.isfinite(array) & (array != np.rint(array))
-        magnitude = np.where(inexact, np.abs(array), np.float32(0))
-        spread = magnitude * (float(ml_dtypes.finfo(dtype).eps) / 2)
-        if rounding != "element":  # The error of a sum follows its terms, not its result.
-            spread += np.float32(2 * _FLOAT32_STEP * magnitude.mean())
+        spread = np.abs(np.atleast_1d(array), dtype=np.float32)
+        inexact = np.floor(spread) < spread  # False for NaN and infinity too.
+        spread[~inexact] = 0
+        # The error of a sum follows its terms, not its result.
+        floor = 0.0 if rounding == "element" else 2 * _FLOAT32_STEP * float(spread.mean())
         if function in _SATURATING:
-            spread += np.float32(_FLOAT32_STEP * (4 if self._gpu else 1))
-        shake = self._random.random(array.shape, np.float32) * 4 - 2
-        return np.where(inexact, array + spread * shake, array)
+            floor += _FLOAT32_STEP * (4 if self._gpu else 1)
+        spread *= float(ml_dtypes.finfo(dtype).eps) / 2
+        if floor:
+            spread += floor * inexact.astype(np.float32)
+        spread *= self._shake(spread.size).reshape(spread.shape)
+        return np.asarray(array + spread.reshape(array.shape))
+
+    def _shake(self, count: int) -> Array:
+        """Uniform in [-2, 2]. Drawing costs more than most layers, so long runs repeat."""
+        return np.resize(self._random.random(min(count, _PERIOD), np.float32) * 4 - 2, count)

@@ -57,8 +57,9 @@ def test_no_trips_give_empty_scan_outputs(fed):
 def test_carried_values_may_swap(dtype):
     g = Graph()
     initial = [g.input((2, 3), dtype=dtype), g.input((2, 3), dtype=dtype)]
-    results = loop(g, 3, None, initial, lambda b, trip, cond, p, q: [cond, q, p, p])
-    check(*g.finish(*results), exact=True)
+    counts = 3, size_of(g, g.input((1,), (4,), (41,)), 0)
+    loops = (loop(g, n, None, initial, lambda b, trip, cond, p, q: [cond, q, p, p]) for n in counts)
+    check(*g.finish(*(name for results in loops for name in results)), exact=True)
 
 
 def test_a_count_from_data_may_be_zero_or_negative():
