@@ -2,6 +2,7 @@
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid, NeedsConstant, Unsupported
+from onnx2trt_layers.layers.branching import enforce, same_shape
 from onnx2trt_layers.layers.looping import MAX_UNROLLED_TRIPS, UNROLL_HINT, Along, Loop, stack
 from onnx2trt_layers.lowering import Item, Subgraph, converter
 from onnx2trt_layers.network import Network, Value, dtypes
@@ -86,8 +87,6 @@ def _while_loop(
     body: Subgraph, limit: Value, going: Value, initial: list[Value]
 ) -> tuple[Value, ...]:
     net = limit.net
-    if net.running is not None:  # A branch that is computed but not taken must still end.
-        going = going & net.running
     loop = Loop(net)
     # The count joins the condition: TensorRT-RTX fails to build a loop with both kinds of limit.
     first = (net.constant(0, dtypes.INT64), going & (limit > 0), *initial)
@@ -123,7 +122,10 @@ def _unrolled(body: Subgraph, limit: Value, going: Value, carried: list[Item]) -
 def _unless_stopped(going: Value, new: Item, old: Item) -> Item:
     if going.is_all(True):
         return new
-    if not (isinstance(new, Value) and isinstance(old, Value) and new.shape == old.shape):
-        reason = f"a carried value goes from {old} to {new}, so its shape depends on when it stops"
+    reason = f"a carried value goes from {old} to {new}, so its shape depends on when it stops"
+    if not isinstance(new, Value) or not isinstance(old, Value):
         raise NeedsConstant(reason, going.sources)
-    return layers.select(going, new, old)
+    if (agree := same_shape(new.shape, old.shape)) == 0:
+        raise NeedsConstant(reason, going.sources)
+    enforce(going.net, agree, reason)
+    return layers.select(going, layers.reshape(new, old.shape), old)

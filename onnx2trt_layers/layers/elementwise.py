@@ -123,6 +123,9 @@ def activation(kind: str, x: Value, **parameters: float) -> Value:
     """`kind` names a `trt.ActivationType`; the parameters are its `alpha` and `beta`."""
     if kind == "RELU" and (x.known is not None or dtypes.is_integer(x.dtype)):
         return maximum(x, 0)
+    if kind == "ELU" and x.net.running is not None:
+        # TensorRT-RTX fails to build some loop bodies that hold several ELUs.
+        return select(x > 0, x, (unary("EXP", x) - 1) * parameters["alpha"])
     if kind == "ELU" and parameters["alpha"] != 1:
         # TensorRT-RTX 1.6 takes two ELUs of one tensor for the same, whatever their alphas.
         return select(x > 0, x, activation(kind, x, alpha=1) * parameters["alpha"])

@@ -49,8 +49,14 @@ class Loop:
         return self._net.nested(self._net.defer(dtypes.BOOL, (), running))
 
     def _entering(self, x: Value) -> Any:
-        """TensorRT nests a loop in another only if all that enters it depends on the outer one."""
-        return x.tensor if self._outer is None else select(self._outer, x, x).tensor
+        """TensorRT nests a loop in another only if all that enters it depends on the outer one.
+
+        In a branch that is computed but not taken, this also makes a `run_while` condition false.
+        """
+        if self._outer is None:
+            return x.tensor
+        # The builder fails on a select between equal constants.
+        return select(self._outer, x, int(x.is_all(0))).tensor
 
     def run_times(self, count: Value) -> None:
         self._limit(cast(count, dtypes.INT32), self._net.trt.TripLimit.COUNT)

@@ -319,3 +319,13 @@ def test_a_cubic_resize_of_dynamic_shapes_after_a_loop():
     x = g.input((1, 2, 7, 10), (1, 2, 11, 6))
     (y,) = loop(g, 3, None, [x], lambda b, trip, cond, v: [cond, b.op("Tanh", v)])
     check(*g.finish(g.op("Resize", y, None, None, [1, 2, 12, 9], mode="cubic")))
+
+
+def test_an_lstm_with_default_states_inside_a_loop():
+    g = Graph()
+
+    def body(b, trip, cond, x):
+        y = b.op("LSTM", x, b.data((1, 12, 3)), b.data((1, 12, 3)), hidden_size=3)
+        return cond, b.op("Squeeze", y, [1])
+
+    assert limits(check(*g.finish(*loop(g, 2, None, [g.input((4, 2, 3))], body)))) == ["COUNT"] * 2

@@ -77,6 +77,19 @@ def test_any_attributes(case):
     check(*case)
 
 
+def test_elu_gates_in_one_direction_only():
+    attributes = {
+        "activations": ["Elu", "Relu", "ScaledTanh", "LeakyRelu"],
+        "activation_alpha": [0.3, 0.4, 0.5],
+        "activation_beta": [0.4],
+    }
+    check(
+        *recurrent(
+            "GRU", [(1, 2), (4, 2)], ("hidden",), direction="bidirectional", clip=0.7, **attributes
+        )
+    )
+
+
 def test_a_thresholded_activation():
     check(*recurrent("RNN", [(3, 2)], activations=["ThresholdedRelu"], activation_alpha=[0.25]))
 
