@@ -15,6 +15,9 @@ from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.protos import all_graphs
 from onnx2trt_layers.network import Array, dtypes
 
+#: Threads lose ScatterND's updates of repeated indices, and give each LSTM row a scale of its own.
+_ONE_THREAD = ("ScatterND", "DynamicQuantizeLSTM")
+
 Run = Callable[[dict[str, Array]], list[Any]]
 
 
@@ -68,8 +71,8 @@ def _onnxruntime(proto: onnx.ModelProto, model: Model) -> Run:
     options.log_severity_level = 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if any(node.op_type == "ScatterND" for graph in all_graphs(proto) for node in graph.node):
-        options.intra_op_num_threads = 1  # Its threads lose updates of repeated indices.
+    if any(node.op_type in _ONE_THREAD for graph in all_graphs(proto) for node in graph.node):
+        options.intra_op_num_threads = 1
     proto, folder = with_checked_locations(proto, model.data)
     if folder is not None:
         key = "session.model_external_initializers_file_folder_path"

@@ -6,12 +6,13 @@ operand and to its zero point changes no result, and leads to a kernel that does
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-#: For the two operands of each product, the positions of the tensor and of its zero point.
+#: For the input of each product and then its weights, the positions of a tensor and its zero point.
 _OPERANDS = {
     "ConvInteger": ((0, 2), (1, 3)),
     "MatMulInteger": ((0, 2), (1, 3)),
@@ -21,6 +22,7 @@ _OPERANDS = {
     "QAttention": ((0, 6), (1, 7)),
     "MatMulIntegerToFloat": ((0, 4), (1, 5)),
     "DynamicQuantizeMatMul": ((0, 0), (1, 3)),
+    "DynamicQuantizeLSTM": ((0, 0), (1, 9), (2, 11)),
 }
 
 
@@ -41,15 +43,17 @@ def make_mixed_products_unsigned(graph: onnx.GraphProto, types: Mapping[str, int
     for index in reversed(range(len(graph.node))):
         node = graph.node[index]
         operands = _OPERANDS.get(node.op_type, ())
-        names = [*node.input, *[""] * 8]
+        names = [*node.input, *[""] * 12]
         found = [types.get(names[tensor]) or types.get(names[zero]) for tensor, zero in operands]
-        if not all(found) or found.count(TensorProto.INT8) != 1:
+        signed = [
+            pair for pair, code in zip(operands, found, strict=True) if code == TensorProto.INT8
+        ]
+        if not all(found) or len(signed) == len(operands):
             continue
-        positions = operands[found.index(TensorProto.INT8)]
-        node.input.extend([""] * (positions[1] + 1 - len(node.input)))
+        positions = list(chain(*signed))
+        node.input.extend([""] * (max(positions, default=0) + 1 - len(node.input)))
         for position in positions:
-            node.input[position] = f"{node.output[0]}/unsigned/{position}"
-        for position in positions:
+            node.input[position] = f"{''.join(node.output)}/unsigned/{position}"
             for added in reversed(_plus_128(names[position], node.input[position])):
                 graph.node.insert(index, added)
 

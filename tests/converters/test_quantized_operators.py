@@ -119,6 +119,21 @@ def test_embed_layer_normalization(dtype):
     check(*g.finish(*outputs))
 
 
+@both_types
+@pytest.mark.parametrize(("direction", "count"), [("forward", 1), ("bidirectional", 2)])
+def test_lstm(direction, count, dtype):
+    g = Graph()
+    x, h = g.input((5, 2, 6), (3, 2, 6)), g.input((count, 2, 8))
+    w, r = (g.data((count, rows, 32), dtype) for rows in (6, 8))
+    floats = g.data((count, 64)), None, h, None, g.data((count, 24))
+    shapes = (count,), (count, 32)
+    sides = [v for s in shapes for v in (scales(g, s, 0.004), np.full(s, middle(dtype)))]
+    attributes = {"hidden_size": 8, "direction": direction, **MICROSOFT}
+    check(
+        *g.finish(*g.op("DynamicQuantizeLSTM", x, w, r, *floats, *sides, outputs=3, **attributes))
+    )
+
+
 def matmul_n_bits(g, *, bits=4, zeros=None, dtype=np.float32, k=40, n=6, groups=None, **attributes):
     blocks = -(-k // 16)
     zero = {
