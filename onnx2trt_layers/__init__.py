@@ -1,6 +1,7 @@
 """Converts ONNX models to TensorRT engines layer by layer, and checks them against onnxruntime."""
 
 import importlib
+import logging
 from typing import TYPE_CHECKING, Any
 
 from onnx2trt_layers.errors import (
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from onnx2trt_layers.runnable import Engine
 
 __version__ = "0.1.0"
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())  # Else warnings would print.
 
 __all__ = [
     "AccuracyError",

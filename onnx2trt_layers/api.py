@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -21,7 +22,7 @@ from onnx2trt_layers.lowering.boundary import lower_model
 from onnx2trt_layers.lowering.plugins import Plugin, collect
 from onnx2trt_layers.narrowing import measured
 from onnx2trt_layers.network import Network
-from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.network.settings import BuilderSettings, Settings, capabilities
 from onnx2trt_layers.options import Options
 from onnx2trt_layers.runnable import Engine
 
@@ -35,6 +36,7 @@ def convert(
     min_shapes: Shapes | None = None,
     opt_shapes: Shapes | None = None,
     max_shapes: Shapes | None = None,
+    profiles: Iterable[Mapping[str, Shapes]] = (),
     inputs: Samples | None = None,
     verify: bool = True,
     rtol: float | None = None,
@@ -45,18 +47,31 @@ def convert(
     deconvolution: str = "auto",
     converters: Iterable[Plugin] = (),
     external_data: PathLike | None = None,
+    compute_capabilities: Iterable[str | float] = (),
+    workspace: int | None = None,
+    optimization_level: int | None = None,
+    cache: PathLike | None = None,
     tensorrt: str = "auto",
 ) -> Engine:
     """Converts a model, builds its engine, and checks it against onnxruntime.
 
     Shape ranges that are left out are chosen, and cover `inputs`. The check runs on `inputs`, or
-    else on seeded data. Raises `UsageError`, `ConversionError` or `AccuracyError`.
+    else on seeded data. For several shape profiles, give the four shape arguments as a dict for
+    each in `profiles`. `workspace` is in bytes, and `cache` is a folder.
+    Raises `UsageError`, `ConversionError` or `AccuracyError`.
     """
+    single = ShapeRequest.of(shapes, min_shapes, opt_shapes, max_shapes)
+    several = tuple(map(ShapeRequest.of_profile, profiles))
+    if several and any(single):
+        raise UsageError("With `profiles`, give all shapes inside them.")
+    settings = _settings(precision, keep_fp32, quantization, deconvolution, converters)
+    builder = BuilderSettings(capabilities(compute_capabilities), workspace, optimization_level)
     options = Options(
         external_data=_path(external_data),
         tensorrt=tensorrt,
-        profiles=(ShapeRequest.of(shapes, min_shapes, opt_shapes, max_shapes),),
-        settings=_settings(precision, keep_fp32, quantization, deconvolution, converters),
+        profiles=several or (single,),
+        settings=replace(settings, builder=builder),
+        cache=_path(cache),
         inputs=inputs,
         verify=verify,
         tolerance=Tolerance(rtol, atol),

@@ -5,10 +5,12 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from onnx2trt_layers.accuracy.input_files import read_samples
 from onnx2trt_layers.accuracy.results import AccuracyReport
+from onnx2trt_layers.engine.building import other_gpu, targets
 from onnx2trt_layers.engine.profiles import ShapeRequest
 from onnx2trt_layers.engine.runner import unusable_gpu
 from onnx2trt_layers.engine.signature import settings_of
@@ -17,7 +19,7 @@ from onnx2trt_layers.errors import AccuracyError
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.loading import ModelSource, load_model
 from onnx2trt_layers.lowered import Lowered
-from onnx2trt_layers.narrowing import lower_in_precision
+from onnx2trt_layers.multiprofile import lower_for_profiles
 from onnx2trt_layers.network import Array
 from onnx2trt_layers.options import Options
 from onnx2trt_layers.report import make_report
@@ -40,14 +42,14 @@ def load(source: ModelSource, options: Options) -> Job:
     _log.info("Reading the model")
     model = load_model(source, external_data=options.external_data)
     samples = read_samples(options.inputs, model)
-    return Job(load_tensorrt(options.tensorrt), model, samples, options)
+    trt = load_tensorrt(options.tensorrt)
+    targets(trt, options.settings.builder)  # A wrong one is refused before the long steps.
+    return Job(trt, model, samples, options)
 
 
 def lower(job: Job) -> Lowered:
     options = job.options
-    return lower_in_precision(
-        job.trt, job.model, options.profiles[0], job.samples, options.settings
-    )
+    return lower_for_profiles(job.trt, job.model, options.profiles, job.samples, options.settings)
 
 
 def build(job: Job, lowered: Lowered) -> Plan:
@@ -64,14 +66,36 @@ def check(job: Job, lowered: Lowered, plan: Plan | None) -> AccuracyReport:
 def make_engine(job: Job) -> Engine:
     lowered = lower(job)
     plan = build(job, lowered)
-    accuracy = check(job, lowered, plan) if job.options.verify else None
+    elsewhere = other_gpu(job.options.settings.builder)
+    accuracy = check(job, lowered, None if elsewhere else plan) if job.options.verify else None
+    if accuracy is not None and elsewhere:
+        accuracy = replace(accuracy, engine_skipped=elsewhere)
     if accuracy is not None and not accuracy.passed:
         raise AccuracyError(accuracy)
     return Engine(job.trt, plan, make_report(lowered, len(plan), accuracy))
 
 
 def convert(source: ModelSource, options: Options) -> Engine:
-    return make_engine(load(source, options))
+    job = load(source, options)
+    return make_engine(job) if options.cache is None else _through_cache(job, options.cache)
+
+
+def _through_cache(job: Job, folder: Path) -> Engine:
+    from onnx2trt_layers.cache.entries import Entry
+    from onnx2trt_layers.cache.keys import Uncacheable, key_of
+
+    try:
+        entry = Entry(folder, key_of(job.trt, job.model, job.samples, job.options))
+    except Uncacheable as reason:
+        _log.warning("The cache is not used: %s", reason)
+        return make_engine(job)
+    if stored := entry.read():
+        _log.info("Found the engine in the cache")
+        return Engine(job.trt, stored[0], replace(stored[1], cached=True))
+    engine = make_engine(job)
+    assert engine.report is not None
+    entry.write(engine.plan, engine.report)
+    return engine
 
 
 def for_engine(job: Job, engine: Engine) -> Job:

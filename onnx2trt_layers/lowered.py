@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -42,6 +42,13 @@ class Lowered:
     probes: list[Point]
     #: The inputs that are built in.
     constants: Mapping[str, Array]
+    #: The profiles after the first, and the probes of those profiles that no sample lies in.
+    further_profiles: Sequence[Profile] = ()
+    unsampled: Sequence[Point] = ()
+
+    @property
+    def profiles(self) -> tuple[Profile, ...]:
+        return self.profile, *self.further_profiles
 
     @cached_property
     def replayer(self) -> Replay:
@@ -58,7 +65,7 @@ class Lowered:
     def build(self) -> memoryview:
         _log.info("Building the engine")
         try:
-            return build_plan(self.net, self.signature, self.profile)
+            return build_plan(self.net, self.signature, *self.profiles)
         except ConversionError:
             if not self.net.facts.has_conditionals:
                 raise
@@ -66,7 +73,7 @@ class Lowered:
         self.net.note("TensorRT cannot build the conditionals: the engine computes both branches.")
         net = new_network(self.net.trt, replace(self.net.settings, conditionals=False))
         signature = lower_model(net, self.model, self.axes.shapes, self.constants)
-        return build_plan(net, signature, self.profile)
+        return build_plan(net, signature, *self.profiles)
 
 
 def lower(
@@ -86,23 +93,25 @@ def lower(
     net = new_network(trt, settings)
     signature = lower_model(net, model, axes.shapes, built_in)
     axes.add_size_inputs(net)
-
-    def accepts(point: Point) -> bool:
-        """With fixed shapes everything folds, and any misfit shows."""
-        shapes = evaluate(axes.shapes, point)
-        values = {
-            name: np.array(numbers, net.inputs[name].dtype).reshape(shapes[name])
-            for name, numbers in evaluate(axes.values, point).items()
-        }
-        try:
-            lower_model(new_network(trt, settings), model, shapes, built_in | values)
-        except ConversionError:
-            return False
-        return True
-
-    ranges = RangeSearch(axes, net.facts, accepts).choose()
+    ranges = RangeSearch(axes, net.facts, partial(accepts, net, model, axes, built_in)).choose()
     profile = axes.profile(ranges.ends)
     if axes.has_pinned_axis(ranges.ends):  # As a plain number it lets more fold.
         exact = ShapeRequest.matching(profile)
         return lower(trt, model, exact, samples, settings=settings, constants=constants)
     return Lowered(model, net, signature, axes, profile, ranges.ends, ranges.probes, built_in)
+
+
+def accepts(
+    net: Network, model: Model, axes: InputAxes, built_in: Mapping[str, Array], point: Point
+) -> bool:
+    """With fixed shapes everything folds, and any misfit shows."""
+    shapes = evaluate(axes.shapes, point)
+    values = {
+        name: np.array(numbers, net.inputs[name].dtype).reshape(shapes[name])
+        for name, numbers in evaluate(axes.values, point).items()
+    }
+    try:
+        lower_model(new_network(net.trt, net.settings), model, shapes, {**built_in, **values})
+    except ConversionError:
+        return False
+    return True

@@ -21,5 +21,6 @@ class Options:
     #: The choices that change which layers are made.
     settings: Settings = field(default_factory=Settings)
     inputs: Samples | None = None
+    cache: Path | None = None
     verify: bool = True
     tolerance: Tolerance = field(default_factory=Tolerance)

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from onnx2trt_layers.accuracy.results import AccuracyReport
-from onnx2trt_layers.engine.profiles import Range
+from onnx2trt_layers.engine.profiles import Profile, Range
 from onnx2trt_layers.engine.signature import Port
 from onnx2trt_layers.engine.tensorrt import describe
 from onnx2trt_layers.lowered import Lowered
@@ -22,10 +22,12 @@ class TensorReport:
     plan_dtype: str
     #: Sizes, and the names of dynamic axes ("?" if they have none).
     shape: tuple[int | str, ...]
-    #: For an input, its smallest, tuned and largest shape.
+    #: For an input, its smallest, tuned and largest shape in the first profile.
     shapes: Range | None = None
     #: For an input that feeds shapes, its smallest, tuned and largest elements.
     values: Range | None = None
+    #: Its name in the plan, if that differs.
+    plan_name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ class Report:
     engine_bytes: int
     #: None if the check was turned off.
     accuracy: AccuracyReport | None
+    #: The ranges of the inputs in each of the engine's profiles.
+    profiles: tuple[Profile, ...] = ()
+    #: Whether the engine and this report come from the cache.
+    cached: bool = False
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data that `json.dumps` takes."""
@@ -73,7 +79,8 @@ def make_report(lowered: Lowered, engine_bytes: int, accuracy: AccuracyReport | 
     ) -> TensorReport:
         plan_dtype = dtypes.boundary(port.dtype).name
         shape = tuple(map(_axis_name, port.shape))
-        return TensorReport(port.name, port.dtype.name, plan_dtype, shape, shapes, values)
+        renamed = None if port.tensor_name == port.name else port.tensor_name
+        return TensorReport(port.name, port.dtype.name, plan_dtype, shape, shapes, values, renamed)
 
     signature, profile = lowered.signature, lowered.profile
     return Report(
@@ -85,6 +92,7 @@ def make_report(lowered: Lowered, engine_bytes: int, accuracy: AccuracyReport | 
         tuple(Note(text, tuple(nodes)) for text, nodes in lowered.net.notes.items()),
         engine_bytes,
         accuracy,
+        lowered.profiles,
     )
 
 

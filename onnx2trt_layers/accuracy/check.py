@@ -128,5 +128,5 @@ def _trials(
             yield Trial(lowered, feeds, reference.run(feeds), tolerance, quantization)
         except ReferenceFailure as failure:
             raise UsageError(str(failure)) from None
-    for seed, point in enumerate([] if samples else lowered.probes):
+    for seed, point in enumerate(lowered.unsampled if samples else lowered.probes):
         yield Trial(lowered, *make_sample(lowered, point, reference, seed), tolerance, quantization)

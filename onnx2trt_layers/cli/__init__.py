@@ -4,6 +4,7 @@ import typer
 
 from onnx2trt_layers import __version__
 from onnx2trt_layers.cli.convert import convert
+from onnx2trt_layers.cli.dialects import TranslatingCommand
 
 _SETTINGS = {"help_option_names": ["-h", "--help"]}
 
@@ -25,7 +26,7 @@ def _show_version(asked: bool) -> None:
 
 
 app = _new_app()
-app.command()(convert)
+app.command(cls=TranslatingCommand)(convert)
 
 
 @app.callback()
@@ -43,5 +44,5 @@ def main() -> None:
 
 def convert_main() -> None:
     single = _new_app()
-    single.command(context_settings=_SETTINGS)(convert)
+    single.command(cls=TranslatingCommand, context_settings=_SETTINGS)(convert)
     single(prog_name="convert")

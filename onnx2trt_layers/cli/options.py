@@ -1,15 +1,17 @@
 """Flags that several commands share."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from onnx2trt_layers.cli.shape_flags import parse_shapes
+from onnx2trt_layers.cli.shape_flags import SHAPE_FLAGS, parse_profiles
 from onnx2trt_layers.errors import UsageError
 
 if TYPE_CHECKING:
+    from onnx2trt_layers.network.settings import BuilderSettings
     from onnx2trt_layers.options import Options
 
 
@@ -19,19 +21,19 @@ def _shape_option(names: tuple[str, ...], text: str) -> Any:
 
 Shapes = Annotated[
     list[str] | None,
-    _shape_option(("--shapes",), "Fix input shapes, as x:1x3x32x32,y:1x4 or x:[1,3,32,32]."),
+    _shape_option(SHAPE_FLAGS[0], "Fix input shapes, as x:1x3x32x32,y:1x4 or x:[1,3,32,32]."),
 ]
 MinShapes = Annotated[
     list[str] | None,
-    _shape_option(("--min-shapes", "--minShapes", "--trt-min-shapes"), "The smallest shapes."),
+    _shape_option(SHAPE_FLAGS[1], "The smallest shapes."),
 ]
 OptShapes = Annotated[
     list[str] | None,
-    _shape_option(("--opt-shapes", "--optShapes", "--trt-opt-shapes"), "The shapes to tune for."),
+    _shape_option(SHAPE_FLAGS[2], "The shapes to tune for."),
 ]
 MaxShapes = Annotated[
     list[str] | None,
-    _shape_option(("--max-shapes", "--maxShapes", "--trt-max-shapes"), "The largest shapes."),
+    _shape_option(SHAPE_FLAGS[3], "The largest shapes."),
 ]
 Inputs = Annotated[
     list[Path] | None,
@@ -94,17 +96,12 @@ class ModelFlags:
         from onnx2trt_layers.options import Options
 
         check = check or CheckFlags()
-        request = ShapeRequest.of(
-            parse_shapes(self.shapes, "--shapes"),
-            parse_shapes(self.min_shapes, "--min-shapes"),
-            parse_shapes(self.opt_shapes, "--opt-shapes"),
-            parse_shapes(self.max_shapes, "--max-shapes"),
-        )
+        profiles = parse_profiles(self.shapes, self.min_shapes, self.opt_shapes, self.max_shapes)
         kept = tuple(name.strip() for text in self.keep_fp32 or () for name in text.split(","))
         return Options(
             external_data=self.external_data,
             tensorrt=self.tensorrt,
-            profiles=(request,),
+            profiles=tuple(ShapeRequest.of(*profile) for profile in profiles),
             settings=Settings(
                 self._precision(),
                 kept,
@@ -129,3 +126,32 @@ class CheckFlags:
     inputs: Inputs = None
     rtol: Rtol = None
     atol: Atol = None
+
+
+@dataclass(frozen=True)
+class BuilderFlags:
+    compute_capabilities: Annotated[
+        list[str] | None,
+        typer.Option(metavar="86,89,...", help="The GPUs to build for, or current (TensorRT-RTX)."),
+    ] = None
+    workspace: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="Limit scratch memory, as 512M or 2G. No unit is MiB."),
+    ] = None
+    optimization_level: Annotated[
+        int | None, typer.Option(metavar="0..5", help="How long the builder searches.")
+    ] = None
+
+    def settings(self) -> "BuilderSettings":
+        from onnx2trt_layers.network.settings import BuilderSettings, capabilities
+
+        workspace = None if self.workspace is None else parse_size(self.workspace)
+        targets = capabilities(self.compute_capabilities or ())
+        return BuilderSettings(targets, workspace, self.optimization_level)
+
+
+def parse_size(text: str) -> int:
+    found = re.fullmatch(r"(\d{1,20}(?:\.\d+)?(?:E\d\d?)?)(?:(B)|([KMG])(?:I?B)?)?", text.upper())
+    if found is None:
+        raise UsageError(f"Cannot read the size '{text}'. Write it as 512M or 2G.")
+    return int(float(found[1]) * 1024 ** "BKMG".index(found[2] or found[3] or "M"))

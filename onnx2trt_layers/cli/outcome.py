@@ -31,12 +31,18 @@ def reporting_errors(as_json: bool) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        statuses = {UsageError: WRONG_USAGE, AccuracyError: INACCURATE}
-        status = statuses.get(type(error), CANNOT_CONVERT)
-        typer.echo(f"Error: {printable(str(error))}", err=True)
+        fields = report_error(error)
         if as_json:
-            print_json(status, error=str(error), **_details(error))
-        raise typer.Exit(status) from None
+            print_json(**fields)
+        raise typer.Exit(fields["status"]) from None
+
+
+def report_error(error: Error) -> dict[str, Any]:
+    """Prints the message, and gives the exit status and the rest of what the JSON says."""
+    statuses = {UsageError: WRONG_USAGE, AccuracyError: INACCURATE}
+    typer.echo(f"Error: {printable(str(error))}", err=True)
+    status = statuses.get(type(error), CANNOT_CONVERT)
+    return {"status": status, "error": str(error), **_details(error)}
 
 
 def _details(error: Error) -> dict[str, Any]:
@@ -61,7 +67,9 @@ def showing_progress() -> Iterator[None]:
     class Progress(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             step = printable(record.getMessage())
-            if sys.stderr.isatty():
+            if record.levelno >= logging.WARNING:
+                status.console.print(Text(f"Warning: {step}"), soft_wrap=True)
+            elif sys.stderr.isatty():
                 status.update(Text(step))
             elif step not in shown:
                 shown.add(step)

@@ -15,17 +15,28 @@ from onnx2trt_layers.report import Note, Report, TensorReport
 _NAMED_NODES = 3
 
 
-def print_report(report: Report, engine: Path) -> None:
+def print_report(report: Report, *written: Path) -> None:
     rows = [_tensor_row("input", tensor) for tensor in report.inputs]
     rows += [_tensor_row("output", tensor) for tensor in report.outputs]
-    lines = [*table(rows), ""]
+    lines = [*table(rows), *_further_profiles(report), ""]
     if report.accuracy is None:
         lines.append("Accuracy was not checked.")
     else:
         lines += accuracy_lines(report.accuracy)
     lines += map(_note, report.notes)
-    lines.append(f"Wrote {engine} ({decimal(report.engine_bytes)}, {report.tensorrt}).")
+    origin = report.tensorrt + (", from the cache" if report.cached else "")
+    lines += [f"Wrote {path} ({decimal(report.engine_bytes)}, {origin})." for path in written]
     typer.echo(printable("\n".join(lines)))
+
+
+def _further_profiles(report: Report) -> Iterator[str]:
+    return table(
+        [
+            [f"profile {index}", name, _span(ends)]
+            for index, profile in enumerate(report.profiles[1:], 1)
+            for name, ends in (profile.shapes | profile.values).items()
+        ]
+    )
 
 
 def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:

@@ -70,7 +70,7 @@ class InputAxes:
         name, shape = declared.name, declared.shape
         if declared.dtype is None:
             return ()
-        if _could_feed_shapes(declared) and any(
+        if could_feed_shapes(declared) and any(
             end.get(name, shape) != shape for end in self._request
         ):
             self._value_requests.add(name)
@@ -183,7 +183,7 @@ def evaluate(sizes: Mapping[str, Shape], point: Point) -> dict[str, tuple[int, .
     return {name: tuple(value_of(size) or 0 for size in shape) for name, shape in sizes.items()}
 
 
-def _could_feed_shapes(declared: Declared) -> bool:
+def could_feed_shapes(declared: Declared) -> bool:
     return (
         declared.dtype in (dtypes.INT32, dtypes.INT64)
         and declared.shape is not None

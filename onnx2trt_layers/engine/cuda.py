@@ -50,6 +50,12 @@ def device_name() -> str:
     return str(check(runtime().cudaGetDeviceProperties(current_device())).name.decode())
 
 
+def compute_capability() -> str:
+    """As in "89"."""
+    properties = check(runtime().cudaGetDeviceProperties(current_device()))
+    return f"{properties.major}{properties.minor}"
+
+
 class Stream:
     """It waits for the default stream, where other libraries usually prepare their arrays."""
 

@@ -18,6 +18,13 @@ def check_writable(path: Path) -> None:
         raise UsageError(f"Cannot write '{path}': the folder is not writable.")
 
 
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot make the folder '{folder}': {error.strerror}.") from None
+
+
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
     target = path.resolve()  # Writes through a symbolic link, as a plain write would.
     partial = target.with_name(f".{os.urandom(6).hex()}.partial")

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from onnx2trt_layers.errors import UsageError
 
@@ -31,6 +32,16 @@ class Profile:
     #: The range of the elements of each input that feeds shapes.
     values: dict[str, Range] = field(default_factory=dict)
 
+    def distance(self, inputs: Mapping[str, Any]) -> float:
+        """How far arrays that it holds are from what it is tuned for."""
+        pairs = [(ends.opt, inputs[name].shape) for name, ends in self.shapes.items()]
+        pairs += [(ends.opt, inputs[name].ravel().tolist()) for name, ends in self.values.items()]
+        return sum(
+            abs(math.log1p(abs(tuned)) - math.log1p(abs(given)))
+            for pair in pairs
+            for tuned, given in zip(*pair, strict=True)
+        )
+
 
 class ShapeRequest(NamedTuple):
     """The user's wishes. What they leave out is chosen."""
@@ -53,6 +64,13 @@ class ShapeRequest(NamedTuple):
             if any(name in end for end in ends):
                 raise UsageError(f"'{name}' is given both one shape and a range. Give only one.")
         return cls(*(fixed | end for end in ends))
+
+    @classmethod
+    def of_profile(cls, profile: Mapping[str, Shapes]) -> ShapeRequest:
+        names = ("shapes", "min_shapes", "opt_shapes", "max_shapes")
+        if not isinstance(profile, Mapping) or not profile.keys() <= set(names):
+            raise UsageError(f"A profile is a dict with keys among {names}, not {profile!r}.")
+        return cls.of(**profile)
 
     @classmethod
     def matching(cls, profile: Profile) -> ShapeRequest:

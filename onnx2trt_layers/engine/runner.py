@@ -97,7 +97,9 @@ class Runner:
                 f"{' Or: '.join(filter(None, problems))} For other ranges, convert again with "
                 "--min-shapes and --max-shapes."
             )
-        index, contexts = problems.index(None), self.thread.contexts
+        holding = [index for index, problem in enumerate(problems) if problem is None]
+        index = min(holding, key=lambda index: self.profiles[index].distance(inputs))
+        contexts = self.thread.contexts
         if (index, eager) not in contexts:
             contexts[index, eager] = Context(self._trt, self.engine, index, stream, eager=eager)
         return contexts[index, eager]

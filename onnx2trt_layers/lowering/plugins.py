@@ -28,9 +28,9 @@ Functions: TypeAlias = tuple[Callable[..., Any], ...]
 
 def collect(plugins: Iterable[Plugin] | Plugin) -> Functions:
     """The converters of all `plugins`, checked so that a mistake shows before any work is done."""
-    if isinstance(plugins, str | ModuleType) or not isinstance(plugins, Iterable):
-        plugins = [plugins]
-    functions = tuple(dict.fromkeys(f for plugin in plugins for f in _functions_of(plugin)))
+    given: Any = plugins
+    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    functions = tuple(dict.fromkeys(f for plugin in listed for f in _functions_of(plugin)))
     for entry in Registry(functions):
         try:
             Parameters(entry.function)

@@ -1,6 +1,6 @@
-"""The user's choices that change which layers are made."""
+"""The user's choices that change which layers are made, and how they are built."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +16,33 @@ _CHOICES = {
 
 
 @dataclass(frozen=True)
+class BuilderSettings:
+    """What is left out is TensorRT's default."""
+
+    #: Such as "89", or only "current".
+    compute_capabilities: tuple[str, ...] = ()
+    #: In bytes.
+    workspace: int | None = None
+    optimization_level: int | None = None
+
+    def __post_init__(self) -> None:
+        if "current" in self.compute_capabilities and len(self.compute_capabilities) > 1:
+            raise UsageError("The compute capability 'current' cannot be combined with others.")
+        size, level = self.workspace, self.optimization_level
+        if size is not None and not (isinstance(size, int) and 0 <= size < 2**63):
+            raise UsageError(f"The workspace is a number of bytes, not {size!r}.")
+        if level is not None and not (isinstance(level, int) and 0 <= level <= 5):
+            raise UsageError(f"The optimization level is 0 to 5, not {level!r}.")
+
+
+def capabilities(given: Iterable[str | float] | str | float) -> tuple[str, ...]:
+    """One spelling for 89, 8.9, "sm_89" and "SM89", also in a list with commas."""
+    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    names = (name.strip().lower() for item in listed for name in str(item).split(","))
+    return tuple(sorted({n.removeprefix("sm").lstrip("_").replace(".", "") for n in names}))
+
+
+@dataclass(frozen=True)
 class Settings:
     #: "fp16" or "bf16" to compute FP32 nodes in that type; None keeps the model's types.
     precision: str | None = None
@@ -27,6 +54,7 @@ class Settings:
     deconvolution: str = "auto"
     #: Functions marked with `@converter`, which come before all others.
     converters: tuple[Callable[..., Any], ...] = ()
+    builder: BuilderSettings = BuilderSettings()
     #: False computes both branches of every run-time condition, and selects.
     conditionals: bool = True
     #: For "fp16": by node, the least and largest float that it was measured to see.

@@ -97,7 +97,6 @@ def test_no_verify_says_so(model):
         (["--rtol", "-1"], "rtol must be"),
         (["--tensorrt", "9"], "'auto', 'rtx' or 'tensorrt'"),
         (["-o", "absent/out.engine"], "does not exist"),
-        (["-o", "."], "is a folder"),
         (["--sparkle"], "No such option"),
     ],
 )

@@ -1,0 +1,1 @@
+"""The opt-in folder of finished conversions."""

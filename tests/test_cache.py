@@ -1,0 +1,120 @@
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+
+import onnx2trt_layers as o2t
+from onnx2trt_layers import toolkit
+from tests.support.files import parse, run_python, save
+
+TEXT = "(float[n,3] x) => (float[n,3] y) { r = Relu(x)  y = Mul(r, w) }"
+IMPORTS = "from onnx2trt_layers.toolkit import *\n"
+PLUGIN = IMPORTS + '@converter("Relu")\ndef relu(net, x):\n    return floor(x)\n'
+
+
+def model(scale=2):
+    return parse(TEXT, w=np.float32([scale, -1, 3]))
+
+
+@pytest.fixture
+def hits(tmp_path):
+    def convert(source=None, **options):
+        return o2t.convert(source or model(), cache=tmp_path / "cache", **options).report.cached
+
+    return convert
+
+
+def test_a_hit_has_the_plan_and_the_report(tmp_path):
+    first, second = (o2t.convert(model(), cache=tmp_path, precision="fp16") for _ in range(2))
+    assert second.plan == first.plan
+    assert not first.report.cached
+    assert second.report == replace(first.report, cached=True)
+
+
+def test_an_unchecked_entry_does_not_pass_for_a_checked_one(hits):
+    assert [hits(verify=False), hits(verify=False), hits(), hits()] == [False, True, False, True]
+    for _ in range(2):
+        with pytest.raises(o2t.AccuracyError):
+            hits(precision="bf16", rtol=0, atol=0)
+
+
+def test_whatever_matters_is_in_the_key(hits):
+    x = np.float32([[1, -2, 3]])
+    variants = [
+        {},
+        {"source": model(5)},
+        {"shapes": {"x": (2, 3)}},
+        {"precision": "bf16"},
+        {"atol": 0.5},
+        {"optimization_level": 1},
+        {"inputs": {"x": x}},
+        {"inputs": {"x": -x}},
+    ]
+    assert not any(hits(**options) for options in variants)
+    assert all(hits(**options) for options in variants)
+
+
+def test_external_weights_are_in_the_key(tmp_path, hits):
+    path = tmp_path / "model.onnx"
+    onnx.save(model(), path, save_as_external_data=True, location="weights", size_threshold=0)
+    assert [hits(path), hits(path)] == [False, True]
+    (tmp_path / "weights").write_bytes(np.float32([7, 8, 9]).tobytes())
+    assert not hits(path)
+
+
+def test_what_a_plugin_calls_is_in_the_key(tmp_path, hits):
+    file = tmp_path / "ops.py"
+    for low, expected in [(0, False), (0, True), (-1, False)]:
+        file.write_text(f"{PLUGIN}LOW = {low}\ndef floor(x):\n    return maximum(x, LOW)\n")
+        assert hits(converters=[file], verify=False) == expected
+
+
+def test_what_a_converter_encloses_is_in_the_key(hits, caplog):
+    def relu_from(low):
+        return o2t.converter("Relu")(lambda net, x: toolkit.maximum(x, np.float32(bool(low))))
+
+    found = [hits(converters=[relu_from(low)], verify=False) for low in (0, 0, 1)]
+    assert found == [False, True, False]
+    opaque = relu_from(threading.Lock())
+    assert not any(hits(converters=[opaque], verify=False) for _ in range(2))
+    assert "The cache is not used" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: b"",
+        lambda content: content[:-1],
+        lambda content: content[:-9] + bytes([content[-9] ^ 1]) + content[-8:],
+        lambda content: content.replace(b"float32", b"float16", 1),
+        lambda content: content.replace(b"cache 1", b"cache 2", 1),
+    ],
+)
+def test_a_damaged_entry_is_a_miss_and_is_replaced(tmp_path, hits, damage, capfd):
+    hits(verify=False)
+    (entry,) = (tmp_path / "cache").iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [hits(verify=False), hits(verify=False)] == [False, True]
+    assert capfd.readouterr() == ("", "")
+
+
+def test_processes_share_a_cache(tmp_path):
+    path, plugin = save(model(), tmp_path), tmp_path / "ops.py"
+    plugin.write_text(PLUGIN.replace("floor(x)", "maximum(x, 0)"))
+
+    def convert(number):
+        flags = ["--cache", tmp_path / "cache", "--plugin", plugin, "-o", tmp_path / f"{number}"]
+        result = run_python("-m", "onnx2trt_layers", "convert", path, *flags, "--json")
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(convert, range(2)))
+    assert len(list((tmp_path / "cache").iterdir())) == 1
+    report = convert(2)
+    assert report["cached"]
+    assert report["accuracy"]["passed"]
