@@ -23,7 +23,8 @@ def measure_ranges(
     extremes: dict[str, tuple[float, float]] = {}
 
     def observe(name: str, operands: Sequence[Array], array: Array) -> Array:
-        low, high = finite_range(array) if array.dtype == dtypes.FLOAT32 else (0.0, 0.0)
+        wide = array.dtype in (dtypes.FLOAT32, dtypes.FLOAT64)  # Some kernels sum in float64.
+        low, high = finite_range(array) if wide else (0.0, 0.0)
         least, most = extremes.get(name, (0.0, 0.0))
         extremes[name] = min(low, least), max(high, most)
         return array
