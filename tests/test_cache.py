@@ -104,7 +104,10 @@ def test_a_damaged_entry_is_a_miss_and_is_replaced(tmp_path, hits, damage, capfd
 
 def test_processes_share_a_cache(tmp_path):
     path, plugin = save(model(), tmp_path), tmp_path / "ops.py"
-    plugin.write_text(PLUGIN.replace("floor(x)", "maximum(x, 0)"))
+    plugin.write_text(
+        f'{IMPORTS}@converter("Relu")\n'
+        "def relu(net: Network, x: Value, unused: Sizes | None = None):\n    return maximum(x, 0)"
+    )
 
     def convert(number):
         flags = ["--cache", tmp_path / "cache", "--plugin", plugin, "-o", tmp_path / f"{number}"]

@@ -113,7 +113,7 @@ class _Digest:
         self._seen[id(item)] = item
         if isinstance(item, FunctionType):
             used = {name: item.__globals__.get(name) for name in _globals(item.__code__)}
-            defaults = [item.__defaults__, item.__kwdefaults__, repr(item.__annotations__)]
+            defaults = [item.__defaults__, item.__kwdefaults__, item.__annotations__]
             cells = inspect.getclosurevars(item).nonlocals
             return [*names, item.__code__, used, defaults, marks(item), cells]
         if isinstance(item, type):

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 @with_groups
 def convert(
-    models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="The ONNX files.")],
+    models: Annotated[list[Path], typer.Argument(metavar="MODEL", help="The ONNX files.")],
     output: Annotated[
         Path | None,
         typer.Option(

@@ -53,7 +53,7 @@ _REFUSED = _each(
         "--noTF32": "TensorRT-RTX uses TF32 whatever it is told. The check shows the error",
         "--layerPrecisions --layerOutputTypes --precisionConstraints --layer-precisions "
         "--precision-constraints": "use --keep-fp32 with --fp16",
-        "--inputIOFormats --outputIOFormats": "inputs and outputs keep the model's types and layout",
+        "--inputIOFormats --outputIOFormats": "inputs and outputs keep the model's types",
         "--loadEngine": "this command makes engines. To check one, use onnx2trt-layers verify",
         "--loadInputs": "raw files have no types or shapes. Use --inputs with .npz or .npy files",
         "--plugins --staticPlugins --dynamicPlugins": (
