@@ -3,7 +3,14 @@
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid, NeedsConstant, Unsupported
 from onnx2trt_layers.layers.branching import enforce, same_shape
-from onnx2trt_layers.layers.looping import MAX_UNROLLED_TRIPS, UNROLL_HINT, Along, Loop, stack
+from onnx2trt_layers.layers.looping import (
+    MAX_UNROLLED_TRIPS,
+    UNROLL_HINT,
+    Along,
+    Loop,
+    item_at,
+    stack,
+)
 from onnx2trt_layers.lowering import Item, Subgraph, converter
 from onnx2trt_layers.network import Network, Value, dtypes
 
@@ -89,14 +96,16 @@ def _while_loop(
     net = limit.net
     loop = Loop(net)
     # The count joins the condition: TensorRT-RTX fails to build a loop with both kinds of limit.
-    first = (net.constant(0, dtypes.INT64), going & (limit > 0), *initial)
-    trip, goes_on, *states = (loop.carry(value) for value in first)
+    # And it is a pair, which stays on the GPU: a scalar one, kept on the host, was seen ignored.
+    first = (net.constant([0, 0], dtypes.INT64), going & (limit > 0), *initial)
+    trips, goes_on, *states = (loop.carry(value) for value in first)
     with loop.body():
         loop.run_while(goes_on)
-        cond, *results = body(trip, net.constant(True), *states)
-        following = trip + 1
-        loop.update(trip, following)
-        loop.update(goes_on, _condition(cond) & (following < limit))
+        cond, *results = body(item_at(trips, 0, 0), net.constant(True), *states)
+        following = trips + 1
+        loop.update(trips, following)
+        within = layers.cast(_condition(cond) & (following < limit), dtypes.INT32)
+        loop.update(goes_on, layers.reduce("MAX", within, [0]) > 0)
         for state, new in zip(states, tensors(results, "a carried value"), strict=True):
             loop.update(state, new)
     return tuple(map(loop.last, states))

@@ -17,7 +17,7 @@ from onnx2trt_layers.layers.quantized_products import (
     Product,
     SplittableProduct,
 )
-from onnx2trt_layers.layers.quantized_sums import exact_sums, half_sums
+from onnx2trt_layers.layers.quantized_sums import exact_sums, half_sums, settled
 from onnx2trt_layers.layers.quantized_values import (
     Levels,
     Scaled,
@@ -92,7 +92,8 @@ def float_product(product: Product, x: Value, weights: Value, bias: Value | None
     ):
         result = half_sums(product, a.levels, b.levels) * unit
     else:
-        result = product(a.levels.operand, b.levels.operand, None) * unit
+        sums = product(a.levels.operand, b.levels.operand, None)
+        result = (settled(sums) if integers else sums) * unit
     if bias is not None:
         check_bias(bias, result.shape[1])
         result += along(bias, 1, result.rank)

@@ -61,8 +61,7 @@ def exact_sums(
         net.note("Sums that could pass 2^24 are computed in several parts, to stay exact.")
     terms = [product(first.x, first.weights.operand, inner_bias)]
     terms += [product(part.x, part.weights.operand, None) for part in others]
-    # Rounding changes nothing here, but stops the builder from moving a scale before the sum.
-    terms = [unary("ROUND", term) for term in terms]
+    terms = list(map(settled, terms))
     # One float addition of exact terms rounds just as converting their integer sum does.
     in_floats = bias is None and len(terms) <= (2 if dtype == FLOAT32 else 1)
     terms = terms if in_floats else [cast(term, INT32) for term in terms]
@@ -71,6 +70,11 @@ def exact_sums(
         terms.append(_aligned(product, bias, x.value))
     total = sum(terms[1:], terms[0])
     return _whole(total) if total.dtype == FLOAT32 and dtype == INT32 else cast(total, dtype)
+
+
+def settled(sums: Value) -> Value:
+    """Rounding changes no whole number, but stops the builder from moving a scale into the sum."""
+    return unary("ROUND", sums)
 
 
 def half_sums(product: SplittableProduct, x: Levels, weights: Levels) -> Value:
