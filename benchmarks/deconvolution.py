@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from benchmarks.peer import build_with_parser
 from benchmarks.workers import GpuTurns, run_isolated
 from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.bench.peer import build_with_parser
 from onnx2trt_layers.engine.profiles import spell
 from onnx2trt_layers.engine.runner import Runner
 from onnx2trt_layers.engine.tensorrt import load_tensorrt

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.peer import build_with_parser
 from benchmarks.workers import GpuTurns, run_isolated
 from models.catalog import fetch
 from onnx2trt_layers import Error
 from onnx2trt_layers.accuracy.check import Trial
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.bench.peer import build_with_parser
 from onnx2trt_layers.engine.profiles import ShapeRequest, Shapes, spell
 from onnx2trt_layers.engine.runner import Runner
 from onnx2trt_layers.engine.tensorrt import load_tensorrt

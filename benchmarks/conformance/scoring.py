@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.conformance.cases import Case
-from benchmarks.peer import build_with_parser
 from onnx2trt_layers import ConversionError, Error
+from onnx2trt_layers.bench.peer import build_with_parser
 from onnx2trt_layers.engine.profiles import Profile, Range, ShapeRequest
 from onnx2trt_layers.engine.runner import Runner
 from onnx2trt_layers.frontend.loading import load_model

@@ -3,6 +3,7 @@
 import typer
 
 from onnx2trt_layers import __version__
+from onnx2trt_layers.cli.bench import bench
 from onnx2trt_layers.cli.convert import convert
 from onnx2trt_layers.cli.dialects import TranslatingCommand
 
@@ -27,6 +28,7 @@ def _show_version(asked: bool) -> None:
 
 app = _new_app()
 app.command(cls=TranslatingCommand)(convert)
+app.command()(bench)
 
 
 @app.callback()

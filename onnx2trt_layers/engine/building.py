@@ -31,6 +31,8 @@ def configure(trt: Any, config: Any, wanted: BuilderSettings) -> None:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, wanted.workspace)
     if wanted.optimization_level is not None:
         config.builder_optimization_level = wanted.optimization_level
+    if wanted.detailed:
+        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     if chosen := targets(trt, wanted):
         config.num_compute_capabilities = len(chosen)
         for index, target in enumerate(chosen):

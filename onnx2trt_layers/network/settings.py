@@ -24,6 +24,8 @@ class BuilderSettings:
     #: In bytes.
     workspace: int | None = None
     optimization_level: int | None = None
+    #: Whether the plan remembers which nodes each of its kernels came from.
+    detailed: bool = False
 
     def __post_init__(self) -> None:
         if "current" in self.compute_capabilities and len(self.compute_capabilities) > 1:

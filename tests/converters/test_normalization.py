@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from benchmarks.peer import parsed
 from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.bench.peer import parsed
 from onnx2trt_layers.frontend.loading import load_model
 from onnx2trt_layers.replay import Replay
 from tests.support.graphs import Graph, single

@@ -1,0 +1,1 @@
+"""Times engines, ours and the parser's. No conversion ever imports this."""
