@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -28,15 +29,23 @@ _FORMS = {
 }
 
 
-def _inputs(original: str) -> dict[str, Array]:
+# Four plain English sentences, in MiniLM's vocabulary.
+_SENTENCES = [
+    "1996 3194 4332 1037 3861 1997 1037 2395 2046 1037 2862 1997 1996"
+    " 3765 1998 2111 1999 2009 1012",
+    "2016 8461 12851 2247 1996 8638 1010 1998 2011 2257 2027 2018 6589 2058 1996 2327 1012",
+    "2256 3345 2187 1996 2276 2702 2781 2397 2021 2145 3369 1999 1996 2103 2006 2051 1012",
+    "3531 4604 2033 1996 3189 2077 5958 2061 2008 1045 2064 3191 2009 2058 1996 5353 1012",
+]
+
+
+def _samples(original: str) -> Iterator[dict[str, Array]]:
     if original != "minilm":
-        return {"image": np.concatenate(list(images(8, seed=1)))}
-    ids = np.random.default_rng(0).integers(1000, 30000, (8, 64))
-    return {
-        "input_ids": ids,
-        "attention_mask": np.ones_like(ids),
-        "token_type_ids": np.zeros_like(ids),
-    }
+        yield from ({"image": image} for image in images(4, seed=1))
+        return
+    for sentence in _SENTENCES:
+        ids = np.array([[101, *map(int, sentence.split()), 102]])
+        yield {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
 
 
 def _row(job: tuple[str, str]) -> list[str]:
@@ -45,17 +54,20 @@ def _row(job: tuple[str, str]) -> list[str]:
         engine = onnx2trt_layers.convert(fetch(name))
     except onnx2trt_layers.Error as error:
         return [" ".join(str(error).split())[:400]]
-    feeds = _inputs(original)
-    (ours,) = engine.run(feeds).values()
-    (quantized,), (floats,) = (
-        Reference(load_model(fetch(n))).run(feeds).values() for n in (name, original)
+    runners: tuple[Any, ...] = (
+        *(Reference(load_model(fetch(n))) for n in (name, original)),
+        engine,
     )
-    distances = (
-        np.linalg.norm(other - quantized) / np.linalg.norm(quantized) for other in (ours, floats)
-    )
+    distances = []
+    for feeds in _samples(original):
+        (quantized,), (floats,), (ours,) = (runner.run(feeds).values() for runner in runners)
+        distances.append(
+            [np.linalg.norm(y - quantized) / np.linalg.norm(quantized) for y in (ours, floats)]
+        )
+    (mean, to_floats), (worst, _) = np.mean(distances, 0), np.max(distances, 0)
     sizes = (fetch(name).stat().st_size, len(engine.plan))
     return [
-        *(f"{distance:.1e}" for distance in distances),
+        *(f"{n:.4f}" for n in (mean, worst, to_floats)),
         *(f"{size / 1e6:.1f}" for size in sizes),
     ]
 
@@ -67,8 +79,8 @@ def table(workers: int) -> Iterator[str]:
     ]
     for original in _FORMS:
         fetch(original)
-    yield "| Model | Engine | Float original | File, MB | Engine, MB |"
-    yield "|---" * 5 + "|"
+    yield "| Model | Engine, mean | Engine, worst | Float original, mean | File, MB | Engine, MB |"
+    yield "|---" * 6 + "|"
     rows = run_isolated(_row, jobs, workers, 600, lambda cause: [cause], lambda row: True)
     for (_, name), row in zip(jobs, rows, strict=True):
         yield f"| {' | '.join([name, *row])} |"

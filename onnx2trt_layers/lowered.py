@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ from onnx2trt_layers.engine.signature import Feeds, Signature
 from onnx2trt_layers.errors import ConversionError
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.lowering.boundary import lower_model
-from onnx2trt_layers.network import Array, Network
+from onnx2trt_layers.network import Array, Network, log
 from onnx2trt_layers.network.builder import new_network
 from onnx2trt_layers.network.settings import Settings
 
@@ -64,11 +65,10 @@ class Lowered:
 
     def build(self) -> memoryview:
         _log.info("Building the engine")
-        try:
+        if not self.net.facts.has_conditionals:
             return build_plan(self.net, self.signature, *self.profiles)
-        except ConversionError:
-            if not self.net.facts.has_conditionals:
-                raise
+        with suppress(ConversionError), log.muted_stderr():
+            return build_plan(self.net, self.signature, *self.profiles)
         # TensorRT-RTX's builder fails on some layers only because a conditional is near them.
         self.net.note("TensorRT cannot build the conditionals: the engine computes both branches.")
         net = new_network(self.net.trt, replace(self.net.settings, conditionals=False))

@@ -67,7 +67,8 @@ def _lines(result: "Benchmark", top: int) -> Iterator[str]:
             rows.append([name, *times, "CUDA graph" if latency.graph else "plain launches"])
     yield from table(rows)
     if result.parser is not None:
-        yield f"Ours runs at {result.parser.median / result.latency.median:.2f} times the parser's speed."
+        gain = result.parser.median / result.latency.median
+        yield f"Ours runs at {gain:.2f} times the parser's speed."
     if result.parser_error is not None:
         yield result.parser_error
     if slowest := list(result.nodes.items())[:top]:

@@ -10,11 +10,10 @@ import math
 import numpy as np
 
 from onnx2trt_layers import layers
+from onnx2trt_layers.layers.matrix import full_precision_matmul
 from onnx2trt_layers.network import Array, Network, Size, Value, dims, dtypes
 
 MAX_DIRECT_LENGTH = 512
-#: 2 to the power of the fraction bits that float32 has and TF32 lacks.
-_TF32_STEP = 2.0**13
 
 
 def fourier(x: Value, length: Size, bins: Size, *, inverse: bool = False) -> Value:
@@ -71,7 +70,8 @@ def _direct(x: Value, length: Size, bins: Size, sign: int) -> Value:
     if parts == 2:
         blocks.append(_stack([-sin, cos], -1))
     basis = layers.reshape(_stack(blocks, 1), [samples * parts, bins * 2])
-    product = _full_precision_matmul(layers.reshape(x, [rows, samples * parts]), basis)
+    # TF32 would bury every bin that is some 70 dB below the loudest in rounding noise.
+    product = full_precision_matmul(layers.reshape(x, [rows, samples * parts]), basis)
     return layers.reshape(product, [rows, bins, 2])
 
 
@@ -122,20 +122,3 @@ def _complex_product(x: Value, real: Value, imaginary: Value) -> Value:
     if x.shape[-1] == 1:
         return product
     return product + layers.narrow(x, -1, 1, 1) * _stack([-imaginary, real], -1)
-
-
-def _full_precision_matmul(a: Value, b: Value) -> Value:
-    """Three TF32 products that make one float32 product.
-
-    A single one would bury every bin that is some 70 dB below the loudest in rounding noise.
-    """
-    (a_high, a_low), (b_high, b_low) = _split(a), _split(b)
-    corrections = layers.matmul(a_low, b_high) + layers.matmul(a_high, b_low)
-    return layers.matmul(a_high, b_high) + corrections
-
-
-def _split(x: Value) -> tuple[Value, Value]:
-    """The leading bits, which TF32 holds exactly, and the rest."""
-    large = x * _TF32_STEP
-    high = (large + x) - large
-    return high, x - high

@@ -7,6 +7,9 @@ from onnx2trt_layers.layers.reducing import reduce
 from onnx2trt_layers.layers.shuffling import squeeze, unsqueeze, with_rank
 from onnx2trt_layers.network import Value, dims, dtypes
 
+#: 2 to the power of the fraction bits that float32 has and TF32 lacks.
+_TF32_STEP = 2.0**13
+
 
 def matmul(a: Value, b: Value) -> Value:
     """As `numpy.matmul`."""
@@ -28,3 +31,16 @@ def matmul(a: Value, b: Value) -> Value:
     plain = net.trt.MatrixOperation.NONE
     a, b = with_rank(a, len(shape)), with_rank(b, len(shape))
     return net.add("matrix_multiply", a, plain, b, plain, dtype=a.dtype, shape=shape)
+
+
+def full_precision_matmul(a: Value, b: Value) -> Value:
+    """Three TF32 products that make one float32 product."""
+    (a_high, a_low), (b_high, b_low) = _split(a), _split(b)
+    return matmul(a_high, b_high) + (matmul(a_low, b_high) + matmul(a_high, b_low))
+
+
+def _split(x: Value) -> tuple[Value, Value]:
+    """The leading bits, which TF32 holds exactly, and the rest."""
+    large = x * _TF32_STEP
+    high = (large + x) - large
+    return high, x - high

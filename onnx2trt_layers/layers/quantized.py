@@ -9,6 +9,7 @@ from onnx2trt_layers.errors import Invalid, Unsupported
 from onnx2trt_layers.layers.broadcasting import same_type
 from onnx2trt_layers.layers.casting import cast
 from onnx2trt_layers.layers.convolution import check_bias
+from onnx2trt_layers.layers.matrix import full_precision_matmul
 from onnx2trt_layers.layers.quantize_layers import dequantized_constant, has_int8_convolution
 from onnx2trt_layers.layers.quantized_products import (
     Convolution,
@@ -77,6 +78,9 @@ def float_product(product: Product, x: Value, weights: Value, bias: Value | None
     """
     same_type(x, weights, *([] if bias is None else [bias]))
     a, b = known_scaled(x), known_scaled(weights)
+    if a is None and b is None and bias is None and _disturbs_dynamic_scales(product, x, weights):
+        x.net.note("Computed without TF32, as three products: dynamic quantization follows.")
+        return full_precision_matmul(x, weights)
     if a is None or b is None or not (a.levels.fits_tf32 and b.levels.fits_tf32):
         return product(x, weights, bias)
     if (unit := product.output_scale(a, b)) is None:
@@ -98,6 +102,17 @@ def float_product(product: Product, x: Value, weights: Value, bias: Value | None
         check_bias(bias, result.shape[1])
         result += along(bias, 1, result.rank)
     return cast(result, x.dtype)
+
+
+def _disturbs_dynamic_scales(product: Product, x: Value, y: Value) -> bool:
+    """Whether this is a product of activations, as in attention, amid dynamic quantization.
+
+    TF32's error there moves the next scale, and so the rounding of every later element.
+    """
+    net = x.net
+    of_activations = isinstance(product, MatrixProduct) and x.array is None and y.array is None
+    exact = net.settings.precision is None and x.dtype == FLOAT32
+    return of_activations and exact and net.facts.quantizes_dynamically
 
 
 def _output_scale(product: Product, x: Scaled, weights: Scaled) -> Value:

@@ -277,6 +277,7 @@ def round_to_levels(x: Value, zero: Value, dtype: DType) -> Levels:
 
 def quantize_dynamically(x: Value) -> Scaled:
     """`x` as uint8, with the scale and zero point that span its elements and 0."""
+    x.net.facts.quantizes_dynamically = True
     low = minimum(reduce("MIN", x, range(x.rank)), 0)
     high = maximum(reduce("MAX", x, range(x.rank)), 0)
     scale = select(equal(high, low), 1, (high - low) / 255)

@@ -32,6 +32,8 @@ class Facts:
     #: Whether the network has any so far.
     has_loops: bool = False
     has_conditionals: bool = False
+    #: Whether a scale is computed from the data.
+    quantizes_dynamically: bool = False
     #: The shape of every tensor in the network.
     shapes: list[Shape] = field(default_factory=list)
     #: For inputs whose elements are used as sizes, the symbols that stand for the elements.
