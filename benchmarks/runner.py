@@ -10,6 +10,7 @@ import torch
 
 import onnx2trt_layers
 from onnx2trt_layers.engine import cuda
+from onnx2trt_layers.engine.runner import Runner
 
 _CALLS, _ROUNDS = 200, 50
 _MODEL = '<ir_version: 8, opset_import: ["": 17]> g (float[N,8] x) => (float[N,8] y) {y = Relu(x)}'
@@ -33,6 +34,7 @@ def main() -> None:
         feeds = {"x": torch.ones(4, 8, device="cuda")}
         run = partial(engine.run, feeds, stream=stream.cuda_stream)
         run()
+        assert isinstance(engine._runner, Runner)
         execution = engine._runner.thread.latest[False].execution
         bare = _microseconds(partial(execution.execute_async_v3, stream.cuda_stream))
         print(f"{cuda.device_name()}; microseconds a call\nTensorRT's own enqueue: {bare:.1f}")

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from models import classifiers, quantized
+from models import classifiers, detector, quantized
 from models.downloads import DOWNLOADS, FetchError, download
 
 CACHE = Path(os.environ.get("MODEL_CACHE") or Path(__file__).with_name("cache"))
@@ -50,6 +50,7 @@ _MADE: dict[str, Recipe] = {
         f"mobilenetv2-{name}": _from("mobilenetv2.onnx", quantized.static, **_STATIC_FORMS[name])
         for name in ("qdq", "qoperator-uint8")
     },
+    "detector": detector.write,
     "minilm-uint8": _from("minilm.onnx", quantized.dynamic),
     "minilm-fp16": _from("minilm.onnx", quantized.half),
     **{f"{name}-fp16": _exported(name, half=True) for name in ("resnet50", "vit")},

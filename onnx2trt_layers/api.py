@@ -46,6 +46,7 @@ def convert(
     quantization: str = "auto",
     deconvolution: str = "auto",
     converters: Iterable[Plugin] = (),
+    fallback: str | None = None,
     external_data: PathLike | None = None,
     compute_capabilities: Iterable[str | float] = (),
     workspace: int | None = None,
@@ -64,7 +65,7 @@ def convert(
     several = tuple(map(ShapeRequest.of_profile, profiles))
     if several and any(single):
         raise UsageError("With `profiles`, give all shapes inside them.")
-    settings = _settings(precision, keep_fp32, quantization, deconvolution, converters)
+    settings = _settings(precision, keep_fp32, quantization, deconvolution, converters, fallback)
     builder = BuilderSettings(capabilities(compute_capabilities), workspace, optimization_level)
     options = Options(
         external_data=_path(external_data),
@@ -80,7 +81,7 @@ def convert(
 
 
 def load_engine(source: PathLike | bytes, *, tensorrt: str = "auto") -> Engine:
-    """Opens a saved plan, whoever built it. It reaches the GPU when it is first run."""
+    """Opens a bundle, or anyone's saved plan. It reaches the GPU when it is first run."""
     try:
         plan = source if isinstance(source, bytes) else Path(source).read_bytes()
     except OSError as error:
@@ -101,6 +102,7 @@ def verify(
     quantization: str = "auto",
     deconvolution: str = "auto",
     converters: Iterable[Plugin] = (),
+    fallback: str | None = None,
     external_data: PathLike | None = None,
     tensorrt: str = "auto",
 ) -> AccuracyReport:
@@ -115,7 +117,7 @@ def verify(
         external_data=_path(external_data),
         tensorrt=tensorrt,
         profiles=(ShapeRequest.of(shapes),),
-        settings=_settings(precision, keep_fp32, quantization, deconvolution, converters),
+        settings=_settings(precision, keep_fp32, quantization, deconvolution, converters, fallback),
         inputs=inputs,
         tolerance=Tolerance(rtol, atol),
     )
@@ -161,9 +163,12 @@ def _settings(
     quantization: str,
     deconvolution: str,
     converters: Iterable[Plugin],
+    fallback: str | None = None,
 ) -> Settings:
     kept = (keep_fp32,) if isinstance(keep_fp32, str) else tuple(keep_fp32)
-    return Settings(precision, kept, quantization, deconvolution, collect(converters))
+    return Settings(
+        precision, kept, quantization, deconvolution, collect(converters), fallback=fallback
+    )
 
 
 def _path(given: PathLike | None) -> Path | None:

@@ -11,16 +11,18 @@ import onnx
 from onnx.backend import base
 
 from onnx2trt_layers.engine.profiles import ShapeRequest
-from onnx2trt_layers.engine.runner import Runner, unusable_gpu
+from onnx2trt_layers.engine.runner import unusable_gpu
 from onnx2trt_layers.engine.signature import Feeds, by_name, typed_feeds
 from onnx2trt_layers.engine.tensorrt import load_tensorrt
 from onnx2trt_layers.errors import ConversionError, EngineError, Error, UsageError
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.loading import ModelSource, load_model
-from onnx2trt_layers.lowered import lower
 from onnx2trt_layers.lowering.refusals import Refused
 from onnx2trt_layers.network import Array, dtypes
 from onnx2trt_layers.replay import ReplayError
+from onnx2trt_layers.stages.planning import lower_in_stages
+from onnx2trt_layers.stages.program import OutOfBounds
+from onnx2trt_layers.stages.running import open_runner
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -52,6 +54,10 @@ class _Prepared(base.BackendRep):
             fed = {name: array for name, array in feeds.items() if name not in self._built_in}
         try:
             results = run(fed)
+        except OutOfBounds:  # A new conversion covers these inputs.
+            with self._lock:
+                run = self._convert(feeds)
+            results = run(fed)
         except ReplayError as error:
             raise UsageError(f"The model fails on these inputs, at {error}") from None
         outputs: tuple[Array, ...] = self._outputs(*(results[out.name] for out in graph.outputs))
@@ -69,15 +75,17 @@ class _Prepared(base.BackendRep):
             shapes = {name: array.shape for name, array in feeds.items() if name not in constants}
             try:
                 request = ShapeRequest.of(shapes)
-                lowered = lower(self._trt, self._model, request, [feeds], constants=constants)
+                lowered = lower_in_stages(
+                    self._trt, self._model, request, [feeds], constants=constants
+                )
                 break
             except Refused as refused:
                 needed = refused.needed_constants & feeds.keys()
                 if needed <= self._built_in:
                     raise
                 self._built_in |= needed
-        self._size_inputs.update(lowered.profile.values)
-        run = Runner(self._trt, lowered.build()).run if self._on_gpu else lowered.replay
+        self._size_inputs.update(lowered.profile.values.keys() & feeds.keys())
+        run = open_runner(self._trt, lowered.build()).run if self._on_gpu else lowered.replay
         if len(self._conversions) >= _KEPT_CONVERSIONS:
             del self._conversions[next(iter(self._conversions))]
         self._conversions[self._key(feeds)] = run

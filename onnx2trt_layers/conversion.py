@@ -16,6 +16,7 @@ from onnx2trt_layers.engine.runner import unusable_gpu
 from onnx2trt_layers.engine.signature import settings_of
 from onnx2trt_layers.engine.tensorrt import Plan, load_tensorrt
 from onnx2trt_layers.errors import AccuracyError
+from onnx2trt_layers.frontend.fixed_noise import is_random
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.loading import ModelSource, load_model
 from onnx2trt_layers.lowered import Lowered
@@ -58,9 +59,11 @@ def build(job: Job, lowered: Lowered) -> Plan:
 
 def check(job: Job, lowered: Lowered, plan: Plan | None) -> AccuracyReport:
     """Checks the replay, and `plan` too where it can run. A mismatch is reported, not raised."""
-    from onnx2trt_layers.accuracy.check import check_accuracy  # It loads onnxruntime.
+    from onnx2trt_layers.accuracy.chance import check_with_fixed_noise  # They load onnxruntime.
+    from onnx2trt_layers.accuracy.check import check_accuracy
 
-    return check_accuracy(lowered, plan, job.samples, job.options.tolerance)
+    checker = check_with_fixed_noise if is_random(lowered.model) else check_accuracy
+    return checker(lowered, plan, job.samples, job.options.tolerance)
 
 
 def make_engine(job: Job) -> Engine:

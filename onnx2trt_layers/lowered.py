@@ -63,6 +63,9 @@ class Lowered:
         tensors = self.replayer.run(self.signature.to_tensors(feeds), noise, hooks=hooks)
         return self.signature.from_tensors(tensors)
 
+    def check_sizes(self, feeds: Feeds) -> None:
+        """Raises if a size that depends on data leaves its bounds. One network has none."""
+
     def build(self) -> memoryview:
         _log.info("Building the engine")
         if not self.net.facts.has_conditionals:

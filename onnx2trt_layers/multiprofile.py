@@ -13,12 +13,14 @@ from onnx2trt_layers.engine.profiles import Profile, Range, ShapeRequest
 from onnx2trt_layers.engine.ranges import RangeSearch
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.frontend.graph import Model
-from onnx2trt_layers.lowered import Lowered, accepts, lower
+from onnx2trt_layers.lowered import Lowered, accepts
 from onnx2trt_layers.lowering.boundary import lower_model
 from onnx2trt_layers.narrowing import lower_in_precision, measured
 from onnx2trt_layers.network import Array
 from onnx2trt_layers.network.builder import new_network
 from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.stages.planning import lower_in_stages
+from onnx2trt_layers.stages.staged import Staged
 
 Sample = Mapping[str, Array]
 
@@ -37,7 +39,11 @@ def lower_for_profiles(
     profiles, ranges = [], dict[str, tuple[float, float]]()
     for request, share in zip(requests, shares, strict=True):
         own = measured(trt, model, request, share, settings)
-        profiles.append(lower(trt, model, request, share, settings=own).profile)
+        alone = lower_in_stages(trt, model, request, share, settings=own)
+        if isinstance(alone, Staged):
+            raise UsageError("A model that is cut into stages takes one shape profile. Give one.")
+        model = alone.model  # Without the selections that were only apparent.
+        profiles.append(alone.profile)
         for node, extremes in own.ranges.items():
             both = (*extremes, *ranges.get(node, ()))
             ranges[node] = min(both), max(both)

@@ -7,10 +7,11 @@ from typing import Any
 from onnx2trt_layers.engine.profiles import ShapeRequest
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.frontend.graph import Model
-from onnx2trt_layers.lowered import Lowered, lower
+from onnx2trt_layers.lowered import Lowered
 from onnx2trt_layers.lowering.precision import is_named
 from onnx2trt_layers.network import Array
 from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.stages.planning import lower_in_stages
 
 
 def lower_in_precision(
@@ -21,7 +22,7 @@ def lower_in_precision(
     settings: Settings,
 ) -> Lowered:
     settings = measured(trt, model, request, samples, settings)
-    return lower(trt, model, request, samples, settings=settings)
+    return lower_in_stages(trt, model, request, samples, settings=settings)
 
 
 def measured(
@@ -39,6 +40,8 @@ def measured(
     if settings.precision == "fp16":
         from onnx2trt_layers.accuracy.overflow import measure_ranges
 
-        wide = lower(trt, model, request, samples, settings=replace(settings, precision=None))
+        wide = lower_in_stages(
+            trt, model, request, samples, settings=replace(settings, precision=None)
+        )
         settings = replace(settings, ranges=measure_ranges(wide, samples))
     return settings

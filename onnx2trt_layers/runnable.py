@@ -11,6 +11,7 @@ from onnx2trt_layers.engine.files import write_atomically
 from onnx2trt_layers.engine.runner import Runner
 from onnx2trt_layers.engine.tensorrt import Plan
 from onnx2trt_layers.report import Report
+from onnx2trt_layers.stages.running import BundleRunner, open_runner
 
 
 class Engine:
@@ -23,13 +24,16 @@ class Engine:
 
     @property
     def plan(self) -> bytes:
-        """The serialized plan, which any TensorRT runtime of the same release loads."""
+        """The serialized plan, which any TensorRT runtime of the same release loads.
+
+        For a model in stages it is a bundle of plans, which `load_engine` opens.
+        """
         self._plan = bytes(self._plan)
         return self._plan
 
     @cached_property
-    def _runner(self) -> Runner:
-        return Runner(self._trt, self._plan)
+    def _runner(self) -> Runner | BundleRunner:
+        return open_runner(self._trt, self._plan)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the plan. An existing file is replaced whole or not at all."""

@@ -8,6 +8,7 @@ from onnx2trt_layers.engine.files import make_folder, write_atomically
 from onnx2trt_layers.errors import ConversionError
 from onnx2trt_layers.report import Report, TensorReport
 from onnx2trt_layers.runnable import Engine
+from onnx2trt_layers.stages.bundle import is_bundle
 
 _log = logging.getLogger(__name__)
 _TYPES = {
@@ -26,6 +27,10 @@ def write_model(repository: Path, name: str, engine: Engine) -> Path:
     """Writes version 1 of the model `name`, and gives the path of its plan."""
     assert engine.report is not None
     config = "\n".join([*_config(name, engine.report), ""])
+    if is_bundle(engine._plan):
+        raise ConversionError(
+            "Triton loads one plan, and this model is cut into stages. Use -o instead."
+        )
     plan = repository / name / "1" / "model.plan"
     make_folder(plan.parent)
     engine.save(plan)

@@ -11,8 +11,9 @@ from onnx2trt_layers.bench.peer import build_with_parser
 from onnx2trt_layers.engine.profiles import Profile, Range, ShapeRequest
 from onnx2trt_layers.engine.runner import Runner
 from onnx2trt_layers.frontend.loading import load_model
-from onnx2trt_layers.lowered import lower
 from onnx2trt_layers.network import Array, dtypes
+from onnx2trt_layers.stages.planning import lower_in_stages
+from onnx2trt_layers.stages.running import open_runner
 
 
 class Score(NamedTuple):
@@ -55,9 +56,9 @@ def _run(trt: Any, case: Case, mode: str) -> Mapping[str, Array]:
     if mode == "parser":
         return _run_parser(trt, case)
     request = ShapeRequest.of({name: array.shape for name, array in case.inputs.items()})
-    lowered = lower(trt, load_model(case.model), request, [case.inputs])
+    lowered = lower_in_stages(trt, load_model(case.model), request, [case.inputs])
     plan = b"" if mode == "replay" else lowered.build()
-    return Runner(trt, plan).run(case.inputs) if mode == "gpu" else lowered.replay(case.inputs)
+    return open_runner(trt, plan).run(case.inputs) if mode == "gpu" else lowered.replay(case.inputs)
 
 
 def _run_parser(trt: Any, case: Case) -> Mapping[str, Array]:

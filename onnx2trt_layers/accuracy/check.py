@@ -11,12 +11,13 @@ from onnx2trt_layers.accuracy.reference import Reference, ReferenceFailure
 from onnx2trt_layers.accuracy.results import AccuracyReport, Comparison, OutputError
 from onnx2trt_layers.accuracy.samples import make_sample
 from onnx2trt_layers.engine import cuda
-from onnx2trt_layers.engine.runner import Runner, unusable_gpu
+from onnx2trt_layers.engine.runner import unusable_gpu
 from onnx2trt_layers.engine.tensorrt import Plan
 from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.lowered import Lowered
 from onnx2trt_layers.network import Array
 from onnx2trt_layers.replay import Noise, ReplayError
+from onnx2trt_layers.stages.running import open_runner
 
 _log = logging.getLogger(__name__)
 _NOISY_RUNS = 2
@@ -98,7 +99,7 @@ def check_accuracy(
     try:
         reference = Reference(lowered.model)
         name = reference.name
-        runner = None if skipped or plan is None else Runner(lowered.net.trt, plan)
+        runner = None if skipped or plan is None else open_runner(lowered.net.trt, plan)
         for trial in _trials(lowered, reference, samples, tolerance):
             _log.info("Replaying the network on the CPU")
             comparisons.append(trial.judge("replay", trial.replayed()))

@@ -10,6 +10,7 @@ from onnx2trt_layers.lowered import Lowered
 from onnx2trt_layers.lowering.precision import finite_range
 from onnx2trt_layers.network import Array, dtypes
 from onnx2trt_layers.replay import ReplayError
+from onnx2trt_layers.stages.program import OutOfBounds
 
 _log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ def measure_ranges(
     for feeds in samples or drawn:
         for name, array in feeds.items():
             observe(name, [], array)
-        with suppress(ReplayError):  # What is not reached stays in FP32; the check tells why.
+        with suppress(OutOfBounds, ReplayError):  # What is not reached stays in FP32.
             lowered.replay(feeds, hooks=hooks)
     ranges: dict[str, tuple[float, float]] = {}
     for step in structure.steps:

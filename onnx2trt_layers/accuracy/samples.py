@@ -11,6 +11,7 @@ from onnx2trt_layers.engine.axes import Point, evaluate
 from onnx2trt_layers.lowered import Lowered
 from onnx2trt_layers.network import Array, DType, dtypes
 from onnx2trt_layers.network.dims import Evaluator
+from onnx2trt_layers.stages.program import OutOfBounds
 
 #: Signed values find the most faults; the later styles are for models that cannot take them.
 _STYLES = ("signed", "positive", "ones", "zeros")
@@ -27,7 +28,8 @@ def make_sample(
         feeds = dict(draw_inputs(lowered, point, seed, style))
         try:
             expected = reference.run(feeds)
-        except ReferenceFailure as error:
+            lowered.check_sizes(feeds)
+        except (OutOfBounds, ReferenceFailure) as error:
             failure = failure or error
             continue
         if _all_numbers(expected):
@@ -58,6 +60,11 @@ def draw_inputs(
         elif distinct := facts.distinct_indices.get(name):
             lengths = [value_of(length) or 1 for length in distinct.lengths]
             array = _distinct(random, shape, lengths, distinct.axis)
+        elif name in facts.lengths and (full := value_of(facts.lengths[name])):
+            array = random.integers((full + 1) // 2, full, shape, endpoint=True)
+            array.flat[:1] = full
+        elif name in facts.rates and style in ("signed", "positive"):
+            array = random.uniform(0.7, 1, shape)
         elif name in facts.compared_with and style != "zeros":
             constants = sorted(facts.compared_with[name], reverse=True)
             if style == "signed":  # And one that equals none of them, for the remaining branch.

@@ -1,7 +1,8 @@
 """What the `bench` command measures."""
 
 import logging
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +20,7 @@ from onnx2trt_layers.engine.timing import Latency, measure
 from onnx2trt_layers.errors import EngineError, Error, UsageError
 from onnx2trt_layers.network import Array, dtypes
 from onnx2trt_layers.runnable import Engine
+from onnx2trt_layers.stages.running import BundleRunner, each_engine, open_runner
 
 _log = logging.getLogger(__name__)
 
@@ -43,7 +45,7 @@ def bench_model(job: conversion.Job, repeats: int, *, with_parser: bool) -> Benc
     settings = replace(settings, builder=replace(settings.builder, detailed=True))
     lowered = conversion.lower(replace(job, options=replace(job.options, settings=settings)))
     feeds = job.samples[0] if job.samples else dict(draw_inputs(lowered, lowered.ends[1], seed=0))
-    runners, refusal = [Runner(job.trt, lowered.build())], None
+    runners, refusal = [open_runner(job.trt, lowered.build())], None
     if with_parser:
         _log.info("Building the parser's engine")
         try:
@@ -78,11 +80,26 @@ def _require_gpu(trt: Any) -> None:
         raise EngineError(f"Timing an engine needs a GPU, and {reason}.")
 
 
-def _timed(trt: Any, runners: list[Runner], feeds: Mapping[str, Array], repeats: int) -> Benchmark:
+def _timed(
+    trt: Any, runners: Sequence[Runner | BundleRunner], feeds: Mapping[str, Array], repeats: int
+) -> Benchmark:
+    """A bundle's time is the sum of its engines', without the steps on the host between them."""
     _log.info("Timing")
-    ours, *theirs = measure(runners, [feeds] * len(runners), repeats)
+    stages = each_engine(runners[0], feeds)
+    timed = [*stages, *(pair for peer in runners[1:] for pair in each_engine(peer, feeds))]
+    latencies = measure([runner for runner, _ in timed], [fed for _, fed in timed], repeats)
+    parts, theirs = latencies[: len(stages)], latencies[len(stages) :]
+    times = (sum(getattr(part, name) for part in parts) for name in ("median", "p10", "p90"))
+    ours = Latency(next(times), next(times), next(times), all(part.graph for part in parts))
+    nodes: Counter[str] = Counter()
+    for runner, fed in stages:
+        nodes.update(time_nodes(trt, runner, fed))
     shapes = {name: array.shape for name, array in feeds.items()}
-    nodes = time_nodes(trt, runners[0], feeds)
     return Benchmark(
-        cuda.device_name(), describe(trt), shapes, ours, nodes, next(iter(theirs), None)
+        cuda.device_name(),
+        describe(trt),
+        shapes,
+        ours,
+        dict(nodes.most_common()),
+        next(iter(theirs), None),
     )

@@ -59,6 +59,10 @@ Quantization = Annotated[
 Deconvolution = Annotated[
     str, typer.Option(metavar="auto|layer|convolution", help="What ConvTranspose becomes.")
 ]
+Fallback = Annotated[
+    str | None,
+    typer.Option(metavar="onnxruntime", help="Run there the nodes that cannot be converted."),
+]
 Plugins = Annotated[
     list[Path] | None,
     typer.Option(
@@ -85,6 +89,7 @@ class ModelFlags:
     quantization: Quantization = "auto"
     deconvolution: Deconvolution = "auto"
     plugins: Plugins = None
+    fallback: Fallback = None
     external_data: ExternalData = None
     tensorrt: TensorRT = "auto"
 
@@ -108,6 +113,7 @@ class ModelFlags:
                 self.quantization,
                 self.deconvolution,
                 collect(self.plugins or ()),
+                fallback=self.fallback,
             ),
             inputs=check.inputs,
             tolerance=Tolerance(check.rtol, check.atol),

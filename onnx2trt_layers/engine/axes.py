@@ -22,7 +22,11 @@ DEFAULT_RANGES = {
     "cache": (0, 128, 1024),
     "length": (1, 128, 1024),
     "value": (1, 2, 16),
+    "data": (1, 257, 4097),
+    "count": (1, 17, 65),
 }
+#: What the names start with of axes that are one longer than a size that is computed from data.
+DATA_AXIS, COUNT_AXIS = "<data>", "<count>"
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ class InputAxes:
     def _given(self, name: str) -> list[Sequence[int] | None]:
         """The shapes known for an input: the user's min, opt and max, then the samples'."""
         wished = [None if name in self._value_requests else end.get(name) for end in self._request]
-        return [*wished, *(sample[name].shape for sample in self._samples)]
+        return [*wished, *(s[name].shape if name in s else None for s in self._samples)]
 
     def _declared_shape(self, declared: Declared) -> tuple[int | str | None, ...]:
         name, shape = declared.name, declared.shape
@@ -166,6 +170,7 @@ class InputAxes:
         return any(
             axis.symbol.dim in dynamic and len({point[axis.symbol] for point in points}) == 1
             for axis in self.axes
+            if axis.role != "count"  # Its range is widened afterwards.
         )
 
     def profile(self, points: Sequence[Point]) -> Profile:
@@ -193,6 +198,8 @@ def could_feed_shapes(declared: Declared) -> bool:
 
 
 def _role(label: str, axis: int, rank: int) -> str:
+    if label.startswith((DATA_AXIS, COUNT_AXIS)):
+        return "data" if label.startswith(DATA_AXIS) else "count"
     label = label.lower()
     sounds_long = any(word in label for word in ("seq", "len", "time", "frame", "sample"))
     if "batch" in label or (axis == 0 and rank > 1 and not sounds_long):

@@ -52,6 +52,7 @@ class Context:
         self._staging: dict[str, cuda.DeviceBuffer] = {}
         self._host_arrays: dict[str, Array] = {}
         self._outputs: list[_Output] = []
+        self._gives_nothing = False
         self._addresses: dict[str, int] = {}
         self._bound: dict[str, int] = {}
         self._graphs: dict[tuple[int, ...], cuda.Graph | None] = {}
@@ -83,6 +84,8 @@ class Context:
                 self._outputs.append(
                     _Output(name, shape, dtype, math.prod(shape) * dtype.itemsize, pool)
                 )
+        on_device = len(self._outputs) == len(self._pools)
+        self._gives_nothing = on_device and not any(output.size for output in self._outputs)
         self.key = key
 
     def _keep_on_host(self, name: str, array: Array) -> None:
@@ -108,10 +111,8 @@ class Context:
             results[output.name] = DeviceArray(
                 buffer, output.pool, output.shape, output.dtype, pending
             )
-        if graph:
-            self._replay_graph()
-        else:
-            self.enqueue()
+        if not self._gives_nothing:
+            self._replay_graph() if graph else self.enqueue()
         if wait:
             cuda.synchronize(stream)
         for name in self._on_host.intersection(self._pools):

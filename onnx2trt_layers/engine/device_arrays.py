@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,8 @@ def device_view(name: str, given: Any, stream: int) -> Any:
     """A view of a GPU array, ready to read on `stream`; None for anything on the host."""
     if isinstance(given, np.ndarray):
         return None
+    if isinstance(given, DeviceArray):
+        return given.view(stream)
     exports = hasattr(type(given), "__dlpack__") or hasattr(given, "__cuda_array_interface__")
     if not exports:
         return None
@@ -36,12 +38,33 @@ def device_view(name: str, given: Any, stream: int) -> Any:
     return view if view.is_device_accessible else None
 
 
+def to_host(given: Any, stream: int) -> Array:
+    """The elements of any array, once the work on `stream` has written them."""
+    if (view := device_view("", given, stream)) is None:
+        return np.asarray(given)
+    check_contiguous("", view.shape, view.strides)
+    array = np.empty(view.shape, view.dtype)
+    cuda.copy(array.ctypes.data, int(view.ptr), array.nbytes, stream)
+    cuda.synchronize(stream)
+    return array
+
+
 def check_contiguous(name: str, shape: tuple[int, ...], strides: tuple[int, ...] | None) -> None:
     step = 1
     for size, stride in zip(reversed(shape), reversed(strides or ()), strict=False):
         if size > 1 and stride != step and 0 not in shape:
             raise UsageError(f"The input '{name}' is not contiguous. Make a contiguous copy.")
         step *= size
+
+
+class _View(NamedTuple):
+    """What is read of a `StridedMemoryView`, for our own arrays."""
+
+    ptr: int
+    shape: tuple[int, ...]
+    dtype: DType
+    device_id: int
+    strides: None = None
 
 
 class BufferPool:
@@ -79,6 +102,11 @@ class DeviceArray:
 
     def __repr__(self) -> str:
         return f"DeviceArray({self.dtype.name}{list(self.shape)})"
+
+    def view(self, stream: int) -> _View:
+        if self._stream not in (None, stream):
+            cuda.order_streams(self._stream or cuda.LEGACY_STREAM, stream or cuda.LEGACY_STREAM)
+        return _View(self._buffer.address, self.shape, self.dtype, self._buffer.device)
 
     def numpy(self) -> Array:
         """A copy on the host, once the engine has written it."""

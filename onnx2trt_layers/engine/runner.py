@@ -62,11 +62,13 @@ class Runner:
             },
         )
 
-    def run(self, feeds: Any, stream: Any = None, cuda_graph: bool = False) -> dict[str, Any]:
-        """NumPy arrays for host inputs; `DeviceArray`s as soon as one input is on the GPU."""
+    def run(
+        self, feeds: Any, stream: Any = None, cuda_graph: bool = False, *, on_gpu: bool = False
+    ) -> dict[str, Any]:
+        """NumPy arrays for host inputs; `DeviceArray`s if one input is on the GPU, or `on_gpu`."""
         thread = self.thread
         handle = thread.stream.handle if stream is None else cuda.stream_handle(stream)
-        given, inputs, on_gpu = by_name(feeds, self._names), {}, False
+        given, inputs = by_name(feeds, self._names), {}
         key: list[object] = []
         for port in self.signature.inputs:
             name = port.name

@@ -20,7 +20,7 @@ Feeds: TypeAlias = Mapping[str, ArrayLike] | Sequence[ArrayLike]
 # settings that a later check needs to judge its rounding.
 _TAG_PREFIX = "onnx2trt-layers:"
 _TAG_VERSION = 1
-_REMEMBERED = ("precision", "keep_fp32", "quantization", "deconvolution")
+_REMEMBERED = ("precision", "keep_fp32", "quantization", "deconvolution", "fallback")
 _LONGEST_NAME = 4096
 
 

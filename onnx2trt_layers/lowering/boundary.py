@@ -22,11 +22,9 @@ def lower_model(
     scope = main_scope(net, model, shapes, constants)
     names = (declared.name for declared in model.graph.outputs)
     results = dict(zip(names, Walk(net, model).lower_main(scope), strict=True))
-    net.facts.deferred = {
-        name: item
-        for name, item in scope.items.items()
-        if isinstance(item, Value) and item.origin is not None
-    }
+    values = {name: item for name, item in scope.items.items() if isinstance(item, Value)}
+    net.facts.deferred = {name: value for name, value in values.items() if value.origin is not None}
+    net.facts.tensors = {name: (value.dtype, value.shape) for name, value in values.items()}
     inputs = tuple(Port(name, name, value.dtype, value.shape) for name, value in net.inputs.items())
     signature = Signature(inputs, _mark_outputs(net, results))
     for port in (*signature.inputs, *signature.outputs):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from onnx2trt_layers.network.dims import Dim, Shape, Size, Symbol
+from onnx2trt_layers.network.dtypes import DType
 from onnx2trt_layers.network.values import Value
 
 
@@ -42,9 +43,15 @@ class Facts:
     index_limits: dict[str, set[Size]] = field(default_factory=dict)
     #: The inputs whose indices must not repeat.
     distinct_indices: dict[str, DistinctIndices] = field(default_factory=dict)
+    #: For inputs that say how much of an axis is filled, the size of that axis.
+    lengths: dict[str, Size] = field(default_factory=dict)
+    #: The inputs of a few floats that scale a size, as a speed does.
+    rates: set[str] = field(default_factory=set)
     #: For scalar inputs, the constants that they are compared with.
     compared_with: dict[str, set[int]] = field(default_factory=dict)
     #: The values of the main graph that remember how they are made, by their names in the model.
     deferred: dict[str, Value] = field(default_factory=dict)
+    #: The type and shape of each tensor of the main graph, by its name in the model.
+    tensors: dict[str, tuple[DType, Shape]] = field(default_factory=dict)
     #: For each tensor that is rounded to quantization levels, the value of those levels.
     roundings: dict[str, Value] = field(default_factory=dict)

@@ -12,6 +12,7 @@ _CHOICES = {
     "precision": tuple(_NARROW_TYPES),
     "quantization": ("auto", "native", "exact"),
     "deconvolution": ("auto", "layer", "convolution"),
+    "fallback": (None, "onnxruntime"),
 }
 
 
@@ -57,6 +58,8 @@ class Settings:
     #: Functions marked with `@converter`, which come before all others.
     converters: tuple[Callable[..., Any], ...] = ()
     builder: BuilderSettings = BuilderSettings()
+    #: "onnxruntime" to run there the nodes that cannot be converted.
+    fallback: str | None = None
     #: False computes both branches of every run-time condition, and selects.
     conditionals: bool = True
     #: For "fp16": by node, the least and largest float that it was measured to see.

@@ -13,11 +13,13 @@ from onnx2trt_layers.accuracy.check import Trial
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.engine.profiles import ShapeRequest
-from onnx2trt_layers.engine.runner import Runner, unusable_gpu
+from onnx2trt_layers.engine.runner import unusable_gpu
 from onnx2trt_layers.engine.tensorrt import load_tensorrt
 from onnx2trt_layers.frontend.loading import load_model
 from onnx2trt_layers.lowered import lower
 from onnx2trt_layers.network import dtypes
+from onnx2trt_layers.stages.planning import lower_in_stages
+from onnx2trt_layers.stages.running import open_runner
 
 trt = load_tensorrt()
 
@@ -69,28 +71,30 @@ def _describe(case):
     return repr(case)[:2000]
 
 
-def lower_for(model, feeds, **options):
+def lower_for(model, feeds, staged=False, **options):
     """The model as a network whose shape ranges span the feeds, and no more."""
     loaded = load_model(model)
     shapes = {name: [feed[name].shape for feed in feeds] for name in feeds[0]}
     low, high = (
         {n: tuple(map(f, zip(*s, strict=True))) for n, s in shapes.items()} for f in (min, max)
     )
-    return lower(trt, loaded, ShapeRequest(low, {}, high), feeds, **options)
+    lowering = lower_in_stages if staged else lower
+    return lowering(trt, loaded, ShapeRequest(low, {}, high), feeds, **options)
 
 
 def check(model, feeds, *, exact=False, expected=None, build=True, **options):
     """Replays the model, builds its engine, and runs that if there is a GPU.
 
     Names, types, shapes and values must be onnxruntime's, or those of `expected`: a list of
-    output lists, one for each feed. `exact` asks for the same bits. Gives the `Lowered` model.
+    output lists, one for each feed. `exact` asks for the same bits, and `staged` allows more
+    than one engine. Gives the `Lowered` model.
     """
     lowered = lower_for(model, feeds, **options)
     names = [output.name for output in model.graph.output]
     reference = None if expected else Reference(lowered.model)
     on_gpu = unusable_gpu(trt) is None
     plan = lowered.build() if build or on_gpu else None
-    runner = Runner(trt, plan) if on_gpu else None
+    runner = open_runner(trt, plan) if on_gpu else None
     for index, feed in enumerate(feeds):
         right = (
             dict(zip(names, map(np.asarray, expected[index]), strict=True))

@@ -1,0 +1,65 @@
+"""Greedy suppression of overlapping boxes. Each trip of a loop keeps one box of every class."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnx2trt_layers.layers.casting import cast
+from onnx2trt_layers.layers.cumulating import cumulative_sum
+from onnx2trt_layers.layers.elementwise import equal, maximum, minimum, select
+from onnx2trt_layers.layers.filling import arange, full
+from onnx2trt_layers.layers.gathering import gather_elements
+from onnx2trt_layers.layers.looping import Loop
+from onnx2trt_layers.layers.reducing import reduce
+from onnx2trt_layers.layers.selecting import count_true, first_true, true_positions
+from onnx2trt_layers.layers.shuffling import reshape, unsqueeze
+from onnx2trt_layers.network import Value
+from onnx2trt_layers.network.dtypes import INT32
+
+
+def suppress(
+    edges: Sequence[Value], scores: Value, candidates: Value, limit: Value, threshold: Value
+) -> tuple[Value, Value]:
+    """The flat positions in `scores` that are kept, best first in each class, and their count.
+
+    `edges` are the boxes' two lower and two upper coordinates, each [batch, boxes]. `scores` and
+    `candidates` are [batch, classes, boxes]. A class keeps at most `limit` boxes.
+    """
+    net, boxes = scores.net, scores.shape[2]
+    places, last = arange(net, boxes, INT32), net.constant(boxes - 1, INT32)
+    others = [unsqueeze(edge, [1]) for edge in edges]
+    candidates = candidates & (limit > 0)
+    # Each class counts its own boxes: TensorRT-RTX has been seen to ignore a scalar counter.
+    counters = full(net, (*scores.shape[:2], 1), 0, INT32)
+    first = _any(candidates), candidates, counters, full(net, scores.shape, -1, INT32)
+    loop = Loop(net)
+    going, alive, taken, ranks = map(loop.carry, first)
+    loop.run_while(going)
+    with loop.body():
+        top = reduce("MAX", select(alive, scores, -np.inf), [2], keep=True)
+        best = minimum(first_true(alive & equal(scores, top), 2), last)
+        chosen = [unsqueeze(gather_elements(edge, best, 1, in_range=True), [2]) for edge in edges]
+        is_best = alive & equal(places, unsqueeze(best, [2]))
+        total = taken + unsqueeze(count_true(is_best, 2), [2])
+        left = alive & ~is_best & ~_overlap(chosen, others, threshold) & (total < limit)
+        loop.update(ranks, select(is_best, taken, ranks))
+        loop.update(alive, left)
+        loop.update(taken, total)
+        loop.update(going, _any(left))
+    final = loop.last(ranks)
+    kept = final > -1
+    counts = count_true(kept, 2)
+    starts = cumulative_sum(reshape(counts, [counts.size]), 0, exclusive=True)
+    return true_positions(kept, final + reshape(starts, [*counts.shape, 1]))
+
+
+def _any(mask: Value) -> Value:
+    return reduce("MAX", cast(mask, INT32), list(range(mask.rank))) > 0
+
+
+def _overlap(a: Sequence[Value], b: Sequence[Value], threshold: Value) -> Value:
+    """Whether the intersection over the union is above the threshold."""
+    height, width = (maximum(minimum(a[i + 2], b[i + 2]) - maximum(a[i], b[i]), 0) for i in (0, 1))
+    one, other = ((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b))
+    shared = height * width
+    return (shared > 0) & (shared / (one + other - shared) > threshold)

@@ -1,0 +1,43 @@
+"""Speech models, whose audio is as long as the durations that they predict."""
+
+import numpy as np
+import pytest
+
+import onnx2trt_layers
+from benchmarks.speech import SENTENCES, piper_inputs
+from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.frontend.loading import load_model
+from onnx2trt_layers.stages.planning import lower_in_stages
+from tests.models.test_real_models import path_of
+from tests.support.harness import trt
+
+pytestmark = pytest.mark.models
+VOICES = ["piper", "piper-john"]
+
+
+def assert_same_audio(run, reference, limit):
+    for sentence in SENTENCES:
+        feeds = piper_inputs(sentence, scales=(0, 1, 0))
+        audio, expected = run(feeds)["output"], reference.run(feeds)["output"]
+        assert audio.shape == expected.shape
+        error = np.linalg.norm(audio - expected) / np.linalg.norm(expected)
+        print(audio.size, "samples, relative L2", error)
+        assert error < limit
+
+
+@pytest.mark.parametrize("voice", VOICES)
+def test_piper_in_replay(voice):
+    lowered = lower_in_stages(trt, load_model(path_of(voice)))
+    assert len(lowered.engines) == 2  # Its masks need no cuts.
+    assert_same_audio(lowered.replay, Reference(lowered.model), 1e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("voice", VOICES)
+def test_piper_on_the_gpu(voice, tmp_path):
+    onnx2trt_layers.convert(path_of(voice), verify=False).save(tmp_path / "piper.engine")
+    engine = onnx2trt_layers.load_engine(tmp_path / "piper.engine")
+    assert_same_audio(engine.run, Reference(load_model(path_of(voice))), 5e-2)
+    one, other = (engine.run(piper_inputs(SENTENCES[0]))["output"] for _ in range(2))
+    print("two noisy runs are equal:", np.array_equal(one, other))
+    assert 0.01 < one.std() < 1
