@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from onnx2trt_layers.engine.profiles import ShapeRequest
 from onnx2trt_layers.engine.runner import unusable_gpu
 from onnx2trt_layers.engine.signature import settings_of
 from onnx2trt_layers.engine.tensorrt import Plan, load_tensorrt
-from onnx2trt_layers.errors import AccuracyError
+from onnx2trt_layers.errors import AccuracyError, BuildFailure
 from onnx2trt_layers.frontend.fixed_noise import is_random
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.loading import ModelSource, load_model
@@ -63,12 +64,23 @@ def check(job: Job, lowered: Lowered, plan: Plan | None) -> AccuracyReport:
     from onnx2trt_layers.accuracy.check import check_accuracy
 
     checker = check_with_fixed_noise if is_random(lowered.model) else check_accuracy
-    return checker(lowered, plan, job.samples, job.options.tolerance)
+    report = checker(lowered, plan, job.samples, job.options.tolerance)
+    if report.passed:
+        return report
+    from onnx2trt_layers.diagnosis.divergence import diagnosed
+    from onnx2trt_layers.diagnosis.probing import on_gpu
+
+    return diagnosed(report, lowered, job.options.tolerance, on_gpu(partial(build, job)))
 
 
 def make_engine(job: Job) -> Engine:
     lowered = lower(job)
-    plan = build(job, lowered)
+    try:
+        plan = build(job, lowered)
+    except BuildFailure as failure:
+        from onnx2trt_layers.diagnosis.building import Bisection
+
+        raise Bisection.here(job).blame(str(failure)) from None
     elsewhere = other_gpu(job.options.settings.builder)
     accuracy = check(job, lowered, None if elsewhere else plan) if job.options.verify else None
     if accuracy is not None and elsewhere:
@@ -79,8 +91,12 @@ def make_engine(job: Job) -> Engine:
 
 
 def convert(source: ModelSource, options: Options) -> Engine:
-    job = load(source, options)
-    return make_engine(job) if options.cache is None else _through_cache(job, options.cache)
+    return engine_for(load(source, options))
+
+
+def engine_for(job: Job) -> Engine:
+    folder = job.options.cache
+    return make_engine(job) if folder is None else _through_cache(job, folder)
 
 
 def _through_cache(job: Job, folder: Path) -> Engine:

@@ -51,6 +51,9 @@ class ConversionError(Error):
 class BuildFailure(ConversionError):
     """TensorRT accepted every layer, and then its builder failed or crashed."""
 
+    #: How many of the model's first nodes were found to fail by themselves, if any.
+    failing_nodes = 0
+
 
 class AccuracyError(Error):
     """The converted model does not compute what the reference does."""

@@ -13,3 +13,5 @@ MAX_ELEMENTS = 2**31 - 1
 MAX_SPARSE_BYTES = 2**30
 #: Folding may grow a constant up to this many elements; past it the engine computes them.
 MAX_GROWN_ELEMENTS = 2**22
+#: A search for the node behind a failure starts no further trial after this long.
+MAX_SEARCH_SECONDS = 120

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from onnx2trt_layers.accuracy.results import AccuracyReport
@@ -60,7 +60,9 @@ class Report:
 
 
 def accuracy_dict(accuracy: AccuracyReport) -> dict[str, Any]:
-    return {"passed": accuracy.passed, **plain(asdict(accuracy))}
+    fields = asdict(replace(accuracy, failing_inputs=None))
+    del fields["failing_inputs"]
+    return {"passed": accuracy.passed, **plain(fields)}
 
 
 def plain(data: Any) -> Any:

@@ -77,11 +77,14 @@ class Trial:
         noisy = cache(lambda: [anchored.noisy(Noise(n, gpu=False)) for n in range(_NOISY_RUNS)])
         if anchored.fault is not None:
             noisy()
-        if (fault := anchored.fault) is not None:
-            return tuple(e if e.passed else replace(e, detail=fault) for e in errors)
+        faults = anchored.faults
+        if faults and next(iter(faults)) not in self._expected:
+            return tuple(e if e.passed else replace(e, detail=anchored.fault or "") for e in errors)
         verdicts = self._compare(anchored.outputs, lambda: [anchored.outputs, *noisy()])
         return tuple(
-            error
+            replace(error, passed=False, detail=faults[error.name])
+            if error.name in faults
+            else error
             if error.passed
             else replace(error, passed=True, detail=_ONLY_TIES)
             if verdict.passed
@@ -95,18 +98,29 @@ def check_accuracy(
 ) -> AccuracyReport:
     """Checks on `samples`, or on seeded inputs at several shapes if there are none."""
     skipped = "no engine was given" if plan is None else unusable_gpu(lowered.net.trt)
-    comparisons, name, device, error = [], "onnxruntime", None, None
+    name, device, error = "onnxruntime", None, None
+    comparisons: list[Comparison] = []
+    latest: Arrays | None = None
+    failing: dict[str, Arrays] = {}
+
+    def record(trial: Trial, stage: str, outputs: Arrays) -> None:
+        comparisons.append(trial.judge(stage, outputs))
+        if not comparisons[-1].passed:
+            failing.setdefault(stage, trial.feeds)
+
     try:
         reference = Reference(lowered.model)
         name = reference.name
         runner = None if skipped or plan is None else open_runner(lowered.net.trt, plan)
         for trial in _trials(lowered, reference, samples, tolerance):
             _log.info("Replaying the network on the CPU")
-            comparisons.append(trial.judge("replay", trial.replayed()))
+            latest = trial.feeds
+            record(trial, "replay", trial.replayed())
             if runner is not None:
                 _log.info("Running the engine")
-                comparisons.append(trial.judge("engine", runner.run(trial.feeds)))
+                record(trial, "engine", runner.run(trial.feeds))
                 device = cuda.device_name()
+            latest = None
     except ReferenceFailure as failure:
         error = f"{failure}\n  To convert without a check, use --no-verify."
     except ReplayError as failure:
@@ -117,7 +131,8 @@ def check_accuracy(
         error = str(failure)
     if device is None:
         skipped = skipped or "the check stopped before it"
-    return AccuracyReport(name, tuple(comparisons), device, skipped, error)
+    inputs = failing.get("replay", failing.get("engine", latest))
+    return AccuracyReport(name, tuple(comparisons), device, skipped, error, failing_inputs=inputs)
 
 
 def _trials(

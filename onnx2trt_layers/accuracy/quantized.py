@@ -125,6 +125,11 @@ class AnchoredReplay:
         """What is wrong with the first tensor that is still suspect."""
         return next((fault for _, fault in self._suspects.values()), None)
 
+    @property
+    def faults(self) -> dict[str, str]:
+        """What is wrong with each of them, by the model's names."""
+        return {self._anchors[tensor].name: fault for tensor, (_, fault) in self._suspects.items()}
+
     def _levels(self, tensor: str) -> Array:
         anchor = self._anchors[tensor]
         zero = self._tensors[anchor.zero] if isinstance(anchor.zero, str) else anchor.zero

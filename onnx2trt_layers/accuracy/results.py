@@ -1,6 +1,8 @@
 """What the accuracy check found."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,32 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class Diagnosis:
+    """Where a mismatch begins, and why."""
+
+    #: What is at fault: "mapping" (a converter), "precision", "engine" (TensorRT) or "unknown".
+    cause: str
+    #: The first node that differs and its output, if one was found.
+    node: str | None
+    operator: str | None
+    tensor: str | None
+    detail: str
+
+    @classmethod
+    def without_node(cls, cause: str, detail: str) -> Self:
+        return cls(cause, None, None, None, detail)
+
+    def __str__(self) -> str:
+        verdict = "" if self.cause == "unknown" else f", and the {self.cause} is at fault"
+        if self.node is None:
+            return f"No first node that differs was found{verdict}. {self.detail}"
+        return (
+            f"The first node that differs is '{self.node}' ({self.operator}){verdict}.\n"
+            f"  In its output '{self.tensor}', {self.detail}"
+        )
+
+
+@dataclass(frozen=True)
 class AccuracyReport:
     #: What computed the right values.
     reference: str
@@ -44,10 +72,19 @@ class AccuracyReport:
     engine_skipped: str | None = None
     #: Why the check could not finish, if it could not.
     error: str | None = None
+    #: Where the first mismatch begins, if there is one.
+    diagnosis: Diagnosis | None = None
+    #: The arrays on which the check failed, by name.
+    failing_inputs: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
 
     @property
     def passed(self) -> bool:
         return self.error is None and all(comparison.passed for comparison in self.comparisons)
+
+    def first_mismatch(self) -> Comparison | None:
+        """One in the replay goes before one in the engine, which would only repeat it."""
+        failed = [comparison for comparison in self.comparisons if not comparison.passed]
+        return min(failed, key=lambda comparison: comparison.stage != "replay", default=None)
 
     def explain(self) -> str:
         """The outcome in a few lines."""
@@ -62,4 +99,4 @@ class AccuracyReport:
                 for output in comparison.outputs
                 if not output.passed
             ]
-        return "\n".join([*lines, *([f"  {self.error}"] if self.error else [])])
+        return "\n".join([*lines, *(f"  {text}" for text in (self.error, self.diagnosis) if text)])

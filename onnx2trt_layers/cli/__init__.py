@@ -3,9 +3,12 @@
 import typer
 
 from onnx2trt_layers import __version__
+from onnx2trt_layers.cli import survival
 from onnx2trt_layers.cli.bench import bench
 from onnx2trt_layers.cli.convert import convert
 from onnx2trt_layers.cli.dialects import TranslatingCommand
+from onnx2trt_layers.cli.listings import check, inspect, ops
+from onnx2trt_layers.cli.verify import verify
 
 _SETTINGS = {"help_option_names": ["-h", "--help"]}
 
@@ -28,7 +31,8 @@ def _show_version(asked: bool) -> None:
 
 app = _new_app()
 app.command(cls=TranslatingCommand)(convert)
-app.command()(bench)
+for _command in (verify, check, inspect, bench, ops):
+    app.command()(_command)
 
 
 @app.callback()
@@ -41,10 +45,12 @@ def _root(
 
 
 def main() -> None:
+    survival.enable()
     app(prog_name="onnx2trt-layers")
 
 
 def convert_main() -> None:
     single = _new_app()
     single.command(cls=TranslatingCommand, context_settings=_SETTINGS)(convert)
+    survival.enable()
     single(prog_name="convert")

@@ -9,8 +9,9 @@ import typer
 
 from onnx2trt_layers.cli import options
 from onnx2trt_layers.cli.groups import with_groups
-from onnx2trt_layers.cli.outcome import print_json, printable, reporting_errors, showing_progress
+from onnx2trt_layers.cli.outcome import print_json, reporting_errors, showing_progress
 from onnx2trt_layers.errors import UsageError
+from onnx2trt_layers.text import printable
 
 if TYPE_CHECKING:
     from onnx2trt_layers.bench.runs import Benchmark

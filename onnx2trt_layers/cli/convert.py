@@ -1,7 +1,8 @@
 """The `convert` command."""
 
 import traceback
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,19 +10,40 @@ import typer
 
 from onnx2trt_layers.cli import options
 from onnx2trt_layers.cli.destinations import Destination, destinations
+from onnx2trt_layers.cli.evidence import EvidenceFlags, Reduce
 from onnx2trt_layers.cli.groups import with_groups
 from onnx2trt_layers.cli.outcome import (
     CANNOT_CONVERT,
     print_json,
-    printable,
     report_error,
     reporting_errors,
     showing_progress,
 )
-from onnx2trt_layers.errors import Error
+from onnx2trt_layers.cli.survival import surviving
+from onnx2trt_layers.errors import Error, UsageError
+from onnx2trt_layers.text import printable
 
 if TYPE_CHECKING:
     from onnx2trt_layers.options import Options
+
+
+@dataclass(frozen=True)
+class _Request:
+    """The flags as they were given, so that heavy imports are left to the child process."""
+
+    flags: options.ModelFlags
+    check: options.CheckFlags
+    builder: options.BuilderFlags
+    verify: bool
+    cache: Path | None
+    evidence: EvidenceFlags
+    reduce: Path | None
+    as_json: bool
+
+    def options(self) -> "Options":
+        chosen = self.flags.options(self.check)
+        settings = replace(chosen.settings, builder=self.builder.settings())
+        return replace(chosen, settings=settings, verify=self.verify, cache=self.cache)
 
 
 @with_groups
@@ -46,6 +68,8 @@ def convert(
     triton: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write a Triton model repository.")
     ] = None,
+    evidence: EvidenceFlags,
+    reduce: Reduce = None,
     as_json: options.Json = False,
 ) -> None:
     """Convert ONNX models to TensorRT engines, and check them against onnxruntime.
@@ -56,26 +80,25 @@ def convert(
     Exit status: 0 done, 1 the model cannot be converted, 2 wrong usage, 3 the check failed.
     With several models it is the highest of theirs.
     """
+    request = _Request(flags, check, builder, verify, cache, evidence, reduce, as_json)
     with reporting_errors(as_json):
-        chosen = flags.options(check)
-        settings = replace(chosen.settings, builder=builder.settings())
-        chosen = replace(chosen, settings=settings, verify=verify, cache=cache)
+        if len(models) > 1:
+            request.options()  # A wrong flag is told once.
+            if reduce or evidence != EvidenceFlags():
+                raise UsageError("--report, --save-inputs and --reduce are for one model.")
         places = destinations(models, output, triton)
-    if len(places) == 1:
-        result = _attempt(places[0], chosen, as_json)
-    else:
-        result = _attempt_all(places, chosen, as_json)
+    result = _attempt(places[0], request) if len(places) == 1 else _attempt_all(places, request)
     if as_json:
         print_json(**result)
     raise typer.Exit(result["status"])
 
 
-def _attempt_all(places: list[Destination], chosen: "Options", as_json: bool) -> dict[str, Any]:
+def _attempt_all(places: list[Destination], request: _Request) -> dict[str, Any]:
     results = []
     for number, place in enumerate(places, 1):
         typer.echo(printable(f"[{number}/{len(places)}] {place.model}"), err=True)
         try:
-            results.append(_attempt(place, chosen, as_json))
+            results.append(_attempt(place, request))
         except Exception as error:  # Even a bug of ours must not cost the other models.
             typer.echo(printable(traceback.format_exc()), err=True)
             results.append(
@@ -87,7 +110,12 @@ def _attempt_all(places: list[Destination], chosen: "Options", as_json: bool) ->
     return {"status": max(result["status"] for result in results), "models": results}
 
 
-def _attempt(place: Destination, chosen: "Options", as_json: bool) -> dict[str, Any]:
+def _attempt(place: Destination, request: _Request) -> dict[str, Any]:
+    work = partial(_convert, place, request)
+    return surviving(work, place.model, request.options, request.reduce)
+
+
+def _convert(place: Destination, request: _Request) -> dict[str, Any]:
     """Converts one model, tells the user, and gives what the JSON says of it."""
     from onnx2trt_layers import conversion, triton
     from onnx2trt_layers.cli.rendering import print_report
@@ -95,17 +123,23 @@ def _attempt(place: Destination, chosen: "Options", as_json: bool) -> dict[str, 
     written = []
     try:
         with showing_progress():
+            chosen, evidence = request.options(), request.evidence
             place.check()
-            engine = conversion.convert(place.model, chosen)
+            evidence.check_paths([place.model, place.engine], request.reduce)
+            job = conversion.load(place.model, chosen)
+            with evidence.on_failure(job, request.reduce):
+                engine = conversion.engine_for(job)
+            assert engine.report is not None
             if place.engine is not None:
                 engine.save(place.engine)
                 written.append(place.engine)
             if place.repository is not None:
                 written.append(triton.write_model(place.repository, place.model.stem, engine))
+            if evidence.report is not None:
+                evidence.write_report(job, engine.report.accuracy)
     except Error as error:
         return {"model": str(place.model), **report_error(error)}
-    assert engine.report is not None
-    if not as_json:
+    if not request.as_json:
         print_report(engine.report, *written)
     return {
         "status": 0,

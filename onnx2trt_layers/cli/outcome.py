@@ -3,7 +3,7 @@
 import json
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
@@ -11,14 +11,15 @@ from typing import Any
 import typer
 
 from onnx2trt_layers.errors import AccuracyError, ConversionError, Error, UsageError
+from onnx2trt_layers.text import printable
 
 JSON_VERSION = 1
 CANNOT_CONVERT, WRONG_USAGE, INACCURATE = 1, 2, 3
 
 
-def printable(text: str) -> str:
-    """Names come from the model, and must not be able to steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+def print_lines(lines: Iterable[str]) -> None:
+    """Each stays one line, whatever the names in it hold."""
+    typer.echo("\n".join(printable(line).replace("\n", "\\n") for line in lines))
 
 
 def print_json(status: int, **fields: Any) -> None:
@@ -40,7 +41,8 @@ def reporting_errors(as_json: bool) -> Iterator[None]:
 def report_error(error: Error) -> dict[str, Any]:
     """Prints the message, and gives the exit status and the rest of what the JSON says."""
     statuses = {UsageError: WRONG_USAGE, AccuracyError: INACCURATE}
-    typer.echo(f"Error: {printable(str(error))}", err=True)
+    message = "\n".join([f"Error: {error}", *getattr(error, "__notes__", ())])
+    typer.echo(printable(message), err=True)
     status = statuses.get(type(error), CANNOT_CONVERT)
     return {"status": status, "error": str(error), **_details(error)}
 

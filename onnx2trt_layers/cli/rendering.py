@@ -8,9 +8,9 @@ from rich.cells import cell_len, set_cell_size
 from rich.filesize import decimal
 
 from onnx2trt_layers.accuracy.results import AccuracyReport, OutputError
-from onnx2trt_layers.cli.outcome import printable
 from onnx2trt_layers.engine.profiles import Range, spell
 from onnx2trt_layers.report import Note, Report, TensorReport
+from onnx2trt_layers.text import printable
 
 _NAMED_NODES = 3
 

@@ -65,8 +65,8 @@ def _graph(proto: onnx.GraphProto, data: ExternalData) -> Graph:
     }
     for sparse in proto.sparse_initializer:
         initializers[sparse.values.name] = cache(partial(read_sparse_tensor, sparse, data))
-    inputs = tuple(_declared(info) for info in proto.input if info.name not in initializers)
-    outputs = tuple(_declared(info) for info in proto.output)
+    inputs = tuple(decode_declared(info) for info in proto.input if info.name not in initializers)
+    outputs = tuple(decode_declared(info) for info in proto.output)
     return _checked(Graph(inputs, outputs, _nodes(proto.node, data), initializers, proto))
 
 
@@ -88,7 +88,7 @@ def _twice(subject: str) -> ConversionError:
     return ConversionError(f"{subject} twice. Export the model again.")
 
 
-def _declared(info: onnx.ValueInfoProto) -> Declared:
+def decode_declared(info: onnx.ValueInfoProto) -> Declared:
     tensor = info.type.tensor_type
     if not tensor.elem_type:
         return Declared(info.name)

@@ -21,6 +21,8 @@ from onnx2trt_layers.network.weights import WeightStore
 
 MAX_RANK = 8
 MAX_ELEMENTS = 2**31 - 1
+#: Layers keep the end of a longer node name.
+LONGEST_LABEL = 200
 
 
 class Network:
@@ -145,8 +147,8 @@ class Network:
         if layer is None:
             raise Unsupported(f"TensorRT rejects the layer: {log.take_errors()}")
         kind = self.trt.ILayer.type.fget(layer).name.lower()
-        layer.name = f"{self.label[-200:]} [{kind} {self.definition.num_layers}]"
-        layer.metadata = self.label[-200:]
+        layer.name = f"{self.label[-LONGEST_LABEL:]} [{kind} {self.definition.num_layers}]"
+        layer.metadata = self.label[-LONGEST_LABEL:]
         return layer
 
     def output_of(self, layer: Any, index: int = 0) -> Any:

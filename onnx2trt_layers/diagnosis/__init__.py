@@ -1,0 +1,1 @@
+"""Traces a wrong output, a failed build or a crash to one node of the model."""

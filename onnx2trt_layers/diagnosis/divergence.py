@@ -1,0 +1,157 @@
+"""Finds the first node whose output is wrong, and what is to blame for it."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from onnx2trt_layers.accuracy.compare import Tolerance
+from onnx2trt_layers.accuracy.results import AccuracyReport, Diagnosis, OutputError
+from onnx2trt_layers.diagnosis.probing import Arrays, Prober, RunEngine, Tensor, spread
+from onnx2trt_layers.errors import Error
+from onnx2trt_layers.limits import MAX_SEARCH_SECONDS
+from onnx2trt_layers.lowered import Lowered
+from onnx2trt_layers.network import dtypes
+
+_log = logging.getLogger(__name__)
+
+Errors = Mapping[str, OutputError]
+
+
+@dataclass(frozen=True)
+class _Found:
+    tensor: Tensor
+    error: OutputError
+    #: How many tensors before it may be wrong too, and were not looked at.
+    unchecked: int
+    #: Whether it is wrong only while the tensors before it are not outputs.
+    only_fused: bool = False
+
+    def blame(self, cause: str, reason: str) -> Diagnosis:
+        if self.unchecked:
+            reason += f" Time ran out with {self.unchecked} earlier tensors unchecked."
+        node, detail = self.tensor.node, f"{self.error.detail}. {reason}"
+        return Diagnosis(cause, node.label, node.operator, self.tensor.name, detail)
+
+
+def diagnosed(
+    report: AccuracyReport, lowered: Lowered, tolerance: Tolerance, engine: RunEngine
+) -> AccuracyReport:
+    """The report, with a diagnosis if it has a mismatch."""
+    mismatch = report.first_mismatch()
+    if mismatch is None or report.failing_inputs is None:
+        return report
+    _log.info("Looking for the first node that differs")
+    output = next(error.name for error in mismatch.outputs if not error.passed)
+    case = _Case(lowered, report.failing_inputs, output, time.monotonic() + MAX_SEARCH_SECONDS)
+    try:
+        diagnosis = case.diagnose(tolerance, engine if mismatch.stage == "engine" else None)
+    except (Error, MemoryError) as error:
+        reason = str(error) or "memory ran out"
+        diagnosis = Diagnosis.without_node("unknown", f"The search for it stopped: {reason}")
+    return replace(report, diagnosis=diagnosis)
+
+
+@dataclass(frozen=True)
+class _Case:
+    lowered: Lowered
+    feeds: Arrays
+    #: The output that is wrong.
+    output: str
+    deadline: float
+
+    def diagnose(self, tolerance: Tolerance, engine: RunEngine | None) -> Diagnosis:
+        prober = Prober(self.lowered, self.feeds, engine)
+        if found := self._locate(prober, Tolerance()):
+            return self._blame_network(found) if engine is None else _blame_engine(found)
+        if tolerance.is_set and (found := self._locate(prober, tolerance)):
+            reason = "Rounding explains that much: the tolerance that was asked for is too tight."
+            return found.blame("precision", reason)
+        if engine is None:
+            return Diagnosis.without_node("unknown", "The model, converted again, is right.")
+        return Diagnosis.without_node(
+            "engine",
+            "The replay is right, and so are engines built again to show the tensors inside. "
+            "A stored engine may come from another model, or compute in a lower precision "
+            "(say so with --fp16 or --bf16).",
+        )
+
+    def _blame_network(self, found: _Found) -> Diagnosis:
+        settings = self.lowered.net.settings
+        tensors = self.lowered.replayer.structure.dtypes
+        if settings.precision or not set(tensors.values()).isdisjoint(dtypes.HALVES):
+            wide = replace(settings, precision=None, keep_fp32=("*",))
+            in_fp32 = self._locate(Prober(self.lowered, self.feeds, settings=wide), Tolerance())
+            if in_fp32 is None:
+                return found.blame(
+                    "precision",
+                    "An FP32 conversion is right there. Keep this node, and perhaps those before "
+                    "it, in FP32 with --keep-fp32.",
+                )
+            found = in_fp32
+        if found.tensor.dtype == dtypes.FLOAT64:
+            reason = "The model computes it in float64, and TensorRT in float32."
+            return found.blame("unknown", reason)
+        return found.blame(
+            "mapping",
+            "Its layers do not compute what the node means; `onnx2trt-layers inspect` shows them. "
+            "Correct or replace its converter.",
+        )
+
+    def _locate(self, prober: Prober, tolerance: Tolerance) -> _Found | None:
+        """Looks at many tensors at once; if that hides the fault, cuts the model at single ones."""
+        found = self._search(prober, lambda some: prober.measure(spread(some), tolerance), {})
+        if found is not None or self.output not in prober.tensors:
+            return found
+
+        def cut_in_half(some: Sequence[Tensor]) -> Errors:
+            return prober.measure([some[len(some) // 2]], tolerance, alone=True)
+
+        found = self._search(prober, cut_in_half, cut_in_half([prober.tensors[self.output]]))
+        return found and replace(found, only_fused=True)
+
+    def _search(
+        self, prober: Prober, measure: Callable[[Sequence[Tensor]], Errors], known: Errors
+    ) -> _Found | None:
+        errors = dict(known)
+        while True:
+            trail = _trail(prober, self.output, errors)
+            first = next((tensor for tensor in trail if tensor.name in errors), None)
+            if first is not None:
+                trail = _trail(prober, first.name, errors)
+            unchecked = [tensor for tensor in trail if tensor.name not in errors]
+            if not unchecked or (errors and time.monotonic() > self.deadline):
+                return None if first is None else _Found(first, errors[first.name], len(unchecked))
+            errors.update(measure(_likeliest(prober, unchecked, errors)))
+
+
+def _trail(prober: Prober, end: str, errors: Errors) -> list[Tensor]:
+    """The tensors from which an error could reach `end`: it passes through none that is right."""
+
+    def may_be_wrong(name: str) -> bool:
+        return name not in errors or not errors[name].passed
+
+    reached = set(filter(may_be_wrong, [end]))
+    for node in reversed(prober.graph.nodes):
+        if not reached.isdisjoint(node.outputs):
+            reached.update(filter(may_be_wrong, node.reads))
+    return [tensor for name, tensor in prober.tensors.items() if name in reached]
+
+
+def _likeliest(prober: Prober, unchecked: list[Tensor], errors: Errors) -> list[Tensor]:
+    """Those after the latest right tensor. Skip connections keep earlier ones possible."""
+    place = {name: index for index, name in enumerate(prober.tensors)}
+    last = place[unchecked[-1].name]
+    right = (place[name] for name, error in errors.items() if error.passed)
+    start = max((index for index in right if index < last), default=-1)
+    return [tensor for tensor in unchecked if place[tensor.name] > start]
+
+
+def _blame_engine(found: _Found) -> Diagnosis:
+    reason = "The replay of the same layers is right, so TensorRT builds or runs them wrongly."
+    if found.only_fused:
+        reason += (
+            " The fault vanishes when the tensors before this one are outputs too, which changes "
+            "what TensorRT fuses: suspect this node together with those that feed it."
+        )
+    return found.blame("engine", reason)

@@ -1,0 +1,82 @@
+"""Measures the error, and on a GPU the time, at each node along the graph."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from onnx2trt_layers.accuracy.compare import Tolerance
+from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.results import AccuracyReport, OutputError
+from onnx2trt_layers.accuracy.samples import make_sample
+from onnx2trt_layers.bench.nodes import time_nodes
+from onnx2trt_layers.conversion import Job, build, lower
+from onnx2trt_layers.diagnosis.probing import Arrays, Prober, on_gpu, quietly, spread
+from onnx2trt_layers.engine.building import other_gpu
+from onnx2trt_layers.engine.runner import Runner, unusable_gpu
+from onnx2trt_layers.errors import Error
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Row:
+    node: str
+    operator: str
+    #: By stage, the worst of the node's outputs. Empty if none of them was compared.
+    errors: dict[str, OutputError] = field(default_factory=dict)
+    milliseconds: float | None = None
+
+
+@dataclass(frozen=True)
+class GraphProfile:
+    rows: list[Row]
+    #: The shapes of the inputs that it was measured on.
+    shapes: Mapping[str, tuple[int, ...]]
+    #: Why measuring stopped early, if it did.
+    problem: str | None
+
+
+def profile_graph(job: Job, accuracy: AccuracyReport | None) -> GraphProfile:
+    """Measures on the inputs that failed the check, or else on its first ones."""
+    _log.info("Measuring along the graph")
+    errors: dict[str, dict[str, OutputError]] = {}
+    times: Mapping[str, float] = {}
+    feeds, problem = accuracy and accuracy.failing_inputs, None
+    try:
+        with quietly():
+            lowered = lower(job)
+            feeds = feeds or next(iter(job.samples), None)
+            feeds = feeds or make_sample(lowered, lowered.probes[0], Reference(job.model), 0)[0]
+            cannot_run = unusable_gpu(job.trt) or other_gpu(job.options.settings.builder)
+            engines = {} if cannot_run else {"engine": on_gpu(partial(build, job))}
+            for stage, engine in {"replay": None, **engines}.items():
+                prober = Prober(lowered, feeds, engine)
+                if tensors := spread(list(prober.tensors.values())):
+                    errors[stage] = prober.measure(tensors, Tolerance())
+            if engines:
+                times = _node_times(job, feeds)
+    except Error as error:
+        problem = str(error)
+    rows = [
+        Row(node.label, node.operator, _worst(errors, node.outputs), times.get(node.label))
+        for node in job.model.graph.nodes
+    ]
+    return GraphProfile(rows, {name: array.shape for name, array in (feeds or {}).items()}, problem)
+
+
+def _node_times(job: Job, feeds: Arrays) -> dict[str, float]:
+    settings = job.options.settings
+    settings = replace(settings, builder=replace(settings.builder, detailed=True))
+    job = replace(job, options=replace(job.options, settings=settings))
+    return time_nodes(job.trt, Runner(job.trt, build(job, lower(job))), feeds)
+
+
+def _worst(
+    errors: Mapping[str, Mapping[str, OutputError]], outputs: tuple[str, ...]
+) -> dict[str, OutputError]:
+    return {
+        stage: max(found, key=lambda error: (not error.passed, error.relative_l2))
+        for stage, by_name in errors.items()
+        if (found := [by_name[name] for name in outputs if name in by_name])
+    }

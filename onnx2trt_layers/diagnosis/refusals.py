@@ -1,0 +1,95 @@
+"""Lists the nodes that a conversion would refuse, also those that come after a refused one."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import onnx
+
+from onnx2trt_layers import conversion
+from onnx2trt_layers.engine.axes import InputAxes
+from onnx2trt_layers.errors import ConversionError, Refusal, Unsupported
+from onnx2trt_layers.frontend.decoding import decode_declared
+from onnx2trt_layers.frontend.graph import Model, Node
+from onnx2trt_layers.lowering.boundary import main_scope
+from onnx2trt_layers.lowering.refusals import Refused
+from onnx2trt_layers.lowering.scope import Scope
+from onnx2trt_layers.lowering.walk import Walk
+from onnx2trt_layers.network import Network, Size, Value, dims
+from onnx2trt_layers.network.builder import new_network
+
+_STAND_IN = "<stand-in for "
+
+
+@dataclass(frozen=True)
+class Verdict:
+    refusals: tuple[Refusal, ...] = ()
+    #: Nodes that have a converter, but whose inputs are unknown after a refusal.
+    unchecked: tuple[str, ...] = ()
+
+
+def find_refusals(job: conversion.Job) -> Verdict:
+    try:
+        conversion.lower(job)
+    except Refused as refused:
+        return _with_stand_ins(job, refused.refusals)
+    return Verdict()
+
+
+def _with_stand_ins(job: conversion.Job, certain: tuple[Refusal, ...]) -> Verdict:
+    model, options = job.model, job.options
+    net = new_network(job.trt, replace(options.settings, precision=None))
+    axes = InputAxes(model.graph.inputs, options.profiles[0], job.samples)
+    walk, refusals = _ForgivingWalk(net, model), certain
+    scope = main_scope(net, model, axes.shapes)
+    try:
+        walk.lower_main(scope)
+    except Refused as refused:
+        named = {refusal.node for refusal in certain}
+        # A node that needs a constant where it got a stand-in may well get one in the end.
+        later = [r for r in refused.refusals if r.node not in named and _STAND_IN not in r.hint]
+        refusals += tuple(later)
+    places = {node.label: index for index, node in enumerate(model.graph.all_nodes())}
+    named = {refusal.node for refusal in refusals}
+    return Verdict(
+        tuple(sorted(refusals, key=lambda refusal: places.get(refusal.node, len(places)))),
+        tuple(n.label for n in walk.skipped if named.isdisjoint(_labels(n))),
+    )
+
+
+def _labels(node: Node) -> list[str]:
+    return [node.label, *(inner.label for graph in node.subgraphs() for inner in graph.all_nodes())]
+
+
+class _ForgivingWalk(Walk):
+    """Replaces what a refused node would give by inputs of the types that ONNX infers."""
+
+    def __init__(self, net: Network, model: Model) -> None:
+        super().__init__(net, model)
+        self.skipped: list[Node] = []
+        self._axes: dict[str, Size] = {}
+        graph = model.proto.graph
+        with suppress(onnx.shape_inference.InferenceError, ValueError):
+            graph = onnx.shape_inference.infer_shapes(model.proto, data_prop=True).graph
+        self._inferred = {info.name: info for info in (*graph.output, *graph.value_info)}
+
+    def lose(self, node: Node, scope: Scope) -> Sequence[str]:
+        if scope.graph is not self._model.graph:
+            return node.outputs
+        self.skipped.append(node)
+        for name in filter(self._inferred.__contains__, node.outputs):
+            with suppress(ConversionError, Unsupported):
+                scope.items[name] = self._stand_in(name)
+        return [name for name in node.outputs if name not in scope.items]
+
+    def _stand_in(self, name: str) -> Value:
+        declared = decode_declared(self._inferred[name])
+        if declared.dtype is None or declared.shape is None:
+            raise Unsupported("its type or rank is unknown")
+        shape = [self._size(axis) for axis in declared.shape]
+        return self._net.add_input(f"{_STAND_IN}{name}>", declared.dtype, shape)
+
+    def _size(self, axis: int | str | None) -> Size:
+        if isinstance(axis, str):
+            return self._axes.setdefault(axis, dims.Symbol(axis).dim)
+        return dims.Symbol("?").dim if axis is None else axis
