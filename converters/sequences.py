@@ -3,9 +3,10 @@
 from typing import Any
 
 from onnx2trt_layers import layers
-from onnx2trt_layers.errors import Invalid, NeedsConstant
+from onnx2trt_layers.errors import Invalid, NeedsConstant, Unsupported
 from onnx2trt_layers.layers.branching import enforce
 from onnx2trt_layers.layers.looping import item_at, stack
+from onnx2trt_layers.limits import MAX_SEQUENCE_LENGTH
 from onnx2trt_layers.lowering import Item, Subgraph, converter
 from onnx2trt_layers.network import Dim, Network, Size, Value, dims, dtypes
 
@@ -76,7 +77,7 @@ def split_to_sequence(
 ) -> Item:
     length = data.shape[data.axis(axis)]
     if split is None and not keepdims:
-        return [item_at(data, axis, i) for i in range(data.static(axis, "the number of parts"))]
+        return [item_at(data, axis, i) for i in _parts(data.static(axis, "the number of parts"))]
     sizes: list[Size] = [1] if split is None else split.sizes("split")
     if split is None or split.rank == 0:
         sizes = _chunks(net, length, sizes[0])
@@ -92,7 +93,14 @@ def _chunks(net: Network, length: Size, chunk: Size) -> list[Size]:
     if isinstance(count, Dim):
         reason = f"the number of parts must be known at build time, but is {count}"
         raise NeedsConstant(reason, net.sizes.sources(count))
-    return [dims.minimum(chunk, length - chunk * index) for index in range(count)]
+    return [dims.minimum(chunk, length - chunk * index) for index in _parts(count)]
+
+
+def _parts(count: int) -> range:
+    if count > MAX_SEQUENCE_LENGTH:
+        reason = f"it makes {count} parts, and the limit is {MAX_SEQUENCE_LENGTH}"
+        raise Unsupported(reason, hint="Work on the whole tensor, or use a Scan")
+    return range(count)
 
 
 @converter("SequenceMap")

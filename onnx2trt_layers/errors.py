@@ -55,6 +55,10 @@ class BuildFailure(ConversionError):
     failing_nodes = 0
 
 
+class ConverterBug(ConversionError):
+    """Our own code failed on a node. `__cause__` is the original exception."""
+
+
 class AccuracyError(Error):
     """The converted model does not compute what the reference does."""
 

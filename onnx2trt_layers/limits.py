@@ -11,7 +11,14 @@ MAX_RANK = 8
 MAX_ELEMENTS = 2**31 - 1
 #: The dense form of one sparse tensor.
 MAX_SPARSE_BYTES = 2**30
-#: Folding may grow a constant up to this many elements; past it the engine computes them.
+#: Folding may grow a small constant to this many elements; past it the engine computes them.
 MAX_GROWN_ELEMENTS = 2**22
 #: A search for the node behind a failure starts no further trial after this long.
 MAX_SEARCH_SECONDS = 120
+#: All folded constants together may take this, plus this many times the bytes of the weights.
+MAX_FOLDED_BYTES = 2**30
+MAX_FOLDED_PER_WEIGHT_BYTE = 32
+#: Each level of control flow converts its bodies more than once, so deep nests multiply.
+MAX_SUBGRAPH_VISITS = 4096
+#: The parts that one tensor is split into, each of which takes a layer.
+MAX_SEQUENCE_LENGTH = 8192

@@ -10,6 +10,7 @@ from onnx2trt_layers import ConversionError, Error
 from onnx2trt_layers.bench.peer import build_with_parser
 from onnx2trt_layers.engine.profiles import Profile, Range, ShapeRequest
 from onnx2trt_layers.engine.runner import Runner
+from onnx2trt_layers.errors import ConverterBug
 from onnx2trt_layers.frontend.loading import load_model
 from onnx2trt_layers.network import Array, dtypes
 from onnx2trt_layers.stages.planning import lower_in_stages
@@ -31,11 +32,13 @@ def score(trt: Any, case: Case, mode: str) -> Score:
     try:
         try:
             outputs = _run(trt, case, mode)
+        except ConverterBug:
+            raise
         except ConversionError:
             detail = "with constant parameters"
             outputs = _run(trt, case.with_constant_parameters(), mode)
     except ConversionError as error:
-        return Score("refused", str(error))
+        return Score("error" if isinstance(error, ConverterBug) else "refused", str(error))
     except Error as error:
         return Score("error", str(error))
     for name, expected in case.outputs.items():

@@ -123,6 +123,8 @@ def check_accuracy(
             latest = None
     except ReferenceFailure as failure:
         error = f"{failure}\n  To convert without a check, use --no-verify."
+    except MemoryError:
+        error = "It needs more memory than is free. Use smaller shapes or --inputs, or --no-verify."
     except ReplayError as failure:
         error = f"The replay stopped at {failure}"
     except (EngineError, UsageError) as failure:

@@ -85,7 +85,7 @@ def reinterpret(x: Value, dtype: dtypes.DType) -> Value:
     if x.array is not None:
         return net.constant(x.array, dtype)
     if carrier == dtypes.carrier(x.dtype):
-        return Value(net, dtype, x.shape, lambda: x.tensor)
+        return x.retyped(dtype)
     return net.add("cast", x, dtypes.to_tensorrt(net.trt, carrier), dtype=dtype, shape=x.shape)
 
 

@@ -11,7 +11,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from onnx2trt_layers.layers.folding import as_sizes
+from onnx2trt_layers.layers.folding import as_sizes, is_intricate
 from onnx2trt_layers.network import Size, Value, dims, dtypes
 from onnx2trt_layers.network.values import Extent
 
@@ -68,6 +68,8 @@ def combined_extent(op: str, x: Value, y: Value) -> Extent | None:
         return None
     axes = zip_longest(reversed(x.shape), reversed(y.shape), fillvalue=1)
     if not all(1 in sizes for sizes in axes) or not (a := extent_of(x)) or not (b := extent_of(y)):
+        return None
+    if any(map(is_intricate, (*a, *b))):
         return None
     if op == "PROD":
         return _ends([one * other for one in a for other in b])

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from onnx2trt_layers.layers.casting import cast
-from onnx2trt_layers.layers.folding import MAX_GROWN_ELEMENTS
 from onnx2trt_layers.layers.slicing import expand
+from onnx2trt_layers.limits import MAX_GROWN_ELEMENTS
 from onnx2trt_layers.network import Network, Size, Value, dtypes
 from onnx2trt_layers.network.network import check_volume
 

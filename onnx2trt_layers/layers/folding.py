@@ -1,16 +1,17 @@
 """Element-wise operations on values that are known at build time."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from onnx2trt_layers.limits import MAX_GROWN_ELEMENTS
 from onnx2trt_layers.network import Array, Shape, Size, Value, dims, dtypes
 
-#: Folding may grow constants up to this many elements; past it the engine computes them.
-MAX_GROWN_ELEMENTS = 2**22
 MAX_SYMBOLIC_ELEMENTS = 64
+_MAX_MOVED_SIZES = 4096
+_MAX_FACTORS = 32
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -90,8 +91,26 @@ def fold(op: str, operands: list[Value], dtype: dtypes.DType, shape: Shape) -> V
         return None if result is None else net.constant(result, dtype)
     if op not in _ON_SIZES or count > MAX_SYMBOLIC_ELEMENTS or not holds_sizes(dtype):
         return None
+    if any(is_intricate(size) for array in known for size in array.flat):
+        return None
     apply = np.frompyfunc(_ON_SIZES[op], len(known), 1)
     return net.constant(apply(*map(as_sizes, known)), dtype)
+
+
+def is_intricate(size: object) -> bool:
+    """Products of sums grow exponentially, so past a point the engine computes them."""
+    return isinstance(size, dims.Dim) and sum(map(len, size.terms)) > _MAX_FACTORS
+
+
+def may_fold(shape: Sequence[Size], *operands: Value) -> bool:
+    """Whether a constant of this shape may be made from these ones, given the memory it takes."""
+    known = [operand.known for operand in operands if operand.known is not None]
+    if len(known) < len(operands):
+        return False
+    stored = sum(array.size for array in known if 0 not in array.strides)
+    symbolic = any(operand.array is None for operand in operands)
+    limit = _MAX_MOVED_SIZES if symbolic else max(MAX_GROWN_ELEMENTS, 2 * stored)
+    return dims.bounds(dims.product(shape))[1] <= limit
 
 
 def holds_sizes(dtype: dtypes.DType) -> bool:

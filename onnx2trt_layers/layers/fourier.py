@@ -10,7 +10,9 @@ import math
 import numpy as np
 
 from onnx2trt_layers import layers
+from onnx2trt_layers.errors import Unsupported
 from onnx2trt_layers.layers.matrix import full_precision_matmul
+from onnx2trt_layers.limits import MAX_GROWN_ELEMENTS
 from onnx2trt_layers.network import Array, Network, Size, Value, dims, dtypes
 
 MAX_DIRECT_LENGTH = 512
@@ -89,6 +91,9 @@ def _cooley_tukey(x: Value, height: int, width: int, sign: int) -> Value:
 
 def _bluestein(x: Value, length: int, sign: int) -> Value:
     """A transform of prime length is a convolution with a chirp, which any longer one can do."""
+    if length > MAX_GROWN_ELEMENTS:
+        reason = f"the prime factor {length} of its length is too large"
+        raise Unsupported(reason, hint="Pad the signal to a power of two")
     size = 1 << (2 * length - 2).bit_length()
     chirp = np.exp(sign * 1j * np.pi / length * (np.arange(length) ** 2 % (2 * length)))
     kernel = np.concatenate([chirp, np.zeros(size - 2 * length + 1), chirp[:0:-1]]).conj()

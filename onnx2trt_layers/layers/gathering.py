@@ -8,6 +8,7 @@ from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.layers.casting import cast
 from onnx2trt_layers.layers.elementwise import select
 from onnx2trt_layers.layers.extents import entry_extents
+from onnx2trt_layers.layers.folding import may_fold
 from onnx2trt_layers.layers.shuffling import static_shape
 from onnx2trt_layers.layers.slicing import strided_slice
 from onnx2trt_layers.network import Size, Value, dims, dtypes
@@ -17,9 +18,9 @@ def gather(x: Value, indices: Value, axis: int, *, in_range: bool = False) -> Va
     """`in_range` promises that no index is negative or too large, whatever the inputs are."""
     axis = x.axis(axis)
     indices = indices if in_range else from_start(indices, [x.shape[axis]])
-    if x.known is not None and indices.array is not None:
-        return x.net.constant(np.take(x.known, indices.array, axis), x.dtype)
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    if x.known is not None and indices.array is not None and may_fold(shape, x, indices):
+        return x.net.constant(np.take(x.known, indices.array, axis), x.dtype)
     return _add_layer(x, indices, "DEFAULT", shape, axis=axis)
 
 

@@ -7,8 +7,8 @@ from onnx2trt_layers.layers.gathering import gather
 from onnx2trt_layers.layers.quantize_layers import MIN_COMPACT_ELEMENTS
 from onnx2trt_layers.layers.quantized_values import Scaled, known_scaled, levels_of
 from onnx2trt_layers.layers.shuffling import reshape, unsqueeze
+from onnx2trt_layers.limits import MAX_RANK
 from onnx2trt_layers.network import Value, dtypes
-from onnx2trt_layers.network.network import MAX_RANK
 
 _BYTES = (dtypes.INT8, dtypes.UINT8)
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from onnx2trt_layers.layers.broadcasting import same_type
-from onnx2trt_layers.layers.folding import MAX_GROWN_ELEMENTS, as_sizes
+from onnx2trt_layers.layers.folding import as_sizes
 from onnx2trt_layers.layers.shuffling import unsqueeze
+from onnx2trt_layers.limits import MAX_GROWN_ELEMENTS
 from onnx2trt_layers.network import Array, Value, dims
 
 

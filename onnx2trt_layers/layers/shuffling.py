@@ -6,8 +6,9 @@ from typing import Any
 
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.layers.extents import moved
+from onnx2trt_layers.limits import MAX_RANK
 from onnx2trt_layers.network import Dim, Shape, Size, Value, dims
-from onnx2trt_layers.network.network import MAX_RANK, check_shape
+from onnx2trt_layers.network.network import check_shape
 from onnx2trt_layers.network.values import normalize_axes
 
 Permutation = tuple[int, ...]

@@ -9,7 +9,7 @@ import numpy as np
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.layers.broadcasting import broadcast_shape, same_type
 from onnx2trt_layers.layers.extents import Tuples, moved, sliced_extent
-from onnx2trt_layers.layers.folding import MAX_SYMBOLIC_ELEMENTS, as_sizes
+from onnx2trt_layers.layers.folding import MAX_SYMBOLIC_ELEMENTS, as_sizes, may_fold
 from onnx2trt_layers.layers.shuffling import reshape, static_shape, with_rank
 from onnx2trt_layers.network import Size, Value, dims
 from onnx2trt_layers.network.network import check_volume
@@ -68,11 +68,14 @@ def _fold_slice(
     filler = np.zeros((), x.dtype) if fill is None else fill.array
     if filler is None or (mode != "STRICT_BOUNDS" and (x.array is None or x.size == 0)):
         return None
-    check_volume(shape)
+    if not may_fold(shape, x):
+        return None
     result = x.known
     for axis, (first, count, stride) in enumerate(zip(start, shape, step, strict=True)):
         length, last = result.shape[axis], first + (count - 1) * stride
         before, after = max(-min(first, last), 0), max(max(first, last) + 1 - length, 0)
+        if not may_fold([before + after], x):
+            return None
         if before or after:
             widths = [(before, after) if i == axis else (0, 0) for i in range(x.rank)]
             if mode == "FILL":
@@ -105,7 +108,9 @@ def expand(x: Value, shape: Sequence[Size]) -> Value:
     x = with_rank(x, len(target))
     if x.known is not None and (static := static_shape(target)) is not None:
         check_volume(static)
-        if x.array is not None or np.prod(static) <= MAX_SYMBOLIC_ELEMENTS:
+        if may_fold(static, x) and (
+            x.array is not None or np.prod(static) <= MAX_SYMBOLIC_ELEMENTS
+        ):
             return x.net.constant(np.broadcast_to(x.known, static), x.dtype)
     steps = [
         1 if old == new else dims.less(1, old) for old, new in zip(x.shape, target, strict=True)
@@ -136,7 +141,7 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
     if len(parts) == 1:
         return parts[0]
     known = [part.known for part in parts if part.known is not None]
-    if len(known) == len(parts):
+    if may_fold(shape, *parts):
         if any(part.array is None for part in parts):
             known = [as_sizes(elements) for elements in known]
         return net.constant(np.concatenate(known, axis), first.dtype)

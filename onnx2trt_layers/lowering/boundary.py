@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from onnx2trt_layers.engine.signature import Port, Signature
-from onnx2trt_layers.errors import ConversionError, Unsupported
+from onnx2trt_layers.errors import ConversionError, Error, Unsupported
 from onnx2trt_layers.frontend.graph import Declared, Model
+from onnx2trt_layers.lowering.refusals import unforeseen
 from onnx2trt_layers.lowering.scope import Item, Scope
 from onnx2trt_layers.lowering.walk import Walk
 from onnx2trt_layers.network import Array, Dim, Network, Size, Value, dtypes, log
@@ -59,6 +60,11 @@ def _blaming(net: Network, side: str, name: str) -> Iterator[None]:
     except Unsupported as error:
         message = f"Cannot convert the {side} '{name}': {error.reason}. {error.hint}."
         raise ConversionError(message) from None
+    except Error:
+        raise
+    except Exception as error:
+        kind, cause = unforeseen(error)
+        raise kind(f"Cannot convert the {side} '{name}': {cause.reason}. {cause.hint}.") from error
 
 
 def _not_a_tensor() -> Unsupported:

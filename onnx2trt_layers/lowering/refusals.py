@@ -1,8 +1,8 @@
-"""The error that gathers every refused node of a graph."""
+"""The error that gathers every refused node of a graph, and the errors that nobody foresaw."""
 
 from collections.abc import Sequence
 
-from onnx2trt_layers.errors import ConversionError, Refusal
+from onnx2trt_layers.errors import ConversionError, ConverterBug, Invalid, Refusal, Unsupported
 
 
 class Refused(ConversionError):
@@ -28,3 +28,14 @@ def _summary(refusals: Sequence[Refusal]) -> str:
     if len(refusals) == 1:
         return f"Cannot convert {lines[0]}"
     return "\n  ".join([f"Cannot convert {len(refusals)} nodes:", *lines])
+
+
+def unforeseen(error: Exception) -> tuple[type[ConversionError], Unsupported]:
+    """What to raise, and to say, for an exception that none of our code expected."""
+    if isinstance(error, MemoryError):
+        reason = "it is too large for the memory that is free"
+        return ConversionError, Unsupported(reason, hint="Use smaller shapes")
+    if isinstance(error, OverflowError):
+        return ConversionError, Invalid(f"one of its numbers is too large ({error})")
+    hint = "This is a bug in onnx2trt-layers: please report it, with the model if you can"
+    return ConverterBug, Unsupported(f"{type(error).__name__}: {error}"[:300], hint=hint)

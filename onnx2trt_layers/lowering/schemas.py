@@ -62,6 +62,15 @@ def check_attribute_types(node: Node, opset: int, attributes: Mapping[str, Any])
             raise Invalid(f"the attribute '{name}' must be of type {kind.lower()}")
 
 
+def check_input_types(node: Node, opset: int, items: Sequence[Item]) -> None:
+    schema: Any = find_schema(node.domain, node.op, opset)
+    for formal, item in zip(schema.inputs if schema else (), items, strict=False):
+        if isinstance(item, Value):
+            name = onnx.TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(item.dtype))
+            if f"tensor({name.lower()})" not in formal.types:
+                raise Invalid(f"the input '{formal.name}' cannot be {item.dtype.name}")
+
+
 def has_function_body(schema: OpSchema | None) -> bool:
     return schema is not None and (schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
 
@@ -86,7 +95,7 @@ def function_body(
             body = schema.get_context_dependent_function_with_opset_version(
                 version, _node_proto(node, schema, items, attributes).SerializeToString(), types
             )
-        except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+        except Exception as error:  # ONNX's errors have no common base.
             raise Invalid(f"ONNX cannot expand it: {error}") from None
     else:
         body = schema.get_function_with_opset_version(version)

@@ -8,19 +8,19 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from onnx2trt_layers.errors import Invalid, NeedsConstant, Refusal, Unsupported
+from onnx2trt_layers.errors import Error, Invalid, NeedsConstant, Refusal, Unsupported
 from onnx2trt_layers.frontend.graph import AttributeReference, Function, Graph, Model, Node
+from onnx2trt_layers.limits import MAX_NESTING
 from onnx2trt_layers.lowering import plugins, schemas
 from onnx2trt_layers.lowering.arguments import NodeInfo
+from onnx2trt_layers.lowering.budget import Budget
 from onnx2trt_layers.lowering.precision import Precision
-from onnx2trt_layers.lowering.refusals import Refused
+from onnx2trt_layers.lowering.refusals import Refused, unforeseen
 from onnx2trt_layers.lowering.registry import Converter
 from onnx2trt_layers.lowering.rehearsal import Guesses, Rehearsal, Stage
 from onnx2trt_layers.lowering.scope import Item, Scope, Subgraph
 from onnx2trt_layers.lowering.unknown import creator_for, lower_unknown, no_converter
 from onnx2trt_layers.network import Network, Value
-
-MAX_NESTING = 32
 
 
 class Walk:
@@ -30,6 +30,7 @@ class Walk:
         self._registries = plugins.registries(net.settings.converters)
         self._precision = Precision(net)
         self._calls: list[object] = []
+        self._budget = Budget()
         self._weights: dict[tuple[Graph, str], Value] = {}
 
     def lower_main(self, scope: Scope) -> list[Item]:
@@ -46,7 +47,7 @@ class Walk:
         def attempt() -> Rehearsal:
             stage = Stage(self._net)
             walk = Walk(stage.net, self._model, self.guesses)
-            walk._calls = list(self._calls)
+            walk._calls, walk._budget = list(self._calls), self._budget.for_rehearsal()
             staged = walk._staged(scope, scope.items, stage)
             with stage.net.nested():
                 return stage.result(walk.lower_nested(staged))
@@ -106,6 +107,7 @@ class Walk:
                 if (scope.graph, name) not in self._weights:
                     array = scope.graph.initializers[name]()
                     self._weights[scope.graph, name] = self._net.constant(array)
+                    self._budget.add_weights([self._weights[scope.graph, name]])
                 return self._weights[scope.graph, name]
             scope = scope.parent
         if name:
@@ -113,7 +115,22 @@ class Walk:
         return None
 
     def _lower_node(self, node: Node, scope: Scope) -> None:
-        items = [self.lookup(scope, name) for name in node.inputs]
+        items: list[Item] = []
+        try:
+            items += (self.lookup(scope, name) for name in node.inputs)
+            self._convert(node, scope, items)
+        except Error:
+            raise
+        except Exception as error:
+            # Converters rely on the schema, so a node that breaks it is the likelier culprit.
+            opset = scope.opsets.get(node.domain, 1)
+            schemas.check_input_types(node, opset, items)
+            kind, cause = unforeseen(error)
+            label, context = self._net.label, f"opset {opset}"
+            refusal = Refusal(label, node.operator, cause.reason, cause.hint, context)
+            raise kind(f"Cannot convert {refusal}", [refusal]) from error
+
+    def _convert(self, node: Node, scope: Scope, items: list[Item]) -> None:
         convert = partial(self._call, node, scope, attributes=self._attributes(node, scope))
         opset = scope.opsets.get(node.domain, 1)
         local = (node.domain, node.op, node.overload) in self._model.functions
@@ -121,6 +138,10 @@ class Walk:
             result = self._precision.lower(node, scope.graph, opset, items, convert)
         else:  # Chosen once: at the call of a standard function, and inside a local one.
             result = convert(items)
+        if items:
+            self._budget.add_folded(result, node.label)
+        else:
+            self._budget.add_weights(result)
         for index, name in enumerate(node.outputs):
             if name and index >= len(result):
                 raise Unsupported(f"its output number {index + 1} ('{name}') is not supported")
@@ -188,6 +209,8 @@ class Walk:
         if len(self._calls) >= MAX_NESTING:
             reason = f"functions and subgraphs are nested more than {MAX_NESTING} deep"
             raise Unsupported(reason, hint="Inline some of them")
+        if scope.graph.proto is not None:  # Function calls were counted when the model was read.
+            self._budget.visit(scope.graph, self._net.label)
         self._calls.append(scope.graph)
         try:
             return self.lower(scope)

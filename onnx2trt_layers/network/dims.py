@@ -24,14 +24,18 @@ _serials = itertools.count()
 class Atom:
     """A factor that does not expand: a symbol, or an operation on sizes."""
 
-    __slots__ = ("__weakref__", "args", "high", "low", "op", "serial")
+    __slots__ = ("__weakref__", "_text", "args", "high", "low", "op", "serial")
 
     def __init__(self, op: str, args: tuple[Size, ...], low: int, high: int) -> None:
         self.op, self.args, self.low, self.high = op, args, low, high
         self.serial = next(_serials)
+        self._text = ""
 
     def __repr__(self) -> str:
-        return f"{self.op}({', '.join(map(repr, self.args))})"
+        if not self._text:  # Kept and cut short, as shared arguments double it at each level.
+            inner = ", ".join(map(repr, self.args))
+            self._text = f"{self.op}({inner[:200]}{'...' * (len(inner) > 200)})"
+        return self._text
 
     @property
     def dim(self) -> Dim:

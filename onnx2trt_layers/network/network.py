@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from onnx2trt_layers.errors import Invalid, Unsupported
+from onnx2trt_layers.limits import MAX_ELEMENTS, MAX_RANK
 from onnx2trt_layers.network import dims, dtypes, log
 from onnx2trt_layers.network.dims import Dim, Size, Symbol
 from onnx2trt_layers.network.dtypes import Array, DType
@@ -19,8 +20,6 @@ from onnx2trt_layers.network.sizes import Sizes
 from onnx2trt_layers.network.values import Value
 from onnx2trt_layers.network.weights import WeightStore
 
-MAX_RANK = 8
-MAX_ELEMENTS = 2**31 - 1
 #: Layers keep the end of a longer node name.
 LONGEST_LABEL = 200
 

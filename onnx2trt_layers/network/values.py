@@ -35,7 +35,17 @@ class Value:
     operand takes this one's type. Make values with the methods of `Network`.
     """
 
-    __slots__ = ("_make", "_tensor", "dtype", "extent", "known", "net", "origin", "shape")
+    __slots__ = (
+        "_alias_of",
+        "_make",
+        "_tensor",
+        "dtype",
+        "extent",
+        "known",
+        "net",
+        "origin",
+        "shape",
+    )
     __array_ufunc__ = None  # Makes `array * value` call __rmul__.
 
     def __init__(
@@ -57,6 +67,7 @@ class Value:
         self.extent: Extent | None = None
         self._make = make
         self._tensor: Any = None
+        self._alias_of: Value | None = None
 
     def __repr__(self) -> str:
         return f"{self.dtype.name}[{','.join(map(repr, self.shape))}]"
@@ -86,6 +97,13 @@ class Value:
     def sources(self) -> frozenset[str]:
         """The model inputs whose elements (not just shapes) this value depends on."""
         return frozenset() if self.array is not None else self.net.sources(self.tensor)
+
+    def retyped(self, dtype: DType) -> Value:
+        """The same tensor, as another type that has the same carrier."""
+        source = self if self._alias_of is None else self._alias_of  # A chain would recurse.
+        value = Value(self.net, dtype, self.shape, lambda: source.tensor)
+        value._alias_of = source
+        return value
 
     def axis(self, axis: int) -> int:
         """Checks an axis of this value, and counts a negative one from the end."""

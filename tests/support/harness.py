@@ -15,6 +15,7 @@ from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.engine.profiles import ShapeRequest
 from onnx2trt_layers.engine.runner import unusable_gpu
 from onnx2trt_layers.engine.tensorrt import load_tensorrt
+from onnx2trt_layers.errors import ConverterBug
 from onnx2trt_layers.frontend.loading import load_model
 from onnx2trt_layers.lowered import lower
 from onnx2trt_layers.network import dtypes
@@ -118,6 +119,7 @@ def refusal(model, feeds=None, **options):
     """The message with which the model is refused."""
     with pytest.raises(ConversionError) as raised:
         lower_for(model, feeds, **options) if feeds else lower(trt, load_model(model), **options)
+    assert not isinstance(raised.value, ConverterBug), raised.value
     return str(raised.value)
 
 
