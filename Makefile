@@ -3,7 +3,7 @@ VENV ?= .venv
 # The oldest TensorRT-RTX that is supported, and the newest that runs on Hopper GPUs.
 OLDEST_RTX = 1.6.1.120
 
-.PHONY: demo test lint test-oldest test-models
+.PHONY: demo test lint test-oldest test-models operators
 
 demo: $(VENV)/installed
 	$(VENV)/bin/convert models/examples/upsampler.onnx -o upsampler.engine
@@ -23,6 +23,9 @@ test-models: $(VENV)/installed
 	$(VENV)/bin/pytest --models tests/models
 
 # The tests use only the schema in tritonclient, whose requirements would hold back ml_dtypes.
+operators: $(VENV)/installed
+	$(VENV)/bin/python -m benchmarks.operator_table
+
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --editable ".[dev]" $(PIN)
