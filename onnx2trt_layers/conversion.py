@@ -70,7 +70,7 @@ def check(job: Job, lowered: Lowered, plan: Plan | None) -> AccuracyReport:
     from onnx2trt_layers.diagnosis.divergence import diagnosed
     from onnx2trt_layers.diagnosis.probing import on_gpu
 
-    return diagnosed(report, lowered, job.options.tolerance, on_gpu(partial(build, job)))
+    return diagnosed(report, job.model, lowered, job.options.tolerance, on_gpu(partial(build, job)))
 
 
 def make_engine(job: Job) -> Engine:

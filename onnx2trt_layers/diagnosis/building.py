@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from onnx2trt_layers import conversion
 from onnx2trt_layers.conversion import Job
 from onnx2trt_layers.diagnosis import parts
 from onnx2trt_layers.diagnosis.isolation import Crash, isolated
-from onnx2trt_layers.diagnosis.probing import quietly, survey
+from onnx2trt_layers.diagnosis.probing import can_be_output, quietly
 from onnx2trt_layers.engine.axes import InputAxes
 from onnx2trt_layers.engine.files import write_atomically
 from onnx2trt_layers.engine.profiles import ShapeRequest
@@ -21,7 +21,11 @@ from onnx2trt_layers.errors import BuildFailure, Error, Refusal
 from onnx2trt_layers.frontend.graph import Declared, Model, Node
 from onnx2trt_layers.frontend.loading import load_model
 from onnx2trt_layers.limits import MAX_SEARCH_SECONDS
+from onnx2trt_layers.lowering.boundary import main_scope
 from onnx2trt_layers.lowering.precision import is_named
+from onnx2trt_layers.lowering.refusals import Refused
+from onnx2trt_layers.lowering.scope import Item
+from onnx2trt_layers.lowering.walk import Walk
 from onnx2trt_layers.network import Value
 from onnx2trt_layers.network.builder import new_network
 from onnx2trt_layers.options import Options
@@ -140,8 +144,12 @@ def _fails_to_build(part: _Part, job: Job) -> bool:
     with quietly():
         try:
             if not part.cuts:  # Not all that passes between nodes can be an output.
-                values = _values(_job_for(job, model))
-                outputs = tuple(output for output in model.graph.outputs if output.name in values)
+                items = _items(_job_for(job, model))
+                outputs = tuple(
+                    output
+                    for output in model.graph.outputs
+                    if output.name not in items or _is_plain(items[output.name])
+                )
                 model = replace(model, graph=replace(model.graph, outputs=outputs))
             if model.graph.outputs:
                 trial = _job_for(job, model, keep_shapes=not part.cuts)
@@ -155,19 +163,28 @@ def _cuts(part: _Part, job: Job) -> dict[str, Declared]:
     """The tensors in `part` that an input could stand for."""
     model = part.of(job.model)
     model = replace(model, graph=replace(model.graph, inputs=job.model.graph.inputs))
-    values: dict[str, Value] = {}
+    items: dict[str, Item] = {}
     with quietly(), suppress(Error):
-        values = _values(_job_for(job, model))
+        items = _items(_job_for(job, model))
     return {
         name: Declared(name, v.dtype, tuple(n if isinstance(n, int) else repr(n) for n in v.shape))
-        for name, v in values.items()
-        if v.known is None
+        for name, v in items.items()
+        if _is_plain(v) and v.known is None
     }
 
 
-def _values(job: Job) -> dict[str, Value]:
-    axes = InputAxes(job.model.graph.inputs, job.options.profiles[0], job.samples)
-    return survey(new_network(job.trt, job.options.settings), job.model, axes.shapes)
+def _items(job: Job) -> dict[str, Item]:
+    """What the model's names hold, as far as a single network gets."""
+    model, net = job.model, new_network(job.trt, job.options.settings)
+    axes = InputAxes(model.graph.inputs, job.options.profiles[0], job.samples)
+    scope = main_scope(net, model, axes.shapes)
+    with suppress(Refused):
+        Walk(net, model).lower_main(scope)
+    return scope.items
+
+
+def _is_plain(item: Item) -> TypeGuard[Value]:
+    return isinstance(item, Value) and can_be_output(item.dtype, item.shape)
 
 
 def _job_for(job: Job, model: Model, *, keep_shapes: bool = True) -> Job:

@@ -9,6 +9,7 @@ from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.results import AccuracyReport, Diagnosis, OutputError
 from onnx2trt_layers.diagnosis.probing import Arrays, Prober, RunEngine, Tensor, spread
 from onnx2trt_layers.errors import Error
+from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.limits import MAX_SEARCH_SECONDS
 from onnx2trt_layers.lowered import Lowered
 from onnx2trt_layers.network import dtypes
@@ -35,7 +36,7 @@ class _Found:
 
 
 def diagnosed(
-    report: AccuracyReport, lowered: Lowered, tolerance: Tolerance, engine: RunEngine
+    report: AccuracyReport, model: Model, lowered: Lowered, tolerance: Tolerance, engine: RunEngine
 ) -> AccuracyReport:
     """The report, with a diagnosis if it has a mismatch."""
     mismatch = report.first_mismatch()
@@ -43,7 +44,8 @@ def diagnosed(
         return report
     _log.info("Looking for the first node that differs")
     output = next(error.name for error in mismatch.outputs if not error.passed)
-    case = _Case(lowered, report.failing_inputs, output, time.monotonic() + MAX_SEARCH_SECONDS)
+    deadline = time.monotonic() + MAX_SEARCH_SECONDS
+    case = _Case(model, lowered, report.failing_inputs, output, deadline)
     try:
         diagnosis = case.diagnose(tolerance, engine if mismatch.stage == "engine" else None)
     except (Error, MemoryError) as error:
@@ -54,6 +56,7 @@ def diagnosed(
 
 @dataclass(frozen=True)
 class _Case:
+    model: Model
     lowered: Lowered
     feeds: Arrays
     #: The output that is wrong.
@@ -61,7 +64,7 @@ class _Case:
     deadline: float
 
     def diagnose(self, tolerance: Tolerance, engine: RunEngine | None) -> Diagnosis:
-        prober = Prober(self.lowered, self.feeds, engine)
+        prober = Prober(self.model, self.lowered, self.feeds, engine)
         if found := self._locate(prober, Tolerance()):
             return self._blame_network(found) if engine is None else _blame_engine(found)
         if tolerance.is_set and (found := self._locate(prober, tolerance)):
@@ -78,10 +81,11 @@ class _Case:
 
     def _blame_network(self, found: _Found) -> Diagnosis:
         settings = self.lowered.net.settings
-        tensors = self.lowered.replayer.structure.dtypes
-        if settings.precision or not set(tensors.values()).isdisjoint(dtypes.HALVES):
+        types = {dtype for dtype, _ in self.lowered.net.facts.tensors.values()}
+        if settings.precision or not types.isdisjoint(dtypes.HALVES):
             wide = replace(settings, precision=None, keep_fp32=("*",))
-            in_fp32 = self._locate(Prober(self.lowered, self.feeds, settings=wide), Tolerance())
+            prober = Prober(self.model, self.lowered, self.feeds, settings=wide)
+            in_fp32 = self._locate(prober, Tolerance())
             if in_fp32 is None:
                 return found.blame(
                     "precision",

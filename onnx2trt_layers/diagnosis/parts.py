@@ -7,7 +7,6 @@ from dataclasses import replace
 import onnx
 
 from onnx2trt_layers.accuracy.tidying import embed_external_data
-from onnx2trt_layers.diagnosis.probing import value_info
 from onnx2trt_layers.frontend.graph import Declared, Graph, Model, Node
 
 
@@ -73,3 +72,10 @@ def serialized(part: Model) -> bytes:
     with suppress(onnx.shape_inference.InferenceError, ValueError):
         proto = onnx.shape_inference.infer_shapes(proto)  # Gives the outputs their types.
     return bytes(proto.SerializeToString())
+
+
+def value_info(declared: Declared) -> onnx.ValueInfoProto:
+    if declared.dtype is None:
+        return onnx.helper.make_empty_tensor_value_info(declared.name)
+    code = onnx.helper.np_dtype_to_tensor_dtype(declared.dtype)
+    return onnx.helper.make_tensor_value_info(declared.name, code, declared.shape)

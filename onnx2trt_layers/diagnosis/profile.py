@@ -15,6 +15,7 @@ from onnx2trt_layers.diagnosis.probing import Arrays, Prober, on_gpu, quietly, s
 from onnx2trt_layers.engine.building import other_gpu
 from onnx2trt_layers.engine.runner import Runner, unusable_gpu
 from onnx2trt_layers.errors import Error
+from onnx2trt_layers.stages.staged import Staged
 
 _log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ def profile_graph(job: Job, accuracy: AccuracyReport | None) -> GraphProfile:
             cannot_run = unusable_gpu(job.trt) or other_gpu(job.options.settings.builder)
             engines = {} if cannot_run else {"engine": on_gpu(partial(build, job))}
             for stage, engine in {"replay": None, **engines}.items():
-                prober = Prober(lowered, feeds, engine)
+                prober = Prober(job.model, lowered, feeds, engine)
                 if tensors := spread(list(prober.tensors.values())):
                     errors[stage] = prober.measure(tensors, Tolerance())
             if engines:
@@ -69,7 +70,10 @@ def _node_times(job: Job, feeds: Arrays) -> dict[str, float]:
     settings = job.options.settings
     settings = replace(settings, builder=replace(settings.builder, detailed=True))
     job = replace(job, options=replace(job.options, settings=settings))
-    return time_nodes(job.trt, Runner(job.trt, build(job, lower(job))), feeds)
+    lowered = lower(job)
+    if isinstance(lowered, Staged):  # The profiler sees one engine at a time.
+        return {}
+    return time_nodes(job.trt, Runner(job.trt, build(job, lowered)), feeds)
 
 
 def _worst(

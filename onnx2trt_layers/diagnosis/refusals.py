@@ -11,12 +11,14 @@ from onnx2trt_layers.engine.axes import InputAxes
 from onnx2trt_layers.errors import ConversionError, Refusal, Unsupported
 from onnx2trt_layers.frontend.decoding import decode_declared
 from onnx2trt_layers.frontend.graph import Model, Node
+from onnx2trt_layers.frontend.padded import selects_by_data
 from onnx2trt_layers.lowering.boundary import main_scope
 from onnx2trt_layers.lowering.refusals import Refused
 from onnx2trt_layers.lowering.scope import Scope
 from onnx2trt_layers.lowering.walk import Walk
 from onnx2trt_layers.network import Network, Size, Value, dims
 from onnx2trt_layers.network.builder import new_network
+from onnx2trt_layers.stages.bounds import only
 
 _STAND_IN = "<stand-in for "
 
@@ -39,22 +41,38 @@ def find_refusals(job: conversion.Job) -> Verdict:
 def _with_stand_ins(job: conversion.Job, certain: tuple[Refusal, ...]) -> Verdict:
     model, options = job.model, job.options
     net = new_network(job.trt, replace(options.settings, precision=None))
-    axes = InputAxes(model.graph.inputs, options.profiles[0], job.samples)
-    walk, refusals = _ForgivingWalk(net, model), certain
-    scope = main_scope(net, model, axes.shapes)
+    request = only(options.profiles[0], {declared.name for declared in model.graph.inputs})
+    scope = main_scope(net, model, InputAxes(model.graph.inputs, request, job.samples).shapes)
+    walk, refusals = _ForgivingWalk(net, model), list(certain)
+    unseen = _downstream(model, {refusal.node for refusal in certain})
     try:
         walk.lower_main(scope)
     except Refused as refused:
-        named = {refusal.node for refusal in certain}
-        # A node that needs a constant where it got a stand-in may well get one in the end.
-        later = [r for r in refused.refusals if r.node not in named and _STAND_IN not in r.hint]
-        refusals += tuple(later)
+        # What needs a constant where it got a stand-in may well get one in the end, and a
+        # selection by data is left to a later stage.
+        judged = {label for node in unseen if not selects_by_data(node) for label in _labels(node)}
+        refusals += (r for r in refused.refusals if r.node in judged and _STAND_IN not in r.hint)
     places = {node.label: index for index, node in enumerate(model.graph.all_nodes())}
     named = {refusal.node for refusal in refusals}
     return Verdict(
         tuple(sorted(refusals, key=lambda refusal: places.get(refusal.node, len(places)))),
-        tuple(n.label for n in walk.skipped if named.isdisjoint(_labels(n))),
+        tuple(n.label for n in walk.skipped if n in unseen and named.isdisjoint(_labels(n))),
     )
+
+
+def _downstream(model: Model, refused: set[str]) -> set[Node]:
+    """The nodes that were never tried, as they depend on a refused one."""
+    inner = (node.label for each in model.functions.values() for node in each.body.all_nodes())
+    in_function = not refused.isdisjoint(inner)
+    lost, nodes = set[str](), set[Node]()
+    for node in model.graph.nodes:
+        is_call = (node.domain, node.op, node.overload) in model.functions
+        if (is_call and in_function) or not refused.isdisjoint(_labels(node)):
+            lost.update(node.outputs)
+        elif not lost.isdisjoint(node.reads):
+            lost.update(node.outputs)
+            nodes.add(node)
+    return nodes
 
 
 def _labels(node: Node) -> list[str]:

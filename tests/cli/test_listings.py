@@ -49,6 +49,18 @@ def test_a_stand_in_is_not_refused_for_being_no_constant(tmp_path):
     assert [refusal["node"] for refusal in report["refusals"]] == ["first"]
 
 
+def test_check_does_not_refuse_what_stages_can_do(tmp_path):
+    model = parse(
+        """(float[6] x) => (int64[1,?] y, int64[1,?] z) <float[6] a> {
+            y = NonZero(x)
+            [first] a = my.Unknown(x)
+            z = NonZero(a)
+        }"""
+    )
+    report = json_of("check", save(model, tmp_path), status=1)
+    assert [refusal["node"] for refusal in report["refusals"]] == ["first"]
+
+
 def test_inspect_shows_a_layer_s_attributes(tmp_path):
     model, _ = single("Conv", (1, 3, 8, 9), np.ones((4, 3, 2, 3), "f"), strides=[2, 1])
     path = save(model, tmp_path)

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import onnx
@@ -12,7 +13,6 @@ from onnx2trt_layers.accuracy.check import check_accuracy
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.diagnosis import divergence, probing
 from onnx2trt_layers.frontend.loading import load_model
-from onnx2trt_layers.lowering.registry import built_in
 from onnx2trt_layers.network import Network, Value
 from onnx2trt_layers.replay import Replay
 from onnx2trt_layers.report import accuracy_dict
@@ -99,6 +99,20 @@ def test_a_quantized_model_is_traced_past_its_ties():
     assert diagnosis_of(g.finish(x)[0], converters=[wrong_slope]).node == MIDDLE
 
 
+@pytest.mark.parametrize("source", ["noise", "selection"])
+def test_models_with_noise_or_several_stages(source):
+    g = Graph()
+    x = g.input((4, 9))
+    if source == "noise":
+        x = g.op("Add", x, g.op("RandomNormalLike", x))
+    else:
+        x = g.op("Compress", x, g.op("Greater", g.op("Reshape", x, [-1]), -0.5))
+    y = g.op("LeakyRelu", g.op("Neg", x), alpha=0.1)
+    g.nodes[-1].name = MIDDLE
+    found = diagnosis_of(g.finish(g.op("Sin", y))[0], converters=[wrong_slope])
+    assert (found.cause, found.node) == ("mapping", MIDDLE), found
+
+
 def activation_of(net, node):
     steps = Replay(net.trt, net.definition).structure.steps
     return next(
@@ -134,11 +148,12 @@ def test_the_search_for_a_fault_that_the_replay_lacks(only_fused):
     )
     runs = tuple(replace(run, stage="engine") for run in report.comparisons)
     report = replace(report, comparisons=runs)
-    found = divergence.diagnosed(report, network, Tolerance(), run).diagnosis
+    diagnosed = partial(divergence.diagnosed, report, network.model, network, Tolerance())
+    found = diagnosed(run).diagnosis
     assert (found.cause, found.node) == ("engine", MIDDLE)
     assert ("vanishes" in found.detail) == only_fused
 
-    found = divergence.diagnosed(report, network, Tolerance(), lowered.Lowered.replay).diagnosis
+    found = diagnosed(lowered.Lowered.replay).diagnosis
     assert (found.cause, found.node) == ("engine", None)
 
 
@@ -175,11 +190,11 @@ def middle_node(name, op):
 @pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(("name", "op"), [("resnet18", "Relu"), ("resnet18-qdq", "Add")])
 def test_a_fault_in_the_middle_of_a_real_model(name, op, on_gpu):
-    node, right = middle_node(name, op), built_in().find("", op, 17)
+    node = middle_node(name, op)
 
     @converter(op)
-    def too_large(net: Network, *inputs: Value) -> Value:
-        result = right.function(net, *inputs)
+    def too_large(net: Network, x: Value, addend: Value | None = None) -> Value:
+        result = layers.maximum(x, 0) if op == "Relu" else x + addend
         return result * 1.5 if net.label == node else result
 
     options = {"converters": [too_large]}
