@@ -1,6 +1,7 @@
 """Finds the first node whose output is wrong, and what is to blame for it."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +17,12 @@ from onnx2trt_layers.network import dtypes
 
 _log = logging.getLogger(__name__)
 
+#: A relative error under `_SLIGHT` may be the reference's own, as in its long sums. It is passed
+#: over for one that is `_LEAP` times as large.
+_SLIGHT, _LEAP = 1e-3, 100
+
 Errors = Mapping[str, OutputError]
+Measure = Callable[[Sequence[Tensor]], Errors]
 
 
 @dataclass(frozen=True)
@@ -27,8 +33,12 @@ class _Found:
     unchecked: int
     #: Whether it is wrong only while the tensors before it are not outputs.
     only_fused: bool = False
+    #: An earlier node whose slight error was passed over.
+    slight: str | None = None
 
     def blame(self, cause: str, reason: str) -> Diagnosis:
+        if self.slight:
+            reason += f" A far smaller error begins earlier, at '{self.slight}'."
         if self.unchecked:
             reason += f" Time ran out with {self.unchecked} earlier tensors unchecked."
         node, detail = self.tensor.node, f"{self.error.detail}. {reason}"
@@ -114,11 +124,23 @@ class _Case:
         found = self._search(prober, cut_in_half, cut_in_half([prober.tensors[self.output]]))
         return found and replace(found, only_fused=True)
 
-    def _search(
-        self, prober: Prober, measure: Callable[[Sequence[Tensor]], Errors], known: Errors
-    ) -> _Found | None:
+    def _search(self, prober: Prober, measure: Measure, known: Errors) -> _Found | None:
         errors = dict(known)
+        found = self._narrow(prober, measure, errors, floor=0)
+        if found and (floor := _floor_below_leap(prober, self.output, errors)):
+            later = self._narrow(prober, measure, errors, floor)
+            return replace(later, slight=found.tensor.node.label) if later else found
+        return found
+
+    def _narrow(
+        self, prober: Prober, measure: Measure, measured: dict[str, OutputError], floor: float
+    ) -> _Found | None:
+        """Adds to `measured` until the first wrong tensor is known. Less than `floor` is right."""
         while True:
+            errors = {
+                name: replace(error, passed=error.passed or error.relative_l2 < floor)
+                for name, error in measured.items()
+            }
             trail = _trail(prober, self.output, errors)
             first = next((tensor for tensor in trail if tensor.name in errors), None)
             if first is not None:
@@ -126,7 +148,19 @@ class _Case:
             unchecked = [tensor for tensor in trail if tensor.name not in errors]
             if not unchecked or (errors and time.monotonic() > self.deadline):
                 return None if first is None else _Found(first, errors[first.name], len(unchecked))
-            errors.update(measure(_likeliest(prober, unchecked, errors)))
+            measured.update(measure(_likeliest(prober, unchecked, errors)))
+
+
+def _floor_below_leap(prober: Prober, output: str, errors: Errors) -> float:
+    """An error between the slight ones and a leap that follows them; 0 if there is no leap."""
+    largest = 0.0
+    for tensor in _trail(prober, output, errors):
+        if tensor.name in errors and dtypes.is_float(tensor.dtype):
+            error = errors[tensor.name].relative_l2
+            if 0 < largest < _SLIGHT and error > _LEAP * largest:
+                return math.sqrt(_LEAP) * largest
+            largest = max(largest, error)
+    return 0
 
 
 def _trail(prober: Prober, end: str, errors: Errors) -> list[Tensor]:

@@ -29,7 +29,8 @@ circle, rect { fill: currentColor; } polyline { fill: none; stroke: currentColor
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
 th, td { padding: .15em .6em; text-align: left; border-bottom: 1px solid var(--faint); }
 th { position: sticky; top: 0; background: Canvas; }
-.number { text-align: right; white-space: nowrap; }
+.number { text-align: right; } td.number { white-space: nowrap; }
+td:nth-child(2) { min-width: 16em; } td:nth-child(3) { overflow-wrap: normal; }
 tr { scroll-margin-top: 5em; } tr:target { background: #8883; }
 """
 
@@ -51,7 +52,7 @@ def render_page(title: str, accuracy: AccuracyReport | None, profile: GraphProfi
         legend = [f'<span class="{stage}">● {_STAGES[stage]}</span>' for stage in stages]
         parts += [
             "<h2>Error along the graph</h2>",
-            "<p>Relative L2 error of each node's output against the reference. ",
+            "<p>Relative L2 error of each node's output against the reference.<br>",
             " &nbsp; ".join([*legend, '<span class="bad">● More than rounding explains</span>']),
             f"</p>{_svg('Error at each node', _error_plot(rows, stages, culprit), len(rows))}",
         ]

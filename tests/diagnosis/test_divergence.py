@@ -71,6 +71,21 @@ def test_a_difference_that_reaches_no_output_is_passed_over():
     assert diagnosis_of(model, converters=[no_leak]).node == "LeakyRelu_3"
 
 
+def test_a_slight_error_does_not_take_the_blame_for_a_large_one():
+    @converter("Neg")
+    def slightly_off(net: Network, x: Value) -> Value:
+        return x * -1.0002
+
+    g = Graph()
+    y = g.op("LeakyRelu", g.op("Sin", g.op("Neg", g.input((4, 9)))), alpha=0.1)
+    g.nodes[-1].name = MIDDLE
+    model, _ = g.finish(g.op("Abs", y))
+    assert diagnosis_of(model, converters=[slightly_off]).node == "Neg_0"
+    found = diagnosis_of(model, converters=[slightly_off, wrong_slope])
+    assert found.node == MIDDLE
+    assert "earlier, at 'Neg_0'" in found.detail
+
+
 def test_overflow_is_blamed_on_the_precision():
     g = Graph()
     x, big = g.input((4, 9), dtype=np.float16), np.float16(300)
