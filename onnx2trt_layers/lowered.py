@@ -113,8 +113,9 @@ def accepts(
         name: np.array(numbers, net.inputs[name].dtype).reshape(shapes[name])
         for name, numbers in evaluate(axes.values, point).items()
     }
+    fixed = new_network(net.trt, net.settings)
     try:
-        lower_model(new_network(net.trt, net.settings), model, shapes, {**built_in, **values})
+        lower_model(fixed, model, shapes, {**built_in, **values})
     except ConversionError:
         return False
-    return True
+    return not fixed.facts.is_unusual

@@ -22,6 +22,7 @@ CHEAP_TO_CHECK = 2**26
 
 _ROUND_SIZES = sorted({base << shift for base in (1, 3, 5, 7) for shift in range(15)})
 _ODD_SIZES = sorted(set(range(-1, 2049)) - set(_ROUND_SIZES))
+_LENGTH_SPAN = 256
 _ENDS = ("min", "opt", "max")
 
 Limits = Mapping[Symbol, tuple[int, int]]
@@ -40,17 +41,32 @@ class RangeSearch:
         """`accepts` is a slow second opinion, for when the requirements do not say everything."""
         self._inputs, self._facts, self._accepts = inputs, facts, accepts
         self._axes = _with_tied_batches(inputs.axes, facts)
+        self._longest: Point = {}
         free = {axis.symbol for axis in self._axes}
         symbols = {condition: dims.symbols_of(condition) for condition in facts.requirements}
+        for condition, requirement in facts.requirements.items():
+            if requirement.soft and self._user_breaks(condition):
+                del symbols[condition]
         self._conditions = {condition: used for condition, used in symbols.items() if used <= free}
         self._complete = not facts.incomplete and len(self._conditions) == len(symbols)
         volumes = ((dims.product(shape), count) for shape, count in Counter(facts.shapes).items())
         #: The size of each dynamic shape, with the number of tensors that have that shape.
         self._volumes = [(volume, count) for volume, count in volumes if isinstance(volume, Dim)]
 
+    def _user_breaks(self, condition: Dim) -> bool:
+        given = {a.symbol: [*filter(None, a.wishes), *a.seen] for a in self._axes}
+        ends = ({s: pick(sizes) for s, sizes in given.items() if sizes} for pick in (min, max))
+        return any(Evaluator(end)(condition) == 0 for end in ends)
+
     def choose(self) -> Ranges:
         opt = self._settle(1, {axis.symbol: _opt_limits(axis) for axis in self._axes})
         low = self._settle(0, {a.symbol: _min_limits(a, opt[a.symbol]) for a in self._axes}, opt)
+        # A model that needs hundreds of steps for one frame, as for raw audio, is fed many more.
+        self._longest = {
+            a.symbol: low[a.symbol] * _LENGTH_SPAN
+            for a in self._axes
+            if a.role == "length" and a.wishes[0] is None
+        }
         high = self._settle(2, {a.symbol: _max_limits(a, opt[a.symbol]) for a in self._axes}, opt)
         probes = [opt, low, self._uneven(low, opt, high)]
         if sum(size * count for size, count in self._sizes(high)) <= CHEAP_TO_CHECK:
@@ -64,6 +80,8 @@ class RangeSearch:
     def _settle(self, end: int, limits: Limits, fallback: Point | None = None) -> Point:
         """The accepted point nearest to the default for this end."""
         target = _clamp({axis.symbol: _default(axis, end) for axis in self._axes}, limits)
+        if end == 2:
+            target = _clamp({s: max(n, self._longest.get(s, n)) for s, n in target.items()}, limits)
         if end > 0:
             target = self._within_budget(self._repair(target, limits) or target, limits)
         chosen_by_user = all(low == high for low, high in limits.values())

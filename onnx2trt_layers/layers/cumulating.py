@@ -18,6 +18,7 @@ def cumulative_sum(x: Value, axis: int, *, exclusive: bool = False, reverse: boo
     wide = widened(x)
     settings = net.constant(axis, dtypes.INT32), net.trt.CumulativeOperation.SUM, exclusive, reverse
     totals = net.add("cumulative", wide, *settings, dtype=wide.dtype, shape=x.shape)
+    totals.ceiling = None if x.ceiling is None else x.ceiling * (x.shape[axis] - exclusive)
     return cast(wrap_around(totals), x.dtype)
 
 

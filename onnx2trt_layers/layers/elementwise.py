@@ -5,7 +5,7 @@ import math
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.layers.broadcasting import broadcast_shape, same_type
 from onnx2trt_layers.layers.casting import wrap_around
-from onnx2trt_layers.layers.extents import combined_extent
+from onnx2trt_layers.layers.extents import combined_ceiling, combined_extent
 from onnx2trt_layers.layers.folding import fold
 from onnx2trt_layers.layers.shuffling import with_rank
 from onnx2trt_layers.layers.slicing import expand
@@ -40,7 +40,7 @@ def binary(op: str, a: Operand, b: Operand) -> Value:
     operation = getattr(net.trt.ElementWiseOperation, op)
     x, y = with_rank(x, len(shape)), with_rank(y, len(shape))
     result = net.add("elementwise", x, y, operation, dtype=dtype, shape=shape)
-    result.extent = combined_extent(op, x, y)
+    result.extent, result.ceiling = combined_extent(op, x, y), combined_ceiling(op, x, y)
     return wrap_around(result) if op in _CAN_OVERFLOW else result
 
 
@@ -123,12 +123,12 @@ def activation(kind: str, x: Value, **parameters: float) -> Value:
     """`kind` names a `trt.ActivationType`; the parameters are its `alpha` and `beta`."""
     if kind == "RELU" and (x.known is not None or dtypes.is_integer(x.dtype)):
         return maximum(x, 0)
-    if kind == "ELU" and x.net.running is not None:
-        # TensorRT-RTX fails to build some loop bodies that hold several ELUs.
-        return select(x > 0, x, (unary("EXP", x) - 1) * parameters["alpha"])
-    if kind == "ELU" and parameters["alpha"] != 1:
-        # TensorRT-RTX 1.6 takes two ELUs of one tensor for the same, whatever their alphas.
-        return select(x > 0, x, activation(kind, x, alpha=1) * parameters["alpha"])
+    if kind in ("ELU", "SELU"):
+        # TensorRT-RTX fails to build some networks with several, or takes two for the same.
+        from onnx2trt_layers.layers.exponentials import expm1  # It imports this module.
+
+        result = select(x > 0, x, expm1(minimum(x, 0)) * parameters["alpha"])
+        return result * parameters["beta"] if kind == "SELU" else result
     function = getattr(x.net.trt.ActivationType, kind)
     return x.net.add("activation", x, function, dtype=x.dtype, shape=x.shape, **parameters)
 

@@ -46,6 +46,7 @@ def moved(source: Value, result: Value) -> Value:
     """Notes that `result` holds the elements of `source`, in some order or repeated."""
     if result.dtype in _POSITION_TYPES and result.known is None:
         result.extent = extent_of(source)
+        result.ceiling = 1 if source.dtype == dtypes.BOOL else source.ceiling
     return result
 
 
@@ -74,6 +75,21 @@ def combined_extent(op: str, x: Value, y: Value) -> Extent | None:
     if op == "PROD":
         return _ends([one * other for one in a for other in b])
     return (a[0] + b[0], a[1] + b[1]) if op == "SUM" else (a[0] - b[1], a[1] - b[0])
+
+
+def combined_ceiling(op: str, x: Value, y: Value) -> Size | None:
+    """As RoBERTa finds its positions: a running count of tokens, times a mask, plus an offset."""
+    if op not in ("SUM", "PROD") or (x.ceiling is None and y.ceiling is None):
+        return None
+    a, b = (
+        int(v.array.max())
+        if v.array is not None and v.size != 0 and v.array.min() >= 0
+        else v.ceiling
+        for v in (x, y)
+    )
+    if a is None or b is None or is_intricate(a) or is_intricate(b):
+        return None
+    return a + b if op == "SUM" else a * b
 
 
 def _ends(sizes: list[Size]) -> Extent:

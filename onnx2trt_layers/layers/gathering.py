@@ -11,7 +11,7 @@ from onnx2trt_layers.layers.extents import entry_extents
 from onnx2trt_layers.layers.folding import may_fold
 from onnx2trt_layers.layers.shuffling import static_shape
 from onnx2trt_layers.layers.slicing import strided_slice
-from onnx2trt_layers.network import Size, Value, dims, dtypes
+from onnx2trt_layers.network import Dim, Size, Value, dims, dtypes
 
 
 def gather(x: Value, indices: Value, axis: int, *, in_range: bool = False) -> Value:
@@ -71,6 +71,8 @@ def from_start(indices: Value, lengths: Sequence[Size]) -> Value:
             return indices
     elif not indices.sources and _limit_positions(indices, lengths):
         return indices
+    if isinstance(indices.ceiling, Dim) and len(lengths) == 1:
+        net.prefer(dims.less(indices.ceiling, lengths[0]), "the positions may outgrow their table")
     for name in indices.sources:
         net.facts.index_limits.setdefault(name, set()).update(lengths)
     # Only some TensorRT releases wrap by themselves, and no trial build can tell which.

@@ -63,9 +63,9 @@ def _pad_from_edges(x: Value, before: Sequence[Size], after: Sequence[Size], mod
         x.net.require(
             dims.at_most(dims.minimum(b + a, 1), size), "an empty axis has no edge to pad from"
         )
-        if mode == "REFLECT" and isinstance(size, dims.Dim) and (b, a) != (0, 0):
+        if mode == "REFLECT" and (b, a) != (0, 0):
             # Other runtimes reject longer reflections, so default shape ranges avoid them.
-            x.net.require(dims.less(dims.maximum(b, a), size), "the reflection outgrows the axis")
+            x.net.prefer(dims.less(dims.maximum(b, a), size), "the reflection outgrows the axis")
     x = strided_slice(x, [dims.maximum(-b, 0) for b in before], kept)
     shape = [size + b + a for size, (b, a) in zip(kept, added, strict=True)]
     return strided_slice(x, [-b for b, _ in added], shape, mode=mode)

@@ -13,6 +13,8 @@ class Requirement:
 
     node: str
     reason: str
+    #: Whether the user's own shapes may break it.
+    soft: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Facts:
     #: Whether the network has any so far.
     has_loops: bool = False
     has_conditionals: bool = False
+    #: Whether these fixed shapes break a soft requirement.
+    is_unusual: bool = False
     #: Whether a scale is computed from the data.
     quantizes_dynamically: bool = False
     #: The shape of every tensor in the network.

@@ -200,6 +200,14 @@ class Network:
         if isinstance(condition, Dim):
             self.facts.requirements.setdefault(condition, Requirement(self.label, reason))
 
+    def prefer(self, condition: Size, reason: str) -> None:
+        """Keeps default shape ranges where `condition` holds: elsewhere a model may fail."""
+        self.facts.is_unusual |= condition == 0
+        if isinstance(condition, Dim):
+            self.facts.requirements.setdefault(
+                condition, Requirement(self.label, reason, soft=True)
+            )
+
     def require_at_least(self, size: Size, least: int, reason: str) -> None:
         self.require(dims.at_most(least, size), reason)
         if not self._depth and (single := dims.split_offset(size)):

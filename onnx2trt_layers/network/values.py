@@ -39,6 +39,7 @@ class Value:
         "_alias_of",
         "_make",
         "_tensor",
+        "ceiling",
         "dtype",
         "extent",
         "known",
@@ -65,6 +66,8 @@ class Value:
         self.origin = origin
         #: The smallest and largest element, for positions that are computed from sizes.
         self.extent: Extent | None = None
+        #: The largest element that some data gives, for positions that count flags in the data.
+        self.ceiling: Size | None = None
         self._make = make
         self._tensor: Any = None
         self._alias_of: Value | None = None

@@ -131,7 +131,8 @@ class _Run:
                     f"layer '{step.name}' gives {array.shape}, TensorRT says {expected}"
                 )
             if noise is not None:
-                array = noise.result(array, dtype, kernel.rounding, step.function)
+                terms = self._values.get(step.inputs[0]) if step.inputs else None
+                array = noise.result(array, dtype, kernel.rounding, step.function, terms)
             if name in self._hooks:
                 array = np.asarray(
                     self._hooks[name]([self._values[n] for n in step.inputs if n], array)

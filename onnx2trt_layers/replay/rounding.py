@@ -37,8 +37,13 @@ class Noise:
         rounded = ((bits + self._half_step) & np.uint32(0xFFFFE000)).view(np.float32)
         return np.where(np.isfinite(array), rounded.reshape(array.shape), array)
 
-    def result(self, array: Array, dtype: DType, rounding: Rounding, function: str) -> Array:
-        """Moves each element by about a rounding step. Whole numbers are exact anywhere."""
+    def result(
+        self, array: Array, dtype: DType, rounding: Rounding, function: str, terms: Array | None
+    ) -> Array:
+        """Moves each element by about a rounding step. Whole numbers are exact anywhere.
+
+        `terms` is the layer's first input.
+        """
         if rounding == "exact" or not dtypes.is_float(dtype) or array.size == 0:
             return array
         spread = np.abs(np.atleast_1d(array), dtype=np.float32)
@@ -46,6 +51,11 @@ class Noise:
         spread[~inexact] = 0
         # The error of a sum follows its terms, not its result.
         floor = 0.0 if rounding == "element" else 2 * _FLOAT32_STEP * float(spread.mean())
+        if function in ("SUM", "AVG", "AVERAGE") and terms is not None and terms.size:
+            count = terms.size / array.size  # Long sums that are not done pairwise drift.
+            typical = float(np.abs(terms).mean(where=np.isfinite(terms), dtype=np.float64))
+            scale = typical * (count if function == "SUM" else 1)
+            floor = max(floor, _FLOAT32_STEP * scale * max(count**0.5 / 16, 1))
         if function in _SATURATING:
             floor += _FLOAT32_STEP * (4 if self._gpu else 1)
         spread *= float(ml_dtypes.finfo(dtype).eps) / 2

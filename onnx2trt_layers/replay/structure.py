@@ -38,10 +38,10 @@ class Step:
 
     @property
     def function(self) -> str:
-        """Which function an activation or unary layer applies."""
-        if self.kind == "ACTIVATION":
+        """Which function an activation, pooling, unary or reduce layer applies."""
+        if self.kind in ("ACTIVATION", "POOLING"):
             return str(self.layer.type.name)
-        return str(self.layer.op.name) if self.kind == "UNARY" else ""
+        return str(self.layer.op.name) if self.kind in ("UNARY", "REDUCE") else ""
 
 
 @dataclass

@@ -63,6 +63,14 @@ def test_a_few_huge_values_do_not_hide_an_error():
     assert not checked(lowered).passed
 
 
+@pytest.mark.parametrize("op", ["GlobalAveragePool", "ReduceMean"])
+def test_a_sum_that_cancels_raises_no_false_alarm(op):
+    g = Graph()
+    x = g.op("InstanceNormalization", g.input((1, 2, 300, 300)), np.ones(2, "f"), np.zeros(2, "f"))
+    report = checked(lowered_from(g.finish(g.op(op, x))[0]))
+    assert report.passed, report.explain()
+
+
 def test_an_ill_conditioned_model_raises_no_false_alarm():
     g = Graph()
     x, w = g.input((8, 512)), g.data((512, 16))

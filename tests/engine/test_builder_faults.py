@@ -47,6 +47,17 @@ def test_the_lowest_integer_as_a_constant(op, function, dtype):
     check(*g.finish(g.op(op, x, lowest), g.op(op, lowest, x)), exact=True, expected=expected)
 
 
+@pytest.mark.parametrize("op", ["Elu", "Selu"])
+def test_several_exponential_units_of_dynamic_length(op):
+    g = Graph()
+    x = g.input((1, 4, 9), (2, 4, 30))
+    for _ in range(3):
+        x = g.op("ConvTranspose", g.op(op, x), g.data((4, 4, 4)) / 4, strides=[2])
+        x = g.op("Slice", x, [1], [-1], [2])
+        x = g.op("Add", x, g.op("Conv", g.op(op, x), g.data((4, 4, 1)) / 4))
+    check(*g.finish(x))
+
+
 def test_a_tie_in_dynamic_quantization():
     x = np.array([0, 2, -3, -2.5, 1.34, 0.5], np.float32)
     check(*single("DynamicQuantizeLinear", x, outputs=3), exact=True)

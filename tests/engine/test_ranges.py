@@ -51,6 +51,33 @@ def test_a_table_of_positions_limits_the_length():
     assert 32 <= profile_of(model).shapes["x"].max[1] <= 40
 
 
+def test_positions_that_count_tokens_limit_only_the_default_length():
+    model = parse(
+        "(int64[N,L] ids) => (float[N,L,2] y) <int64 one = {1}> { t = Greater(ids, one)"
+        " m = Cast<to=7>(t) c = CumSum(m, one) k = Mul(c, m) p = Add(k, one)"
+        " y = Gather(table, p) }",
+        table=data((66, 2)),
+    )
+    assert profile_of(model).shapes["ids"].max[1] == 64
+    wished = lower(trt, load_model(model), ShapeRequest.of(max_shapes={"ids": (1, 99)}))
+    assert wished.profile.shapes["ids"].max == (1, 99)
+
+
+def test_a_reflection_fits_the_smallest_shape():
+    model = parse(
+        '(float[L] x) => (float[?] y) { y = Pad<mode="reflect">(x, p) }', p=np.array([3, 1])
+    )
+    assert profile_of(model).shapes["x"].min == (4,)
+
+
+def test_raw_audio_gets_a_long_range():
+    model = parse(
+        "(float[N,1,L] x) => (float[N,2,?] y) { y = Conv<strides=[320]>(x, w) }",
+        w=data((2, 1, 400)),
+    )
+    assert profile_of(model).shapes["x"].max[2] > 5 * 16000
+
+
 def test_axes_that_must_add_up():
     model = parse(
         "(float[1,P] past, float[1,S] new, float[1,T] mask) => (float[2,T] y)"
