@@ -14,6 +14,7 @@ from onnx2trt_layers.layers.normalizing import (
     rms_norm,
     scale_channels,
 )
+from onnx2trt_layers.limits import MAX_SEQUENCE_LENGTH
 from onnx2trt_layers.lowering import NodeInfo, converter
 from onnx2trt_layers.network import Network, Size, Value, dims, dtypes
 
@@ -139,6 +140,8 @@ def local_response_normalization(
     _channels(x)
     if size < 1:
         raise Invalid(f"size must be positive, not {size}")
+    if size > MAX_SEQUENCE_LENGTH:  # Each neighbour may take a layer.
+        raise Unsupported(f"size is {size}, and the limit is {MAX_SEQUENCE_LENGTH}")
     return local_response_norm(x, size, alpha, beta, bias)
 
 

@@ -20,5 +20,5 @@ MAX_FOLDED_BYTES = 2**30
 MAX_FOLDED_PER_WEIGHT_BYTE = 32
 #: Each level of control flow converts its bodies more than once, so deep nests multiply.
 MAX_SUBGRAPH_VISITS = 4096
-#: The parts that one tensor is split into, each of which takes a layer.
+#: The parts that one tensor is split into, or summed from, each of which takes a layer.
 MAX_SEQUENCE_LENGTH = 8192

@@ -17,7 +17,10 @@ class Destination:
 
     def check(self) -> None:
         """Catches the usual mistakes before a long build, not after it."""
-        if self.model.is_dir() or not self.model.exists():
+        from onnx2trt_layers.frontend.loading import refuse_folder  # Too heavy for --help.
+
+        refuse_folder(self.model)
+        if not self.model.exists():
             raise UsageError(f"There is no file '{self.model}'.")
         if self.repository is not None:
             make_folder(self.repository)

@@ -50,7 +50,7 @@ class _Replacement:
         self.nodes.append(helper.make_node("Identity", [result], node.output))
 
     def _from_input(self, table: np.ndarray[Any, Any], given: dict[str, Any]) -> str:
-        op, (source,) = self._node.op_type, self._node.input
+        op, source = self._node.op_type, self._node.input[0]
         x, dtype = self._op("Cast", source, to=TensorProto.FLOAT), given.get("dtype")
         if op == "Multinomial":
             rows = self._op("Reshape", x, self._constant([0, 1, -1]))

@@ -65,12 +65,16 @@ def _proto(source: object) -> onnx.ModelProto:
     )
 
 
+def refuse_folder(path: Path) -> None:
+    if os.path.isdir(path):
+        inside = min(path.glob("*.onnx"), default=None)
+        advice = f"Name a file, such as '{inside}'" if inside else "Name the .onnx file"
+        raise UsageError(f"'{path}' is a folder. {advice}.")
+
+
 def _read(path: Path) -> onnx.ModelProto:
+    refuse_folder(path)
     try:
-        if path.is_dir():
-            inside = next(iter(sorted(path.glob("*.onnx"))), None)
-            advice = f"Name a file, such as '{inside}'" if inside else "Name the .onnx file"
-            raise UsageError(f"'{path}' is a folder. {advice}.")
         with path.open("rb") as file:
             _check_head(file.peek(HEAD_BYTES)[:HEAD_BYTES], path.stat().st_size, f"'{path}'")
             content = path.read_bytes() if path.is_file() else file.read(MAX_FILE_BYTES)

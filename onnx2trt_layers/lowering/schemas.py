@@ -12,6 +12,7 @@ from onnx.defs import OpSchema
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.frontend.decoding import decode_attribute, decode_function
 from onnx2trt_layers.frontend.graph import Function, Node
+from onnx2trt_layers.frontend.upgrading import OLDEST_OPSET
 from onnx2trt_layers.lowering.scope import Item, Subgraph
 from onnx2trt_layers.network import Value
 
@@ -44,8 +45,14 @@ def attribute_defaults(domain: str, op: str, opset: int) -> dict[str, Any]:
 
 @cache
 def _attribute_kinds(domain: str, op: str, opset: int) -> dict[str, str]:
-    schema: Any = find_schema(domain, op, opset)
-    return {name: item.type.name for name, item in (schema.attributes if schema else {}).items()}
+    """Converters take the attributes of every opset, so those of others are checked too."""
+    versions = (OLDEST_OPSET, onnx.defs.onnx_opset_version(), opset)
+    schemas: list[Any] = [find_schema(domain, op, version) for version in versions]
+    return {
+        name: item.type.name
+        for schema in filter(None, schemas)
+        for name, item in schema.attributes.items()
+    }
 
 
 def check_attribute_types(node: Node, opset: int, attributes: Mapping[str, Any]) -> None:

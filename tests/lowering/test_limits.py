@@ -51,6 +51,7 @@ TOO_MUCH = {
     "makes 9000000 parts": model(
         "s = SplitToSequence(x) y = SequenceLength(s)", "float[9000000] x"
     ),
+    "size is 2000000000": model("y = LRN<size=2000000000>(x)", "float[1,4,2,2] x"),
     "nested too deeply": nested_loops(20),
     "more memory than is free": model("y = Relu(x)", "float[32768,32768] x"),
 }
@@ -105,3 +106,8 @@ def test_a_fault_of_ours_names_the_node(monkeypatch):
 def test_a_fault_that_the_node_provoked_blames_the_node():
     faulty = model("y = ReduceSum(x, axes)", axes=np.float32([np.inf]))
     assert "the input 'axes' cannot be float32" in refusal(faulty)
+
+
+def test_an_attribute_of_another_opset_has_its_type_checked():
+    faulty = model('y = ReduceMean<noop_with_empty_axes="yes">(x)')
+    assert "must be of type int" in refusal(faulty)
