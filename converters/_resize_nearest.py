@@ -6,7 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from onnx2trt_layers import layers
-from onnx2trt_layers.layers.resizing import RESIZABLE_AXES, Sampling, resize, whole_factor
+from onnx2trt_layers.layers.resizing import (
+    RESIZABLE_AXES,
+    Sampling,
+    is_buildable,
+    resize,
+    whole_factor,
+)
 from onnx2trt_layers.network import Array, Network, Value, dtypes
 
 from ._interpolation import ceil, clamped_index, floor
@@ -31,7 +37,8 @@ _SAMPLE_LENGTH = 1023
 def resize_nearest(x: Value, axes: list[Axis], transform: str, rounding: str) -> Value:
     """`rounding` is a `nearest_mode`, or "legacy" for the rule before opset 11."""
     fits_floats = dtypes.is_float(x.dtype) or x.dtype.itemsize <= 2
-    sampling = _layer_sampling(x, axes, transform, rounding) if fits_floats else None
+    usable = fits_floats and is_buildable(x, resized_shape(x, axes), "NEAREST")
+    sampling = _layer_sampling(x, axes, transform, rounding) if usable else None
     if sampling is None:
         for axis in axes:
             indices = _indices(x.net, axis, transform, rounding)

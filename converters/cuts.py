@@ -43,3 +43,15 @@ def opaque(
         net.add_input(f"<result {len(net.inputs)}>", np.dtype(name), list(map(size, shape)))
         for name, shape in zip(types, shapes, strict=True)
     )
+
+
+@converter("Parts", domain=INTERNAL)
+def parts(net: Network, x: Value, *, axis: int, groups: int, low_at: int) -> Value:
+    """Each group along an axis three times: its leading bits twice, and the rest at `low_at`."""
+    axis = x.axis(max(axis, -x.rank))
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if groups > 1:
+        x = layers.reshape(x, (*before, groups, length // groups, *after))
+    high = layers.cast(layers.cast(x, dtypes.BFLOAT16), x.dtype)
+    joined = layers.concat([x - high if i == low_at else high for i in range(3)], axis + (groups > 1))
+    return layers.reshape(joined, (*before, 3 * length, *after))

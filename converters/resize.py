@@ -183,10 +183,9 @@ def _filter_integers(x: Value, axes: list[Axis], method: _Method) -> Value:
 
 def _layer_sampling(x: Value, axes: list[Axis], method: _Method) -> resizing.Sampling | None:
     """The resize layer's attributes, if it computes the same."""
-    mode, facts = method.mode.upper(), x.net.facts
-    is_dynamic = not isinstance(x.size * dims.product(axis.size for axis in axes), int)
-    if mode == "CUBIC" and is_dynamic and (facts.has_loops or facts.has_conditionals):
-        return None  # TensorRT-RTX fails to build it in or after control flow.
+    mode = method.mode.upper()
+    if not resizing.is_buildable(x, resized_shape(x, axes), mode):
+        return None
     for axis in axes:
         if (
             method.transform not in _LAYER_TRANSFORMS

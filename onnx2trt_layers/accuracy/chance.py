@@ -35,7 +35,7 @@ def check_with_fixed_noise(
     twin = lower_in_stages(trt, model, request, samples, settings=lowered.net.settings)
     runs = plan is not None and not unusable_gpu(trt)
     report = check_accuracy(twin, twin.build() if runs else plan, samples, tolerance)
-    report = replace(report, reference=f"{report.reference} (both fed the same noise)")
+    report = replace(report, reference=f"{report.reference}, both fed the same noise")
     if plan is None or not runs or not report.passed:
         return report
     try:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 
 from onnx2trt_layers.accuracy.compare import Tolerance, compare
+from onnx2trt_layers.accuracy.following import follower_of
 from onnx2trt_layers.accuracy.quantized import Quantization
 from onnx2trt_layers.accuracy.reference import Reference, ReferenceFailure
 from onnx2trt_layers.accuracy.results import AccuracyReport, Comparison, OutputError
@@ -17,7 +18,7 @@ from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.lowered import Lowered
 from onnx2trt_layers.network import Array
 from onnx2trt_layers.replay import Noise, ReplayError
-from onnx2trt_layers.stages.running import open_runner
+from onnx2trt_layers.stages.running import BundleRunner, open_runner
 
 _log = logging.getLogger(__name__)
 _NOISY_RUNS = 2
@@ -103,22 +104,29 @@ def check_accuracy(
     latest: Arrays | None = None
     failing: dict[str, Arrays] = {}
 
-    def record(trial: Trial, stage: str, outputs: Arrays) -> None:
-        comparisons.append(trial.judge(stage, outputs))
-        if not comparisons[-1].passed:
-            failing.setdefault(stage, trial.feeds)
+    def record(trial: Trial, comparison: Comparison) -> None:
+        comparisons.append(comparison)
+        if not comparison.passed:
+            failing.setdefault(comparison.stage, trial.feeds)
 
     try:
         reference = Reference(lowered.model)
-        name = reference.name
+        follower = follower_of(lowered, tolerance)
+        name = reference.name + (" (following our near ties)" if follower else "")
         runner = None if skipped or plan is None else open_runner(lowered.net.trt, plan)
         for trial in _trials(lowered, reference, samples, tolerance):
             _log.info("Replaying the network on the CPU")
             latest = trial.feeds
-            record(trial, "replay", trial.replayed())
+            if follower is None or lowered.net.facts.roundings:  # Levels have anchors of their own.
+                record(trial, trial.judge("replay", trial.replayed()))
+            else:
+                record(trial, follower.judge("replay", trial.feeds))
             if runner is not None:
                 _log.info("Running the engine")
-                record(trial, "engine", runner.run(trial.feeds))
+                if follower is not None and isinstance(runner, BundleRunner):
+                    record(trial, follower.judge("engine", trial.feeds, runner.trace(trial.feeds)))
+                else:
+                    record(trial, trial.judge("engine", runner.run(trial.feeds)))
                 device = cuda.device_name()
             latest = None
     except ReferenceFailure as failure:

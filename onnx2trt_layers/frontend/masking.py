@@ -51,6 +51,17 @@ def without_masks(graph: Graph, value: Lookup) -> Graph | None:
     return simplify(replace(graph, nodes=tuple(changes.get(node, node) for node in graph.nodes)))
 
 
+def selected_rows(graph: Graph) -> set[str]:
+    """The tensors to which `without_masks` gave more rows than the model has."""
+    found: set[str] = set()
+    for node in graph.nodes:
+        if node.op == "EveryPosition" or (
+            node.op != "MaskedPut" and found.intersection(node.reads)
+        ):
+            found.update(node.outputs)
+    return found
+
+
 class _Selection:
     def __init__(self, graph: Graph, value: Lookup, positions: Value, mask: str) -> None:
         self._graph, self._value, self._positions, self._mask = graph, value, positions, mask

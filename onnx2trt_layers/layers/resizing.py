@@ -23,6 +23,12 @@ class Sampling:
     exclude_outside: bool = False
 
 
+def is_buildable(x: Value, shape: Sequence[Size], mode: str) -> bool:
+    """TensorRT-RTX fails on a dynamic resize layer after a loop, or a cubic one after a branch."""
+    facts, is_dynamic = x.net.facts, static_shape([*x.shape, *shape]) is None
+    return not (is_dynamic and (facts.has_loops or (mode == "CUBIC" and facts.has_conditionals)))
+
+
 def resize(x: Value, shape: Sequence[Size], sampling: Sampling) -> Value:
     """Resizes floats. The layer derives each axis's ratio from its two sizes."""
     net, trt = x.net, x.net.trt

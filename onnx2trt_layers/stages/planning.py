@@ -14,13 +14,15 @@ from onnx2trt_layers.engine.axes import InputAxes, Point, evaluate
 from onnx2trt_layers.engine.profiles import Profile, Range, ShapeRequest
 from onnx2trt_layers.engine.signature import Signature
 from onnx2trt_layers.errors import ConversionError
+from onnx2trt_layers.frontend.decisions import Decisions, with_split_operands, is_product
 from onnx2trt_layers.frontend.graph import Declared, Graph, Model, Node
-from onnx2trt_layers.frontend.masking import without_masks
-from onnx2trt_layers.frontend.padded import is_measure
+from onnx2trt_layers.frontend.masking import selected_rows, without_masks
+from onnx2trt_layers.frontend.padded import data_tensors, is_measure
+from onnx2trt_layers.layers.quantized_values import known_scaled
 from onnx2trt_layers.limits import MAX_RANK
 from onnx2trt_layers.lowered import Lowered, lower
 from onnx2trt_layers.lowering.refusals import Refused
-from onnx2trt_layers.network import Array, Dim
+from onnx2trt_layers.network import Array, Dim, dtypes
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.stages import bounds
 from onnx2trt_layers.stages.partition import Part, partition
@@ -126,9 +128,11 @@ class _Planner:
         }
         steps: list[Step] = []
         engines, foreign = {}, {}
-        for position, part in enumerate(partition(graph, on_host, passable, whole.profile.values)):
+        parts = partition(graph, on_host, passable, whole.profile.values)
+        witnesses, exact = _decisions(graph, whole, [p for p in parts if isinstance(p, Part)])
+        for position, part in enumerate(parts):
             if isinstance(part, Part):
-                engines[position] = self._lower_part(part, whole, ends)
+                engines[position] = self._lower_part(part, whole, ends, exact)
                 steps.append(Compute("engine", tuple(part.inputs), tuple(part.outputs)))
             elif part in survey.foreign:
                 foreign[position] = survey.foreign[part].model
@@ -154,10 +158,12 @@ class _Planner:
         probes = _distinct_probes(whole, inputs)
         return Staged(
             self.model, whole.net, signature, whole.axes, profile, ends, probes, {},
-            steps=tuple(steps), engines=engines, foreign=foreign,
+            steps=tuple(steps), engines=engines, foreign=foreign, witnesses=witnesses,
         )  # fmt: skip
 
-    def _lower_part(self, part: Part, whole: Lowered, ends: Sequence[Point]) -> Lowered:
+    def _lower_part(
+        self, part: Part, whole: Lowered, ends: Sequence[Point], exact: set[Node]
+    ) -> Lowered:
         inputs, labels = [], dict[Dim, str]()
         ranges: dict[str, Range] = {}
         for name in part.inputs:
@@ -174,8 +180,44 @@ class _Planner:
                 ranges[name] = Range(*zip(*spans, strict=True))
         declared = {output.name: output for output in self.model.graph.outputs}
         outputs = tuple(declared.get(name, Declared(name)) for name in part.outputs)
-        graph = Graph(tuple(inputs), outputs, tuple(part.nodes), self.model.graph.initializers)
-        return self._lower(graph, ShapeRequest.matching(Profile(ranges)))
+        nodes, settings = part.nodes, self.settings
+        if not exact.isdisjoint(nodes):
+            whole.net.note("What is rounded to make a size is computed in full FP32, without TF32.")
+            nodes = [each for node in nodes for each in _exactly(node, whole, exact)]
+            settings = replace(settings, precision=None)
+        graph = Graph(tuple(inputs), outputs, tuple(nodes), self.model.graph.initializers)
+        request = ShapeRequest.matching(Profile(ranges))
+        return lower(self.trt, replace(self.model, graph=graph), request, settings=settings)
+
+
+def _decisions(
+    graph: Graph, whole: Lowered, parts: Sequence[Part]
+) -> tuple[tuple[str, ...], set[Node]]:
+    """Makes the witnesses outputs of their engines. Gives them, and the nodes to keep exact."""
+    data = data_tensors(graph, (declared.name for declared in graph.inputs))
+    makers = {name: part for part in parts for node in part.nodes for name in node.outputs}
+    types = {name: dtype for name, (dtype, _) in whole.net.facts.tensors.items()}
+    floats = {n for n in data & makers.keys() & types.keys() if dtypes.is_float(types[n])}
+    decisions = Decisions(graph, floats)
+    rows = selected_rows(graph)
+    witnesses = [n for n in decisions.witnesses() if n not in rows and types[n].kind == "f"]
+    for name in witnesses:
+        if name not in makers[name].outputs:
+            makers[name].outputs.append(name)
+    return tuple(witnesses), decisions.rounded_to_sizes()
+
+
+def _exactly(node: Node, whole: Lowered, exact: set[Node]) -> list[Node]:
+    facts = whole.net.facts
+    if (
+        node not in exact
+        or not is_product(node)
+        or facts.tensors[node.outputs[0]][0] != dtypes.FLOAT32
+    ):
+        return [node]
+    operands = (facts.deferred.get(name) for name in node.inputs)
+    is_quantized = any(value is not None and known_scaled(value) for value in operands)
+    return [node] if is_quantized else with_split_operands(node)
 
 
 def _distinct_probes(whole: Lowered, inputs: set[str]) -> list[Point]:

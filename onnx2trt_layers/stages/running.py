@@ -37,32 +37,41 @@ class BundleRunner:
                 self._sessions[position] = Session(bytes(bundle.files[position]))
         if not self.runners:
             raise EngineError("The bundle holds no engine. Convert the model again.")
-        self._first = next(iter(self.runners.values()))
-        #: The first stage, whose name holds the settings of all.
-        self.engine = self._first.engine
+        self._last = self.runners[max(self.runners)]
+        #: The last stage, whose name holds the settings that were asked for.
+        self.engine = self._last.engine
 
     def run(self, feeds: Any, stream: Any = None, cuda_graph: bool = False) -> dict[str, Any]:
         """As `Runner.run`, but each size that is read back waits for the stream."""
-        handle = self._first.thread.stream.handle if stream is None else cuda.stream_handle(stream)
+        handle = self._last.thread.stream.handle if stream is None else cuda.stream_handle(stream)
         given = by_name(feeds, list(self.inputs))
         on_host = {n: array for n, array in given.items() if device_view(n, array, handle) is None}
         typed = typed_feeds(on_host, {name: self.inputs[name] for name in on_host})
-        engines = {
-            position: partial(runner.run, stream=handle, cuda_graph=cuda_graph, on_gpu=True)
-            for position, runner in self.runners.items()
-        }
-        fetch = partial(to_host, stream=handle)
-        tensors = execute(self.steps, {**self._sessions, **engines}, given | typed, fetch)
+        tensors = self._execute(given | typed, handle, cuda_graph)
         if len(on_host) == len(given):
-            return {n: dtypes.convert(fetch(tensors[n]), to) for n, to in self.outputs.items()}
+            return {
+                n: dtypes.convert(to_host(tensors[n], handle), t) for n, t in self.outputs.items()
+            }
         if stream is None:
             cuda.synchronize(handle)
         return {name: tensors[name] for name in self.outputs}
 
     def trace(self, feeds: Feeds) -> dict[str, Array]:
-        """Every tensor that is fed or passed on, on the host."""
-        engines = {position: runner.run for position, runner in self.runners.items()}
-        return execute(self.steps, {**self._sessions, **engines}, typed_feeds(feeds, self.inputs))
+        """Every tensor that a run is fed or passes on, on the host and in the model's type."""
+        handle = self._last.thread.stream.handle
+        tensors = self._execute(typed_feeds(feeds, self.inputs), handle, cuda_graph=False)
+        arrays = {name: to_host(tensor, handle) for name, tensor in tensors.items()}
+        for port in (port for runner in self.runners.values() for port in runner.signature.outputs):
+            arrays[port.name] = dtypes.convert(arrays[port.name], port.dtype)
+        return arrays
+
+    def _execute(self, feeds: Mapping[str, Any], stream: int, cuda_graph: bool) -> dict[str, Any]:
+        engines = {
+            position: partial(runner.run, stream=stream, cuda_graph=cuda_graph, on_gpu=True)
+            for position, runner in self.runners.items()
+        }
+        fetch = partial(to_host, stream=stream)
+        return execute(self.steps, {**self._sessions, **engines}, feeds, fetch)
 
 
 def _ports(types: Mapping[str, DType]) -> tuple[Port, ...]:

@@ -27,18 +27,31 @@ class Staged(Lowered):
     #: By position in `steps`, the networks and the ONNX models.
     engines: Mapping[int, Lowered]
     foreign: Mapping[int, bytes]
+    #: The floats behind the model's choices, which the engines give out for the check's sake.
+    witnesses: tuple[str, ...]
 
     def replay(
         self, feeds: Feeds, noise: Noise | None = None, hooks: Mapping[str, Hook] | None = None
     ) -> dict[str, Array]:
-        """`hooks` go by the tensor names of `net`."""
+        tensors = self.trace(feeds, noise, hooks)
+        return {port.name: tensors[port.name] for port in self.signature.outputs}
+
+    def trace(
+        self,
+        feeds: Feeds,
+        noise: Noise | None = None,
+        hooks: Mapping[str, Hook] | None = None,
+        output_hooks: Mapping[str, Hook] | None = None,
+    ) -> dict[str, Array]:
+        """Every tensor that is fed or passed on. `hooks` go by the tensor names of `net`."""
         stages = dict(self._sessions)
         for position, engine in self.engines.items():
             names = self._counterparts[position] if hooks else {}
             moved = {own: hooks[name] for own, name in names.items() if hooks and name in hooks}
-            stages[position] = partial(engine.replay, noise=noise, hooks=moved)
-        tensors = execute(self.steps, stages, self._typed(feeds))
-        return {port.name: tensors[port.name] for port in self.signature.outputs}
+            stages[position] = partial(
+                engine.replay, noise=noise, hooks={**moved, **(output_hooks or {})}
+            )
+        return execute(self.steps, stages, self._typed(feeds))
 
     def check_sizes(self, feeds: Feeds) -> None:
         last = max((i for i, s in enumerate(self.steps) if isinstance(s, Measure)), default=-1)

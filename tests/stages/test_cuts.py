@@ -49,7 +49,7 @@ def test_the_report_tells_of_the_bundle_and_its_bounds():
     report = onnx2trt_layers.convert(stretcher(1)[0], max_shapes={"frames": (5000,)}).report
     assert report.accuracy.passed
     assert [tensor.name for tensor in report.inputs] == ["x0", "rate"]
-    bundle, bound = (note.text for note in report.notes)
+    *_, bundle, bound = (note.text for note in report.notes)
     assert "bundle of 2 engines" in bundle
     assert "'frames' depends on data, and may be 0 to 5000" in bound
 
@@ -104,7 +104,7 @@ def test_a_detector_gives_its_boxes_and_may_find_none():
     assert bounds_of(lowered.steps)[0].max == 3 * 3 * 10
 
 
-@pytest.mark.parametrize("precision", [None])
+@pytest.mark.parametrize("precision", [None, "fp16"])
 def test_a_detector_converts_with_no_other_flags(precision):
     assert onnx2trt_layers.convert(detector(), precision=precision).report.accuracy.passed
 

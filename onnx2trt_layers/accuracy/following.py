@@ -1,0 +1,93 @@
+"""Checks a staged model, whose choices two correct runs may make differently.
+
+A score next to a threshold, or a duration next to a whole number, changes the size of an output.
+So the floats behind each choice are compared with the reference's, and the reference then goes on
+from ours: it must make the very same choices, and come to the same outputs.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+import onnx
+
+from onnx2trt_layers.accuracy.compare import Tolerance, compare
+from onnx2trt_layers.accuracy.quantized import Quantization
+from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.results import Comparison, OutputError
+from onnx2trt_layers.frontend.graph import Model
+from onnx2trt_layers.frontend.protos import copy_of
+from onnx2trt_layers.lowered import Lowered
+from onnx2trt_layers.network import Array
+from onnx2trt_layers.replay import Noise
+from onnx2trt_layers.stages.staged import Staged
+
+_NOISY_RUNS = 2
+
+Arrays = Mapping[str, Array]
+
+
+class Follower:
+    def __init__(self, staged: Staged, tolerance: Tolerance) -> None:
+        self._staged, self._tolerance = staged, tolerance
+        self._reference = Reference(_following(staged))
+        self._ties = Quantization(staged).flipped_ties
+
+    def judge(self, stage: str, feeds: Arrays, traced: Arrays | None = None) -> Comparison:
+        """Judges the engines' `traced` run, or else a replay. Only wrong witnesses are listed."""
+        staged = self._staged
+        tensors = staged.trace(feeds) if traced is None else traced
+        ours = {name: tensors[name] for name in staged.witnesses}
+        results = self._reference.run({**feeds, **ours})
+
+        @cache
+        def runs() -> list[Arrays]:
+            noises = (Noise(seed, gpu=stage == "engine") for seed in range(_NOISY_RUNS))
+            exact = tensors if traced is None else self._replay(feeds, ours, None)
+            return [exact, *(self._replay(feeds, ours, noise) for noise in noises)]
+
+        def error(name: str, tolerance: Tolerance) -> OutputError:
+            expected = results[_own(name) if name in ours else name]
+            return compare(
+                name, tensors[name], expected, tolerance, lambda: [run[name] for run in runs()]
+            )
+
+        outputs = [port.name for port in staged.signature.outputs]
+        witnesses = (error(name, Tolerance()) for name in ours if name not in outputs)
+        errors = [error(name, self._tolerance) for name in outputs]
+        errors += (each for each in witnesses if not each.passed)
+        return Comparison(stage, {name: a.shape for name, a in feeds.items()}, tuple(errors))
+
+    def _replay(self, feeds: Arrays, ours: Arrays, noise: Noise | None) -> dict[str, Array]:
+        """A replay that goes on from `ours` too, and gives what it had found in their place."""
+        found: dict[str, Array] = {}
+
+        def swap(name: str, operands: Sequence[Array], array: Array) -> Array:
+            found[name] = array
+            return ours[name] if ours[name].shape == array.shape else array
+
+        swaps = {name: partial(swap, name) for name in ours}
+        return self._staged.trace(feeds, noise, self._ties if noise else None, swaps) | found
+
+
+def follower_of(lowered: Lowered, tolerance: Tolerance) -> Follower | None:
+    return (
+        Follower(lowered, tolerance) if isinstance(lowered, Staged) and lowered.witnesses else None
+    )
+
+
+def _own(name: str) -> str:
+    return f"{name}/own"
+
+
+def _following(staged: Staged) -> Model:
+    """The model with each witness as an input, and what it would have been as an output."""
+    proto = copy_of(staged.model.proto)
+    graph, witnesses = proto.graph, set(staged.witnesses)
+    for node in graph.node:
+        node.output[:] = [_own(name) if name in witnesses else name for name in node.output]
+    for name in staged.witnesses:
+        code = onnx.helper.np_dtype_to_tensor_dtype(staged.net.facts.tensors[name][0])
+        graph.input.append(onnx.helper.make_tensor_value_info(name, code, None))
+        graph.output.append(onnx.helper.make_tensor_value_info(_own(name), code, None))
+    return replace(staged.model, proto=proto)
