@@ -53,5 +53,7 @@ def parts(net: Network, x: Value, *, axis: int, groups: int, low_at: int) -> Val
     if groups > 1:
         x = layers.reshape(x, (*before, groups, length // groups, *after))
     high = layers.cast(layers.cast(x, dtypes.BFLOAT16), x.dtype)
-    joined = layers.concat([x - high if i == low_at else high for i in range(3)], axis + (groups > 1))
+    joined = layers.concat(
+        [x - high if i == low_at else high for i in range(3)], axis + (groups > 1)
+    )
     return layers.reshape(joined, (*before, 3 * length, *after))

@@ -19,6 +19,8 @@ from onnx2trt_layers.network.facts import Facts
 LARGEST_DEFAULT_TENSOR = 2**28
 #: The check includes the largest shapes when all tensors together stay under this.
 CHEAP_TO_CHECK = 2**26
+#: A model whose sizes depend on data is checked at shapes that keep them all under about this.
+SLOW_TO_CHECK = 2**28
 
 _ROUND_SIZES = sorted({base << shift for base in (1, 3, 5, 7) for shift in range(15)})
 _ODD_SIZES = sorted(set(range(-1, 2049)) - set(_ROUND_SIZES))
@@ -68,10 +70,23 @@ class RangeSearch:
             if a.role == "length" and a.wishes[0] is None
         }
         high = self._settle(2, {a.symbol: _max_limits(a, opt[a.symbol]) for a in self._axes}, opt)
-        probes = [opt, low, self._uneven(low, opt, high)]
-        if sum(size * count for size, count in self._sizes(high)) <= CHEAP_TO_CHECK:
+        usual = self._affordable(low, opt)
+        probes = [usual, low, self._uneven(low, usual, high)]
+        if self._total(high) <= CHEAP_TO_CHECK:
             probes.append(high)
         return Ranges((low, opt, high), [p for i, p in enumerate(probes) if p not in probes[:i]])
+
+    def _affordable(self, low: Point, opt: Point) -> Point:
+        """Speech models stretch their inputs hundreds of times, so shorter ones are checked."""
+        if all(axis.role != "data" for axis in self._axes):
+            return opt
+        factor = min(SLOW_TO_CHECK / max(self._total(opt), 1), 1)
+        limits = {symbol: (low[symbol], opt[symbol]) for symbol in opt}
+        point = self._repair(_clamp(self._scaled(opt, factor, batch=False), limits), limits)
+        return point if point is not None and (self._complete or self._accepts(point)) else opt
+
+    def _total(self, point: Point) -> int:
+        return sum(size * count for size, count in self._sizes(point))
 
     def _sizes(self, point: Point) -> list[tuple[int, int]]:
         value_of = Evaluator(point)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import onnx
 
+from onnx2trt_layers.frontend.padded import INTERNAL
 from onnx2trt_layers.lowering.registry import Registry
 from onnx2trt_layers.lowering.schemas import has_function_body
 
@@ -21,4 +22,4 @@ def list_operators(registries: Iterable[Registry]) -> list[Operator]:
     schemas = filter(has_function_body, onnx.defs.get_all_schemas())
     served = {(schema.domain, schema.name): "function body" for schema in schemas}
     served |= {(each.domain, each.op): "converter" for registry in registries for each in registry}
-    return sorted(Operator(domain, name, how) for (domain, name), how in served.items())
+    return sorted(Operator(*key, how) for key, how in served.items() if key[0] != INTERNAL)

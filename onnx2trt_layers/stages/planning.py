@@ -14,7 +14,7 @@ from onnx2trt_layers.engine.axes import InputAxes, Point, evaluate
 from onnx2trt_layers.engine.profiles import Profile, Range, ShapeRequest
 from onnx2trt_layers.engine.signature import Signature
 from onnx2trt_layers.errors import ConversionError
-from onnx2trt_layers.frontend.decisions import Decisions, with_split_operands, is_product
+from onnx2trt_layers.frontend.decisions import Decisions, is_product, with_split_operands
 from onnx2trt_layers.frontend.graph import Declared, Graph, Model, Node
 from onnx2trt_layers.frontend.masking import selected_rows, without_masks
 from onnx2trt_layers.frontend.padded import data_tensors, is_measure

@@ -61,3 +61,12 @@ def test_several_exponential_units_of_dynamic_length(op):
 def test_a_tie_in_dynamic_quantization():
     x = np.array([0, 2, -3, -2.5, 1.34, 0.5], np.float32)
     check(*single("DynamicQuantizeLinear", x, outputs=3), exact=True)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_a_dynamic_resize_after_a_loop(mode):
+    g = Graph()
+    weights = g.data((1, 12, 3)), g.data((1, 12, 3))
+    steps = g.op("LSTM", g.input((4, 1, 3), (9, 1, 3)), *weights, hidden_size=3)
+    channels = g.op("Transpose", g.op("Squeeze", steps, [1]), perm=[1, 2, 0])
+    check(*g.finish(g.op("Resize", channels, None, np.float32([1, 1, 2]), mode=mode)))
