@@ -4,8 +4,9 @@ import numpy as np
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.frontend.padded import INTERNAL
+from onnx2trt_layers.layers.casting import widened
 from onnx2trt_layers.layers.selecting import coordinates, first_true
-from onnx2trt_layers.lowering import converter
+from onnx2trt_layers.lowering import Sizes, converter
 from onnx2trt_layers.network import Network, Size, Value, dtypes
 
 
@@ -57,3 +58,15 @@ def parts(net: Network, x: Value, *, axis: int, groups: int, low_at: int) -> Val
         [x - high if i == low_at else high for i in range(3)], axis + (groups > 1)
     )
     return layers.reshape(joined, (*before, 3 * length, *after))
+
+
+@converter("RangeLength", domain=INTERNAL)
+def range_length(net: Network, start: Value, limit: Value, delta: Value) -> Value:
+    start, limit, delta = (widened(layers.reshape(x, ())) for x in (start, limit, delta))
+    return layers.cast(layers.maximum(layers.unary("CEIL", (limit - start) / delta), 0), np.int64)
+
+
+@converter("Steps", domain=INTERNAL)
+def steps(net: Network, start: Value, delta: Value, length: Sizes) -> Value:
+    first, step = (widened(layers.reshape(x, ())) for x in (start, delta))
+    return layers.cast(layers.arange(net, length[0], first.dtype) * step + first, start.dtype)

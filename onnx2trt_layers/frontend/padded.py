@@ -76,3 +76,10 @@ def padded(node: Node) -> list[Node]:
                 internal_node("Trim", node.label, [buffers[-1], count], name, axis=trimmed)
             )
     return [replace(node, domain=INTERNAL, outputs=(count, *buffers)), *trims]
+
+
+def counted(node: Node) -> list[Node]:
+    """A Range of floats as its length, which is an integer, and the steps of that length."""
+    (start, _, delta), (result,) = node.inputs, node.outputs
+    length = internal_node("RangeLength", node.label, list(node.inputs), f"{result}/length")
+    return [length, internal_node("Steps", node.label, [start, delta, *length.outputs], result)]

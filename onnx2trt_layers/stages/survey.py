@@ -16,6 +16,7 @@ from onnx2trt_layers.frontend.graph import Graph, Model, Node
 from onnx2trt_layers.frontend.padded import (
     INTERNAL,
     computes_sizes,
+    counted,
     internal_node,
     padded,
     selects_by_data,
@@ -105,6 +106,8 @@ class Survey:
             return False
         if self._pad(node) if selects_by_data(node) else self._read_sizes(node):
             return True
+        if (node.domain, node.op) == ("", "Range") and self._add_all(counted(node)):
+            return True
         return self._fallback and self._leave_to_onnxruntime(node, refused.refusals[0].reason)
 
     def _pad(self, node: Node) -> bool:
@@ -112,7 +115,11 @@ class Survey:
             first = self._selections.setdefault(self.value(node.inputs[0]), node.outputs[0])
             if first != node.outputs[0]:
                 return self._add(replace(node, op="Identity", inputs=(first,))) is None
-        return all(self._add(part) is None or self._read_sizes(part) for part in padded(node))
+        return self._add_all(padded(node))
+
+    def _add_all(self, parts: Sequence[Node]) -> bool:
+        """The parts of one node. If one fails, those before it are never read."""
+        return all(self._add(part) is None or self._read_sizes(part) for part in parts)
 
     def _read_sizes(self, node: Node) -> bool:
         """Measures one operand that could be a size if that is enough, or else all of them."""

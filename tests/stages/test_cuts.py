@@ -147,3 +147,19 @@ def test_a_mask_over_separate_rows_needs_no_stages(function):
 def test_a_mask_whose_rows_meet_keeps_its_count(function):
     lowered = check(*masked(function), staged=True)
     assert len(bounds_of(lowered.steps)) == 1
+
+
+def test_a_range_of_floats_from_data():
+    g = Graph()
+    limit = g.op("ReduceSum", g.input(np.float32([3, 1.2]), np.float32([-9, 1])), keepdims=0)
+    check(*g.finish(g.op("Range", -1.0, limit, 0.5)), staged=True, exact=True)
+
+
+def test_suppression_of_boxes_that_a_threshold_chose_even_if_it_chose_none():
+    g = Graph()
+    boxes, scores = g.input((12, 4)), g.input((12,), np.full(12, -1, np.float32))
+    confident = g.op("Squeeze", g.op("NonZero", g.op("Greater", scores, 0.0)), [0])
+    boxes, scores = (g.op("Gather", each, confident) for each in (boxes, scores))
+    operands = g.op("Unsqueeze", boxes, [0]), g.op("Unsqueeze", scores, [0, 1])
+    kept = g.op("Gather", g.op("NonMaxSuppression", *operands, [99], [0.1]), 2, axis=1)
+    check(*g.finish(g.op("Gather", boxes, kept), g.op("Shape", kept)), staged=True, exact=True)
