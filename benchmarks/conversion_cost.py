@@ -14,6 +14,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import ml_dtypes
+
 from models.catalog import fetch
 from models.synthetic import LAYER_BYTES, long_chain, write_heavy
 from onnx2trt_layers.engine.tensorrt import describe, load_tensorrt
@@ -32,7 +34,7 @@ class Cost(NamedTuple):
 
 
 def measure(*arguments: object, scratch: Path) -> tuple[Cost, str]:
-    """Runs Python, and gives its cost and its output."""
+    """Runs Python, and gives its cost and its output. Each run writes a new engine file."""
     # Compiled modules are kept, as they are for an installed package.
     environment = os.environ | {"PYTHONPYCACHEPREFIX": str(scratch), "PYTHONDONTWRITEBYTECODE": ""}
     command = [sys.executable, *map(str, arguments)]
@@ -41,6 +43,8 @@ def measure(*arguments: object, scratch: Path) -> tuple[Cost, str]:
         with subprocess.Popen(command, stdout=output, stderr=errors, env=environment) as process:
             _, status, usage = os.wait4(process.pid, 0)
         wall = time.perf_counter() - start
+        for engine in scratch.glob("*.engine"):
+            engine.unlink()
         output.seek(0)
         errors.seek(0)
         if status:
@@ -108,7 +112,8 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS)
     parser.add_argument("--runs", type=int, default=5, help="runs to take the median of")
     args = parser.parse_args()
-    print(f"{describe(load_tensorrt())}, {os.cpu_count()} cores, medians of {args.runs} runs")
+    versions = f"{describe(load_tensorrt())}, ml_dtypes {ml_dtypes.__version__}"
+    print(f"{versions}, {os.cpu_count()} cores, medians of {args.runs} runs")
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         if "minilm" in args.only:

@@ -36,8 +36,9 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
             with suppress(OSError):  # There may be no earlier file, or no permissions on this disk.
                 shutil.copymode(target, partial)
             file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+            if target.exists():  # Slow, and needed only so that a power cut cannot lose both.
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(target)
     except OSError as error:
         raise UsageError(f"Cannot write '{path}': {error.strerror}.") from None
