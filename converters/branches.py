@@ -34,8 +34,8 @@ def if_(
     else:
         only = _only_branch_for_sizes(cond.known.item(), trials, then_branch, node)
     if only is None:
-        loops = any(isinstance(trial, Rehearsal) and trial.has_loops for trial in trials.values())
-        return _both_branches(cond, branches, holds_loops=loops)
+        fragile = any(isinstance(t, Rehearsal) and t.is_fragile for t in trials.values())
+        return _both_branches(cond, branches, fragile=fragile)
     (number,) = cond.sizes("the condition")
     name = "then" if only else "else"
     reason = f"the engine holds only the {name} branch, as the other does not fit beside it"
@@ -120,9 +120,9 @@ def _form(item: Item) -> object:
 
 
 def _both_branches(
-    cond: Value, branches: dict[bool, Subgraph], *, holds_loops: bool
+    cond: Value, branches: dict[bool, Subgraph], *, fragile: bool
 ) -> tuple[Item, ...]:
-    conditional = Conditional(cond, holds_loops=holds_loops)
+    conditional = Conditional(cond, fragile=fragile)
 
     def enter(item: Item) -> Item:
         if isinstance(item, list):

@@ -8,7 +8,6 @@ from onnx2trt_layers.layers.looping import (
     UNROLL_HINT,
     Along,
     Loop,
-    item_at,
     stack,
 )
 from onnx2trt_layers.lowering import Item, Subgraph, converter
@@ -16,6 +15,10 @@ from onnx2trt_layers.network import Network, Value, dtypes
 
 from ._bodies import is_known, keeps_shapes, placeholder, tensors
 from ._trip_counts import UNBOUNDED, counted_trips
+
+#: TensorRT-RTX keeps a scalar counter on the host, where it can ignore the limit. It unrolls the
+#: reduction of a short vector, and then reads elements that it has already overwritten.
+_COUNTER_COPIES = 64
 
 
 @converter("Loop")
@@ -96,12 +99,11 @@ def _while_loop(
     net = limit.net
     loop = Loop(net)
     # The count joins the condition: TensorRT-RTX fails to build a loop with both kinds of limit.
-    # And it is a pair, which stays on the GPU: a scalar one, kept on the host, was seen ignored.
-    first = (net.constant([0, 0], dtypes.INT64), going & (limit > 0), *initial)
+    first = (net.constant([0] * _COUNTER_COPIES, dtypes.INT64), going & (limit > 0), *initial)
     trips, goes_on, *states = (loop.carry(value) for value in first)
     with loop.body():
         loop.run_while(goes_on)
-        cond, *results = body(item_at(trips, 0, 0), net.constant(True), *states)
+        cond, *results = body(layers.reduce("MAX", trips, [0]), net.constant(True), *states)
         following = trips + 1
         loop.update(trips, following)
         within = layers.cast(_condition(cond) & (following < limit), dtypes.INT32)

@@ -27,6 +27,11 @@ def slice_(
         net.require(1 - dims.equal(step, 0), "a step is 0")
         strides[axis] = _clamp(step, -dims.LARGEST_AXIS, dims.LARGEST_AXIS)
         first[axis], shape[axis] = _span(data.shape[axis], start, end, strides[axis])
+        if dims.less(strides[axis], 0) != 0:  # TensorRT cannot walk an empty axis backwards.
+            is_empty = dims.equal(data.shape[axis], 0)
+            first[axis], strides[axis] = (
+                dims.select(is_empty, *pair) for pair in ((0, first[axis]), (1, strides[axis]))
+            )
     return layers.strided_slice(data, first, shape, strides)
 
 

@@ -156,8 +156,8 @@ class Context:
             graph.launch(self._stream)
 
     def capture(self, enqueue: Callable[[], None]) -> cuda.Graph | None:
-        """A CUDA graph of `enqueue`, or None if this engine or stream cannot be recorded."""
-        ask = getattr(self.execution, "is_stream_capturable", None)
-        if self._stream <= cuda.LEGACY_STREAM or (ask is not None and not ask(self._stream)):
-            return None
-        return cuda.capture(enqueue, self._stream)
+        """A CUDA graph of `enqueue`, or None if this engine or stream cannot be recorded.
+
+        It just tries: TensorRT-RTX 1.6's `is_stream_capturable` says no even where that works.
+        """
+        return None if self._stream <= cuda.LEGACY_STREAM else cuda.capture(enqueue, self._stream)

@@ -57,10 +57,12 @@ def compute_capability() -> str:
 
 
 class Stream:
-    """It waits for the default stream, where other libraries usually prepare their arrays."""
+    """It does not wait for the default stream, whose use would spoil a graph's recording."""
 
     def __init__(self) -> None:
-        self.handle = int(check(runtime().cudaStreamCreate()))
+        self.handle = int(
+            check(runtime().cudaStreamCreateWithFlags(runtime().cudaStreamNonBlocking))
+        )
         weakref.finalize(self, runtime().cudaStreamDestroy, self.handle)
 
 

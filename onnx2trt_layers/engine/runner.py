@@ -79,6 +79,8 @@ class Runner:
             else:
                 inputs[name], on_gpu = view, True
                 key.append((view.shape, view.strides, view.dtype, view.device_id))
+        if on_gpu and stream is None:  # Other libraries usually work on the default stream.
+            cuda.order_streams(cuda.LEGACY_STREAM, handle)
         context = thread.latest.get(cuda_graph)
         if context is None or context.key != key:
             context = thread.latest[cuda_graph] = self._context_for(inputs, handle, cuda_graph)

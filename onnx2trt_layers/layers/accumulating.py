@@ -16,7 +16,8 @@ from onnx2trt_layers.layers.reducing import extremes, reduce
 from onnx2trt_layers.layers.scattering import scatter_rows
 from onnx2trt_layers.layers.shuffling import along, reshape, unsqueeze
 from onnx2trt_layers.layers.slicing import concat, narrow
-from onnx2trt_layers.network import Array, Size, Value, dims, dtypes
+from onnx2trt_layers.network import Array, Dim, Size, Value, dims, dtypes
+from onnx2trt_layers.network.network import MAX_ELEMENTS
 
 #: A scan has a step for each doubling of the updates, and a sort keeps 16 counters for each.
 MAX_UPDATES = 2**24
@@ -34,7 +35,11 @@ def accumulate_rows(op: str, x: Value, rows: Value, updates: Value) -> Value:
         return x
     if rows.array is not None:
         return _at_constant_rows(op, x, rows.array, updates)
-    if dims.at_most(x.size * rows.size, _MAX_DENSE_ELEMENTS) == 1:
+    pairs = x.size * rows.size
+    if isinstance(pairs, Dim):  # At dynamic sizes TensorRT-RTX computed the sort wrongly.
+        reason = f"at dynamic sizes, data times updates may have {MAX_ELEMENTS} elements at most"
+        x.net.require(dims.at_most(pairs, MAX_ELEMENTS), reason)
+    if isinstance(pairs, Dim) or pairs <= _MAX_DENSE_ELEMENTS:
         return _by_comparing(op, x, rows, updates)
     return _by_sorting(op, x, rows, updates)
 
@@ -62,10 +67,9 @@ def _by_sorting(op: str, x: Value, rows: Value, updates: Value) -> Value:
     reason = f"a scatter with a reduction takes at most {MAX_UPDATES} run-time indices"
     if dims.at_most(rows.size, MAX_UPDATES) == 0:
         raise Unsupported(reason, hint="Scatter in parts, or make the indices constant")
-    net.require(dims.at_most(rows.size, MAX_UPDATES), reason)
     order = _sorting_order(rows, count)
     rows, updates = (gather(value, order, 0, in_range=True) for value in (rows, updates))
-    totals = _scan_runs(op, rows, updates, min(dims.bounds(rows.size)[1], MAX_UPDATES))
+    totals = _scan_runs(op, rows, updates, dims.bounds(rows.size)[1])
     totals = binary(op, gather(x, rows, 0, in_range=True), totals)
     # Only the end of a run has its total; the rest is written to a spare row.
     places = select(equal(rows, shifted(rows, 0, -1, -1)), count, rows)
@@ -77,7 +81,7 @@ def _sorting_order(keys: Value, limit: Size) -> Value:
     """A stable radix sort of keys below `limit`: the top-K layer sorts only a few thousand."""
     net, count, radix = keys.net, keys.size, 2**_DIGIT_BITS
     order = positions = arange(net, count, dtypes.INT32)
-    bits = (min(dims.bounds(limit)[1], dims.LARGEST_AXIS) - 1).bit_length()
+    bits = (dims.bounds(limit)[1] - 1).bit_length()
     for shift in range(0, bits, _DIGIT_BITS):
         leading = gather(keys, order, 0, in_range=True) // 2**shift
         digits = leading - leading // radix * radix

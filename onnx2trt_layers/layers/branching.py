@@ -31,16 +31,16 @@ class Conditional:
     """Only layers that depend on an `enter`ed value are skipped when their branch is not taken.
 
     TensorRT checks the shapes of both branches, whichever it takes, so it is always possible to
-    compute both and select. That is done where a conditional would nest with other control flow, or
-    depend on an input that feeds shapes: TensorRT-RTX's builder often fails on those.
+    compute both and select. That is done where a conditional would nest with other control flow, hold
+    convolutions, or depend on an input that feeds shapes: TensorRT-RTX often fails on those.
     """
 
-    def __init__(self, condition: Value, *, holds_loops: bool) -> None:
+    def __init__(self, condition: Value, *, fragile: bool) -> None:
         self._net, self._condition = condition.net, reshape(condition, ())
         self._is_native = (
             self._net.settings.conditionals
             and self._net.running is None
-            and not holds_loops
+            and not fragile
             and self._net.sizes.inputs_read.isdisjoint(self._condition.sources)
         )
         self._net.facts.has_conditionals |= self._is_native

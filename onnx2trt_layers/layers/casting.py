@@ -86,7 +86,9 @@ def reinterpret(x: Value, dtype: dtypes.DType) -> Value:
         return net.constant(x.array, dtype)
     if carrier == dtypes.carrier(x.dtype):
         return x.retyped(dtype)
-    return net.add("cast", x, dtypes.to_tensorrt(net.trt, carrier), dtype=dtype, shape=x.shape)
+    result = net.add("cast", x, dtypes.to_tensorrt(net.trt, carrier), dtype=dtype, shape=x.shape)
+    result.moves_zero = x.moves_zero
+    return result
 
 
 def wrap_around(x: Value) -> Value:

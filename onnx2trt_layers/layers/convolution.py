@@ -24,14 +24,23 @@ def convolution(
     channels = kernel.static(1, "the number of input channels") * groups
     check_operands(x, kernel, bias, groups, channels, maps)
     if window.rank == 1:
-        x, kernel = unsqueeze(x, [2]), unsqueeze(kernel, [2])
-        return squeeze(convolution(x, kernel, bias, window.with_leading_axis(), groups), [2])
+        x, kernel = unsqueeze(x, [3]), unsqueeze(kernel, [3])
+        return squeeze(convolution(x, kernel, bias, window.with_trailing_axis(), groups), [3])
+    if _is_dynamic_row(x, window):  # TensorRT-RTX gets some of these wrong, but not columns.
+        x, kernel = squeeze(x, [2]), squeeze(kernel, [2])
+        return unsqueeze(convolution(x, kernel, bias, window.on_axis(1), groups), [2])
     pre, post = (static_shape(amounts) for amounts in window.padding(x.shape[2:]))
     if pre is not None and post is not None:
         window = replace(window, pre=pre, post=post, same=None)
     shape = (x.shape[0], maps, *window.output_sizes(x.net, x.shape[2:]))
     x = with_static_axis(x, 1, channels)
+    x.net.facts.has_convolutions = True
     return add_filter_layer("convolution_nd", x, kernel, bias, window, groups, shape)
+
+
+def _is_dynamic_row(x: Value, window: Window) -> bool:
+    is_row = window.rank == 2 and x.shape[2] == window.kernel[0] == 1 and x.shape[3] != 1
+    return is_row and window.pre[0] == window.post[0] == 0 and static_shape(x.shape) is None
 
 
 def check_operands(

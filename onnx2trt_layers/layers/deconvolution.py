@@ -44,8 +44,8 @@ def deconvolution(
     maps = kernel.static(1, "the number of output channels") * groups
     check_operands(x, kernel, bias, groups, channels, maps)
     if window.rank == 1:
-        x, kernel, window = unsqueeze(x, [2]), unsqueeze(kernel, [2]), window.with_leading_axis()
-        return squeeze(deconvolution(x, kernel, bias, window, groups, [0, *pre], [0, *post]), [2])
+        x, kernel, window = unsqueeze(x, [3]), unsqueeze(kernel, [3]), window.with_trailing_axis()
+        return squeeze(deconvolution(x, kernel, bias, window, groups, [*pre, 0], [*post, 0]), [3])
     if max(window.strides) > 1 and max(window.dilations) > 1:  # The builder takes only one.
         kernel = _dilated(kernel, window)
         window = replace(window, kernel=window.extents, dilations=(1,) * window.rank)

@@ -51,8 +51,8 @@ def _convolution_is_faster(x: Value, window: Window, shape: Sequence[Size]) -> b
     if max(window.strides) == 1:
         return dims.product(x.shape[2:]) == 1
     overlaps = any(k > s for k, s in zip(window.kernel, window.strides, strict=True))
-    is_dynamic = not isinstance(x.shape[-1], int)
-    if x.shape[2] == 1 and (x.dtype in dtypes.HALVES or is_dynamic):  # One axis: only if thin.
+    is_dynamic = not isinstance(x.shape[2], int)
+    if x.shape[3] == 1 and (x.dtype in dtypes.HALVES or is_dynamic):  # One axis: only if thin.
         return dims.bounds(shape[1])[0] < _WIDE // 8
     return x.dtype not in dtypes.HALVES or overlaps or dims.bounds(shape[1])[0] < _WIDE
 

@@ -40,6 +40,9 @@ def binary(op: str, a: Operand, b: Operand) -> Value:
     operation = getattr(net.trt.ElementWiseOperation, op)
     x, y = with_rank(x, len(shape)), with_rank(y, len(shape))
     result = net.add("elementwise", x, y, operation, dtype=dtype, shape=shape)
+    keeps_zero = op == "PROD" or (op == "DIV" and y.array is not None)
+    keeps_zero |= op in ("SUM", "SUB", "MIN", "MAX") and x.array is None and y.array is None
+    result.moves_zero = x.moves_zero or y.moves_zero or not keeps_zero
     result.extent, result.ceiling = combined_extent(op, x, y), combined_ceiling(op, x, y)
     return wrap_around(result) if op in _CAN_OVERFLOW else result
 
@@ -100,6 +103,7 @@ def unary(op: str, x: Value) -> Value:
         return x if op == "ABS" else select(equal(x, 0), x, 1)
     operation = getattr(x.net.trt.UnaryOperation, op)
     result = x.net.add("unary", x, operation, dtype=dtype, shape=x.shape)
+    result.moves_zero = True
     return wrap_around(result) if op in _CAN_OVERFLOW else result
 
 
@@ -116,7 +120,11 @@ def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
         if condition.is_all(truth) and chosen.shape == shape:
             return chosen
     aligned = (with_rank(operand, len(shape)) for operand in operands)
-    return condition.net.add("select", *aligned, dtype=dtype, shape=shape)
+    result = condition.net.add("select", *aligned, dtype=dtype, shape=shape)
+    result.moves_zero = any(
+        x.moves_zero or (x.array is not None and not x.is_all(0)) for x in operands[1:]
+    )
+    return result
 
 
 def activation(kind: str, x: Value, **parameters: float) -> Value:
@@ -130,7 +138,9 @@ def activation(kind: str, x: Value, **parameters: float) -> Value:
         result = select(x > 0, x, expm1(minimum(x, 0)) * parameters["alpha"])
         return result * parameters["beta"] if kind == "SELU" else result
     function = getattr(x.net.trt.ActivationType, kind)
-    return x.net.add("activation", x, function, dtype=x.dtype, shape=x.shape, **parameters)
+    result = x.net.add("activation", x, function, dtype=x.dtype, shape=x.shape, **parameters)
+    result.moves_zero = x.moves_zero or kind != "RELU"
+    return result
 
 
 def parametric_relu(x: Value, slope: Value) -> Value:

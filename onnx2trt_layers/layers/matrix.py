@@ -2,13 +2,16 @@
 
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.layers.broadcasting import broadcast_shape, same_type
+from onnx2trt_layers.layers.elementwise import select
 from onnx2trt_layers.layers.filling import full
 from onnx2trt_layers.layers.reducing import reduce
-from onnx2trt_layers.layers.shuffling import squeeze, unsqueeze, with_rank
+from onnx2trt_layers.layers.shuffling import Shuffle, squeeze, unsqueeze, with_rank
+from onnx2trt_layers.layers.slicing import strided_slice
 from onnx2trt_layers.network import Value, dims, dtypes
 
 #: 2 to the power of the fraction bits that float32 has and TF32 lacks.
 _TF32_STEP = 2.0**13
+_ALIGNMENT = 8
 
 
 def matmul(a: Value, b: Value) -> Value:
@@ -28,9 +31,24 @@ def matmul(a: Value, b: Value) -> Value:
         return full(net, shape, 0, a.dtype)
     if not dtypes.is_float(a.dtype):  # The layer takes only floats, which would lose bits.
         return reduce("SUM", unsqueeze(a, [-1]) * unsqueeze(b, [-3]), [-2])
+    has_weights = any(x.array is not None and x.rank == 2 for x in (a, b))
+    if not has_weights and (not isinstance(a.shape[-1], int) or a.shape[-1] % _ALIGNMENT):
+        a, b = _paddable(a), _paddable(b)
     plain = net.trt.MatrixOperation.NONE
     a, b = with_rank(a, len(shape)), with_rank(b, len(shape))
     return net.add("matrix_multiply", a, plain, b, plain, dtype=a.dtype, shape=shape)
+
+
+def _paddable(x: Value) -> Value:
+    """TensorRT-RTX pads an unaligned sum with zeros, and moves that before a function of one
+    tensor, so that f(0) is summed. A second tensor stops it: a 1 that it cannot know to be one.
+    """
+    plan = x.origin
+    reshaped = isinstance(plan, Shuffle) and plan.first is None and plan.second is None
+    if not (plan.source if reshaped and isinstance(plan, Shuffle) else x).moves_zero:
+        return x
+    corner = strided_slice(x, [0] * x.rank, [1] * x.rank, mode="FILL")
+    return x * select(corner < corner, 0, x.net.constant(1, x.dtype))
 
 
 def full_precision_matmul(a: Value, b: Value) -> Value:

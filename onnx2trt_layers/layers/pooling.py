@@ -87,8 +87,8 @@ def _fits_layer(window: Window) -> bool:
 def _add_layer(kind: str, x: Value, window: Window, **attributes: bool) -> Value:
     net = x.net
     if window.rank == 1:
-        flat = _add_layer(kind, unsqueeze(x, [2]), window.with_leading_axis(), **attributes)
-        return squeeze(flat, [2])
+        flat = _add_layer(kind, unsqueeze(x, [3]), window.with_trailing_axis(), **attributes)
+        return squeeze(flat, [3])
     pre, post = (static_shape(amounts) for amounts in window.padding(x.shape[2:]))
     if pre is not None and post is not None:
         window = replace(window, pre=pre, post=post, same=None)

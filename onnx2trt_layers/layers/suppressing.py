@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx2trt_layers.layers.casting import cast
 from onnx2trt_layers.layers.cumulating import cumulative_sum
 from onnx2trt_layers.layers.elementwise import equal, maximum, minimum, select
 from onnx2trt_layers.layers.filling import arange, full
@@ -28,33 +27,25 @@ def suppress(
     net, boxes = scores.net, scores.shape[2]
     places, last = arange(net, boxes, INT32), net.constant(boxes - 1, INT32)
     others = [unsqueeze(edge, [1]) for edge in edges]
-    candidates = candidates & (limit > 0)
-    # Each class counts its own boxes: TensorRT-RTX has been seen to ignore a scalar counter.
-    counters = full(net, (*scores.shape[:2], 1), 0, INT32)
-    first = _any(candidates), candidates, counters, full(net, scores.shape, -1, INT32)
+    # A count, as a loop that asked whether any box is left ended too early on TensorRT-RTX.
+    most = reduce("MAX", count_true(candidates, 2), [0, 1])
     loop = Loop(net)
-    going, alive, taken, ranks = map(loop.carry, first)
-    loop.run_while(going)
+    loop.run_times(maximum(minimum(most, reshape(limit, ())), 0))
+    first = candidates, net.constant(0, INT32), full(net, scores.shape, -1, INT32)
+    alive, trip, ranks = map(loop.carry, first)
     with loop.body():
         top = reduce("MAX", select(alive, scores, -np.inf), [2], keep=True)
         best = minimum(first_true(alive & equal(scores, top), 2), last)
         chosen = [unsqueeze(gather_elements(edge, best, 1, in_range=True), [2]) for edge in edges]
         is_best = alive & equal(places, unsqueeze(best, [2]))
-        total = taken + unsqueeze(count_true(is_best, 2), [2])
-        left = alive & ~is_best & ~_overlap(chosen, others, threshold) & (total < limit)
-        loop.update(ranks, select(is_best, taken, ranks))
-        loop.update(alive, left)
-        loop.update(taken, total)
-        loop.update(going, _any(left))
+        loop.update(ranks, select(is_best, trip, ranks))
+        loop.update(alive, alive & ~is_best & ~_overlap(chosen, others, threshold))
+        loop.update(trip, trip + 1)
     final = loop.last(ranks)
     kept = final > -1
     counts = count_true(kept, 2)
     starts = cumulative_sum(reshape(counts, [counts.size]), 0, exclusive=True)
     return true_positions(kept, final + reshape(starts, [*counts.shape, 1]))
-
-
-def _any(mask: Value) -> Value:
-    return reduce("MAX", cast(mask, INT32), list(range(mask.rank))) > 0
 
 
 def _overlap(a: Sequence[Value], b: Sequence[Value], threshold: Value) -> Value:

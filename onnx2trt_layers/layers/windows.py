@@ -30,14 +30,14 @@ class Window:
         """The kernel's sizes once dilated."""
         return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilations, strict=True))
 
-    def with_leading_axis(self) -> Window:
-        """The same window for an input that gained a first spatial axis of size 1."""
+    def with_trailing_axis(self) -> Window:
+        """The same window for an input that gained a last spatial axis of size 1."""
         return Window(
-            (1, *self.kernel),
-            (1, *self.strides),
-            (1, *self.dilations),
-            (0, *self.pre),
-            (0, *self.post),
+            (*self.kernel, 1),
+            (*self.strides, 1),
+            (*self.dilations, 1),
+            (*self.pre, 0),
+            (*self.post, 0),
             self.same,
         )
 

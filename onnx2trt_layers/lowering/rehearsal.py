@@ -21,7 +21,8 @@ class Rehearsal:
     outputs: list[Item]
     #: The conditions on sizes under which the graph can run.
     requirements: list[Dim]
-    has_loops: bool
+    #: Whether it has loops or convolutions, which fail inside a conditional.
+    is_fragile: bool
 
     def has_ranks(self, declared: Sequence[Declared | None]) -> bool:
         return all(
@@ -78,7 +79,10 @@ class Stage:
         return net.defer(item.dtype, item.shape, make)
 
     def result(self, outputs: list[Item]) -> Rehearsal:
-        return Rehearsal(outputs, list(self.net.facts.requirements), self.net.facts.has_loops)
+        facts = self.net.facts
+        return Rehearsal(
+            outputs, list(facts.requirements), facts.has_loops or facts.has_convolutions
+        )
 
     def _input(self, dtype: DType, shape: Shape) -> Value:
         return self.net.add_input(f"<stand-in {len(self.net.inputs)}>", dtype, shape)

@@ -34,6 +34,7 @@ class Facts:
     incomplete: bool = False
     #: Whether the network has any so far.
     has_loops: bool = False
+    has_convolutions: bool = False
     has_conditionals: bool = False
     #: Whether these fixed shapes break a soft requirement.
     is_unusual: bool = False

@@ -43,6 +43,7 @@ class Value:
         "dtype",
         "extent",
         "known",
+        "moves_zero",
         "net",
         "origin",
         "shape",
@@ -68,6 +69,8 @@ class Value:
         self.extent: Extent | None = None
         #: The largest element that some data gives, for positions that count flags in the data.
         self.ceiling: Size | None = None
+        #: Whether it is an element-wise function that may not map 0 to 0.
+        self.moves_zero = False
         self._make = make
         self._tensor: Any = None
         self._alias_of: Value | None = None

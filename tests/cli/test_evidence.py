@@ -2,6 +2,7 @@ import json
 from html.parser import HTMLParser
 
 import numpy as np
+import onnx
 import pytest
 
 import onnx2trt_layers
@@ -91,7 +92,8 @@ def test_verify_wants_an_engine(model, tmp_path):
 @pytest.mark.gpu
 def test_verify_passes_the_parser_s_engine(model, tmp_path):
     shapes = Range((1, 3, 5, 6), (2, 3, 5, 6), (4, 3, 5, 6))
-    (tmp_path / "e").write_bytes(build_with_parser(trt, model, Profile({"x": shapes})))
+    typed = onnx.shape_inference.infer_shapes(onnx.load(model))  # The parser needs output types.
+    (tmp_path / "e").write_bytes(build_with_parser(trt, typed, Profile({"x": shapes})))
     result = command("verify", model, tmp_path / "e")
     assert result.exit_code == 0, result.stderr
     assert "engine on NVIDIA" in result.stdout

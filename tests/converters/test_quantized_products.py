@@ -173,7 +173,11 @@ def test_a_chain_stays_in_floats():
     y = g.op("DequantizeLinear", x, np.float32(0.25), np.uint8(121))
     lowered = check(*g.finish(y), exact=True)
     assert "CAST" not in layer_kinds(lowered)
-    assert {layer.op.name for layer in layers_of(lowered, "ELEMENTWISE")} == {"DIV", "PROD"}
+    assert {layer.op.name for layer in layers_of(lowered, "ELEMENTWISE")} == {
+        "EQUAL",
+        "DIV",
+        "PROD",
+    }
 
 
 def test_dynamic_quantization_feeds_conv_integer():

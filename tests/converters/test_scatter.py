@@ -67,7 +67,7 @@ def test_the_maximum_of_repeated_rows():
 
 
 @pytest.mark.parametrize(("reduction", "dtype"), [("add", np.float32), ("min", np.int64)])
-def test_dynamic_sizes_are_sorted_and_scanned(reduction, dtype):
+def test_dynamic_sizes(reduction, dtype):
     g = Graph(18)
     rows = [g.random.integers(-m, m, (k, 1)) for m, k in ((300, 700), (1, 9), (5, 1))]
     x = g.input((300, 3), (1, 3), (5, 3), dtype=dtype)

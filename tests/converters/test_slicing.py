@@ -31,6 +31,12 @@ def test_any_slice(case):
     check(*case, exact=True)
 
 
+def test_an_axis_that_may_be_empty_is_reversed():
+    g = Graph()
+    y = g.op("Slice", g.input((3, 2), (0, 2)), [-1], [-(2**63)], [0], [-1])
+    check(*g.finish(g.op("ReduceSum", g.op("CumSum", y, 0), [0])))
+
+
 def test_slice_attributes_of_old_opsets():
     check(*single("Slice", (4, 5), opset=9, starts=[1], ends=[-1], axes=[1]), exact=True)
 

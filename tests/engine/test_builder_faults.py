@@ -58,6 +58,24 @@ def test_several_exponential_units_of_dynamic_length(op):
     check(*g.finish(x))
 
 
+@pytest.mark.parametrize("rows", [[3], [3, 5]])
+@pytest.mark.parametrize("op", ["Exp", "Sigmoid", "Add"])
+def test_a_function_before_an_unaligned_matrix_product(op, rows):
+    g = Graph()
+    operands = g.input(*((2, n, 281) for n in rows)), g.input((2, 281, 2))
+    check(*g.finish(g.op("MatMul", *(g.op(op, x, *[3.0] * (op == "Add")) for x in operands))))
+
+
+@pytest.mark.parametrize("row", [(), (1,)])
+def test_convolutions_along_one_axis_that_shrinks_to_1(row):
+    g = Graph()
+    x = g.input((1, 16, *row, 1), (2, 16, *row, 1), (3, 16, *row, 4), (16, 16, *row, 9))
+    for stride in (1, 2, 2, 1):
+        window = {"strides": [*row, stride], "pads": [*[0] * len(row), 1] * 2}
+        x = g.op("Relu", g.op("Conv", x, g.data((16, 16, *row, 3)) / 7, g.data((16,)), **window))
+    check(*g.finish(x))
+
+
 def test_a_tie_in_dynamic_quantization():
     x = np.array([0, 2, -3, -2.5, 1.34, 0.5], np.float32)
     check(*single("DynamicQuantizeLinear", x, outputs=3), exact=True)

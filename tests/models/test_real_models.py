@@ -9,6 +9,7 @@ from onnx2trt_layers.accuracy.check import Trial
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.accuracy.samples import make_sample
+from onnx2trt_layers.engine.runner import Runner
 from onnx2trt_layers.frontend.loading import load_model
 from onnx2trt_layers.lowered import lower
 from tests.support.harness import trt
@@ -39,7 +40,7 @@ def test_converts_with_no_flags(name):
 @pytest.mark.parametrize("name", ENDS)
 def test_smallest_and_largest_shapes(name):
     lowered = lower(trt, load_model(path_of(name)))
-    engine, reference = onnx2trt_layers.load_engine(lowered.build()), Reference(lowered.model)
+    engine, reference = Runner(trt, lowered.build()), Reference(lowered.model)
     for point in lowered.ends[::2]:
         feeds, expected = make_sample(lowered, point, reference, seed=0)
         comparison = Trial(lowered, feeds, expected, Tolerance()).judge("engine", engine.run(feeds))
