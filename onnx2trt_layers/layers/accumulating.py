@@ -16,8 +16,8 @@ from onnx2trt_layers.layers.reducing import extremes, reduce
 from onnx2trt_layers.layers.scattering import scatter_rows
 from onnx2trt_layers.layers.shuffling import along, reshape, unsqueeze
 from onnx2trt_layers.layers.slicing import concat, narrow
+from onnx2trt_layers.limits import MAX_ELEMENTS
 from onnx2trt_layers.network import Array, Dim, Size, Value, dims, dtypes
-from onnx2trt_layers.network.network import MAX_ELEMENTS
 
 #: A scan has a step for each doubling of the updates, and a sort keeps 16 counters for each.
 MAX_UPDATES = 2**24

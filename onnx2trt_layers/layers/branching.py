@@ -31,8 +31,8 @@ class Conditional:
     """Only layers that depend on an `enter`ed value are skipped when their branch is not taken.
 
     TensorRT checks the shapes of both branches, whichever it takes, so it is always possible to
-    compute both and select. That is done where a conditional would nest with other control flow, hold
-    convolutions, or depend on an input that feeds shapes: TensorRT-RTX often fails on those.
+    compute both and select. That is done where a conditional would nest with other control flow,
+    hold convolutions, or depend on an input that feeds shapes: TensorRT-RTX often fails on those.
     """
 
     def __init__(self, condition: Value, *, fragile: bool) -> None:
