@@ -7,12 +7,13 @@ from onnx2trt_layers.layers.broadcasting import broadcast_shape, same_type
 from onnx2trt_layers.layers.casting import wrap_around
 from onnx2trt_layers.layers.extents import combined_ceiling, combined_extent
 from onnx2trt_layers.layers.folding import fold
-from onnx2trt_layers.layers.shuffling import with_rank
-from onnx2trt_layers.layers.slicing import expand
-from onnx2trt_layers.network import Operand, Value, dtypes
+from onnx2trt_layers.layers.shuffling import Shuffle, reshape, with_rank
+from onnx2trt_layers.layers.slicing import Broadcast, expand
+from onnx2trt_layers.network import Operand, Shape, Value, dtypes
 
 _COMPARISONS = ("EQUAL", "LESS", "GREATER")
 _SIGN_MATTERS = ("LESS", "GREATER", "MIN", "MAX", "DIV", "FLOOR_DIV")
+_ARITHMETIC = ("SUM", "SUB", "PROD", "DIV")
 _CAN_OVERFLOW = ("SUM", "SUB", "PROD", "POW", "DIV", "NEG", "ABS")
 
 
@@ -35,6 +36,8 @@ def binary(op: str, a: Operand, b: Operand) -> Value:
         return uint64.binary(op, x, y)
     if op in ("SUM", "SUB") and (flipped := _with_lowest_integer(op, x, y)) is not None:
         return expand(flipped, shape)
+    if op in _ARITHMETIC and (early := _before_squeeze(op, x, y, shape)) is not None:
+        return early
     if op == "EQUAL":
         _remember_comparison(x, y)
     operation = getattr(net.trt.ElementWiseOperation, op)
@@ -45,6 +48,25 @@ def binary(op: str, a: Operand, b: Operand) -> Value:
     result.moves_zero = x.moves_zero or y.moves_zero or not keeps_zero
     result.extent, result.ceiling = combined_extent(op, x, y), combined_ceiling(op, x, y)
     return wrap_around(result) if op in _CAN_OVERFLOW else result
+
+
+def _before_squeeze(op: str, x: Value, y: Value, shape: Shape) -> Value | None:
+    """Applies a constant to a 1-D convolution's result while that still has four axes.
+
+    TensorRT-RTX makes a number the convolution's bias, and fails to build if it has only three.
+    """
+    for data, other in ((x, y), (y, x)):
+        plan, number = (
+            data.origin,
+            other.origin.source if isinstance(other.origin, Broadcast) else other,
+        )
+        if not isinstance(plan, Shuffle) or plan != Shuffle(plan.source, shape=shape):
+            continue
+        is_small = number.array is not None or number.size == 1
+        if plan.source.shape == (*shape, 1) and len(shape) == 3 and is_small:
+            pair = plan.source, reshape(number, (*number.shape, 1))
+            return reshape(binary(op, *(pair if data is x else pair[::-1])), shape)
+    return None
 
 
 def _with_lowest_integer(op: str, x: Value, y: Value) -> Value | None:

@@ -76,6 +76,26 @@ def test_convolutions_along_one_axis_that_shrinks_to_1(row):
     check(*g.finish(x))
 
 
+@pytest.mark.parametrize("conv", ["Conv", "ConvTranspose"])
+@pytest.mark.parametrize("biased", [False, True])
+@pytest.mark.parametrize(
+    "tail",
+    [
+        lambda g, y: g.op("Add", y, 0.5),
+        lambda g, y: g.op("Sub", [[[0.5]]], g.op("Mul", y, 3.0)),
+        lambda g, y: g.op("Add", g.op("Add", y, g.data((16, 1))), 0.5),
+        lambda g, y: g.op("Add", g.input(()), y),
+        lambda g, y: g.op("Add", y, g.op("ConstantOfShape", g.op("Shape", y))),
+        lambda g, y: g.op("Add", g.op("Squeeze", g.op("Slice", y, [0], [1], [1]), [1]), 0.5),
+        lambda g, y: g.op("Add", g.op("Transpose", y, perm=[0, 2, 1]), 0.5),
+    ],
+)
+def test_a_number_added_to_a_dynamic_1d_convolution(tail, biased, conv):
+    g = Graph()
+    x = g.input((1, 16, 9), (2, 16, 30))
+    check(*g.finish(tail(g, g.op(conv, x, g.data((16, 16, 5)), *[g.data((16,))] * biased))))
+
+
 def test_a_tie_in_dynamic_quantization():
     x = np.array([0, 2, -3, -2.5, 1.34, 0.5], np.float32)
     check(*single("DynamicQuantizeLinear", x, outputs=3), exact=True)
