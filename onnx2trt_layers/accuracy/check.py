@@ -1,11 +1,17 @@
 """Runs the replay, and the engine where it can run, beside the reference."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from onnx2trt_layers.accuracy.compare import Tolerance, compare
+from onnx2trt_layers.accuracy.compare import (
+    MAX_NOISY_RUNS,
+    NOISY_RUNS,
+    NoisyRuns,
+    Tolerance,
+    compare,
+)
 from onnx2trt_layers.accuracy.following import follower_of
 from onnx2trt_layers.accuracy.quantized import Quantization
 from onnx2trt_layers.accuracy.reference import Reference, ReferenceFailure
@@ -21,7 +27,6 @@ from onnx2trt_layers.replay import Noise, ReplayError
 from onnx2trt_layers.stages.running import BundleRunner, open_runner
 
 _log = logging.getLogger(__name__)
-_NOISY_RUNS = 2
 _ONLY_TIES = "each layer agrees alone; the rest grows from ties that round the other way"
 
 Arrays = Mapping[str, Array]
@@ -43,24 +48,22 @@ class Trial:
         self._quantization = quantization or Quantization(lowered)
         self.replayed = cache(lambda: lowered.replay(feeds))
         ties = self._quantization.flipped_ties
-        self._noisy = cache(
-            lambda gpu: [
-                lowered.replay(feeds, Noise(seed, gpu=gpu), ties) for seed in range(_NOISY_RUNS)
-            ]
-        )
+        self._noisy = cache(lambda seed, gpu: lowered.replay(feeds, Noise(seed, gpu=gpu), ties))
+
+    def _runs(self, gpu: bool) -> Iterator[Arrays]:
+        yield self.replayed()
+        yield from (self._noisy(seed, gpu) for seed in range(MAX_NOISY_RUNS))
 
     def judge(self, stage: str, outputs: Arrays) -> Comparison:
         """`outputs` are those of `replayed()` for the stage "replay", or those of the "engine"."""
         errors = self._judge_anchored(outputs) if stage == "replay" else None
         if errors is None:
-            errors = self._compare(
-                outputs, lambda: [self.replayed(), *self._noisy(stage == "engine")]
-            )
+            errors = self._compare(outputs, lambda: self._runs(stage == "engine"))
         return Comparison(stage, {name: array.shape for name, array in self.feeds.items()}, errors)
 
-    def _compare(self, outputs: Arrays, runs: Callable[[], Sequence[Arrays]]) -> Errors:
-        def noisy_runs(name: str) -> Callable[[], list[Array]]:
-            return lambda: [run[name] for run in runs()]
+    def _compare(self, outputs: Arrays, runs: Callable[[], Iterable[Arrays]]) -> Errors:
+        def noisy_runs(name: str) -> NoisyRuns:
+            return lambda: (run[name] for run in runs())
 
         step = self._quantization.step
         return tuple(
@@ -75,7 +78,7 @@ class Trial:
             return errors
         if (anchored := self._quantization.anchored(self.feeds)) is None:
             return None
-        noisy = cache(lambda: [anchored.noisy(Noise(n, gpu=False)) for n in range(_NOISY_RUNS)])
+        noisy = cache(lambda: [anchored.noisy(Noise(n, gpu=False)) for n in range(NOISY_RUNS)])
         if anchored.fault is not None:
             noisy()
         faults = anchored.faults

@@ -7,7 +7,7 @@ the replay to itself, never to the reference.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,13 +18,15 @@ from onnx2trt_layers.network import Array, DType, dtypes
 
 #: How many times the rounding noise an error may be: at its worst element, and overall.
 PEAK_MARGIN, NORM_MARGIN = 8, 4
+#: How many noisy runs a failure takes; and at most, if it is within a few times the margins.
+NOISY_RUNS, MAX_NOISY_RUNS, _NEAR_MISS = 2, 8, 3
 #: No noise excuses an error this large against the reference's norm, unless it is tiny anyway.
 MAX_RELATIVE_L2, NEGLIGIBLE = 0.5, 1e-5
 #: A quantized tensor may be one step off on less than this part of its elements.
 RARE = 1e-3
 
 #: Gives the replay's output, then the same output from runs with rounding noise.
-NoisyRuns = Callable[[], Sequence[Array]]
+NoisyRuns = Callable[[], Iterable[Array]]
 
 
 @dataclass(frozen=True)
@@ -102,18 +104,29 @@ def _compare(
     excess = np.maximum(error - (rtol * size + atol), 0)
     if tolerance.is_set or not excess.any():
         return verdict(not excess.any(), f"rtol {rtol:.2g} and atol {atol:.2g} are allowed")
-    exact, *noisy = noisy_runs()
-    moves = [
-        np.nan_to_num(_distance(run, exact), posinf=0) for run in noisy if run.shape == exact.shape
-    ]
-    noise_peak = max((float(move.max()) for move in moves), default=0.0)
-    noise_norm = max(map(_norm, moves), default=0.0)
-    passed = (
-        float(excess.max()) <= PEAK_MARGIN * noise_peak
-        and _norm(excess) <= NORM_MARGIN * noise_norm
-        and (relative <= MAX_RELATIVE_L2 or peak <= NEGLIGIBLE)
-    )
+    within, noise_peak = _within_noise(excess, noisy_runs())
+    passed = within and (relative <= MAX_RELATIVE_L2 or peak <= NEGLIGIBLE)
     return verdict(passed, f"rounding alone moves it by up to {max(noise_peak, atol):.2g}")
+
+
+def _within_noise(excess: Array, runs: Iterable[Array]) -> tuple[bool, float]:
+    """Whether noise explains `excess`, and the most that it moved an element.
+
+    Where one direction amplifies the noise, two runs may both be far below its usual size. So a
+    near miss takes more of them.
+    """
+    remaining = iter(runs)
+    exact, peak, norm = next(remaining), 0.0, 0.0
+    for count, run in enumerate(remaining, 1):
+        if run.shape == exact.shape:
+            move = np.nan_to_num(_distance(run, exact), posinf=0)
+            peak, norm = max(peak, float(move.max())), max(norm, _norm(move))
+        limits = (float(excess.max()), PEAK_MARGIN * peak), (_norm(excess), NORM_MARGIN * norm)
+        if all(error <= limit for error, limit in limits):
+            return True, peak
+        if count >= NOISY_RUNS and any(error > _NEAR_MISS * limit for error, limit in limits):
+            break
+    return False, peak
 
 
 def _distance(a: Array, b: Array) -> Array:

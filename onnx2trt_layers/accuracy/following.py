@@ -11,7 +11,7 @@ from functools import cache, partial
 
 import onnx
 
-from onnx2trt_layers.accuracy.compare import Tolerance, compare
+from onnx2trt_layers.accuracy.compare import MAX_NOISY_RUNS, Tolerance, compare
 from onnx2trt_layers.accuracy.quantized import Quantization
 from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.accuracy.results import Comparison, OutputError
@@ -22,7 +22,7 @@ from onnx2trt_layers.network import Array
 from onnx2trt_layers.replay import Noise
 from onnx2trt_layers.stages.staged import Staged
 
-_NOISY_RUNS = 2
+_SEEDS = (None, *range(MAX_NOISY_RUNS))  # The first run has no noise.
 
 Arrays = Mapping[str, Array]
 
@@ -41,15 +41,19 @@ class Follower:
         results = self._reference.run({**feeds, **ours})
 
         @cache
-        def runs() -> list[Arrays]:
-            noises = (Noise(seed, gpu=stage == "engine") for seed in range(_NOISY_RUNS))
-            exact = tensors if traced is None else self._replay(feeds, ours, None)
-            return [exact, *(self._replay(feeds, ours, noise) for noise in noises)]
+        def run(seed: int | None) -> Arrays:
+            if seed is None:
+                return tensors if traced is None else self._replay(feeds, ours, None)
+            return self._replay(feeds, ours, Noise(seed, gpu=stage == "engine"))
 
         def error(name: str, tolerance: Tolerance) -> OutputError:
             expected = results[_own(name) if name in ours else name]
             return compare(
-                name, tensors[name], expected, tolerance, lambda: [run[name] for run in runs()]
+                name,
+                tensors[name],
+                expected,
+                tolerance,
+                lambda: (run(seed)[name] for seed in _SEEDS),
             )
 
         outputs = [port.name for port in staged.signature.outputs]

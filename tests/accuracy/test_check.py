@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from onnx2trt_layers.accuracy.check import check_accuracy
-from onnx2trt_layers.accuracy.compare import Tolerance
+from onnx2trt_layers.accuracy.compare import Tolerance, compare
 from onnx2trt_layers.frontend.loading import load_model
 from onnx2trt_layers.lowered import lower
 from tests.support.files import parse
@@ -69,6 +69,18 @@ def test_a_sum_that_cancels_raises_no_false_alarm(op):
     x = g.op("InstanceNormalization", g.input((1, 2, 300, 300)), np.ones(2, "f"), np.zeros(2, "f"))
     report = checked(lowered_from(g.finish(g.op(op, x))[0]))
     assert report.passed, report.explain()
+
+
+@pytest.mark.parametrize(
+    ("error", "passes", "unused"), [(0.003, True, 3), (0.008, True, 1), (0.5, False, 2)]
+)
+def test_only_a_near_miss_takes_more_noisy_runs(error, passes, unused):
+    right = np.ones(4, np.float32)
+    runs = iter([right + np.float32(move) for move in (0, 0.001, 0.001, 0.01, 1)])
+    assert (
+        compare("y", right + np.float32(error), right, Tolerance(), lambda: runs).passed == passes
+    )
+    assert len(list(runs)) == unused
 
 
 def test_an_ill_conditioned_model_raises_no_false_alarm():
