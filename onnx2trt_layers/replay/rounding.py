@@ -7,6 +7,8 @@ from onnx2trt_layers.network import Array, DType, dtypes
 from onnx2trt_layers.replay.kernel import Rounding
 
 _FLOAT32_STEP = 2.0**-23
+#: About how far two orders of summing a thousand products differ, with trained weights.
+_SUM_STEPS = 4
 _PERIOD = 65_521  # A prime, so that the repeats line up with no axis.
 # Fast sigmoids and the like are accurate to a step of 1.0, not to a step of their result.
 _SATURATING = (
@@ -50,7 +52,7 @@ class Noise:
         inexact = np.floor(spread) < spread  # False for NaN and infinity too.
         spread[~inexact] = 0
         # The error of a sum follows its terms, not its result.
-        floor = 0.0 if rounding == "element" else 2 * _FLOAT32_STEP * float(spread.mean())
+        floor = 0.0 if rounding == "element" else _SUM_STEPS * _FLOAT32_STEP * float(spread.mean())
         if function in ("SUM", "AVG", "AVERAGE") and terms is not None and terms.size:
             count = terms.size / array.size  # Long sums that are not done pairwise drift.
             typical = float(np.abs(terms).mean(where=np.isfinite(terms), dtype=np.float64))
