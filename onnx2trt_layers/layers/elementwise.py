@@ -7,7 +7,7 @@ from onnx2trt_layers.layers.broadcasting import broadcast_shape, same_type
 from onnx2trt_layers.layers.casting import wrap_around
 from onnx2trt_layers.layers.extents import combined_ceiling, combined_extent
 from onnx2trt_layers.layers.folding import fold
-from onnx2trt_layers.layers.shuffling import Shuffle, reshape, with_rank
+from onnx2trt_layers.layers.shuffling import before_reshape, reshape, with_rank
 from onnx2trt_layers.layers.slicing import Broadcast, expand
 from onnx2trt_layers.network import Operand, Shape, Value, dtypes
 
@@ -56,15 +56,11 @@ def _before_squeeze(op: str, x: Value, y: Value, shape: Shape) -> Value | None:
     TensorRT-RTX makes a number the convolution's bias, and fails to build if it has only three.
     """
     for data, other in ((x, y), (y, x)):
-        plan, number = (
-            data.origin,
-            other.origin.source if isinstance(other.origin, Broadcast) else other,
-        )
-        if not isinstance(plan, Shuffle) or plan != Shuffle(plan.source, shape=shape):
-            continue
+        source = before_reshape(data)
+        number = other.origin.source if isinstance(other.origin, Broadcast) else other
         is_small = number.array is not None or number.size == 1
-        if plan.source.shape == (*shape, 1) and len(shape) == 3 and is_small:
-            pair = plan.source, reshape(number, (*number.shape, 1))
+        if data.shape == shape and source.shape == (*shape, 1) and data.rank == 3 and is_small:
+            pair = source, reshape(number, (*number.shape, 1))
             return reshape(binary(op, *(pair if data is x else pair[::-1])), shape)
     return None
 

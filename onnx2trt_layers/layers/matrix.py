@@ -5,7 +5,7 @@ from onnx2trt_layers.layers.broadcasting import broadcast_shape, same_type
 from onnx2trt_layers.layers.elementwise import select
 from onnx2trt_layers.layers.filling import full
 from onnx2trt_layers.layers.reducing import reduce
-from onnx2trt_layers.layers.shuffling import Shuffle, squeeze, unsqueeze, with_rank
+from onnx2trt_layers.layers.shuffling import before_reshape, squeeze, unsqueeze, with_rank
 from onnx2trt_layers.layers.slicing import strided_slice
 from onnx2trt_layers.network import Value, dims, dtypes
 
@@ -43,9 +43,7 @@ def _paddable(x: Value) -> Value:
     """TensorRT-RTX pads an unaligned sum with zeros, and moves that before a function of one
     tensor, so that f(0) is summed. A second tensor stops it: a 1 that it cannot know to be one.
     """
-    plan = x.origin
-    reshaped = isinstance(plan, Shuffle) and plan.first is None and plan.second is None
-    if not (plan.source if reshaped and isinstance(plan, Shuffle) else x).moves_zero:
+    if not before_reshape(x).moves_zero:
         return x
     corner = strided_slice(x, [0] * x.rank, [1] * x.rank, mode="FILL")
     return x * select(corner < corner, 0, x.net.constant(1, x.dtype))

@@ -90,6 +90,14 @@ def with_static_axis(x: Value, axis: int, size: int) -> Value:
     return _add_layer(Shuffle(x, shape=(*x.shape[:axis], size, *x.shape[axis + 1 :])))
 
 
+def before_reshape(x: Value) -> Value:
+    """What `x` was reshaped from, if no axes were moved on the way; else `x`."""
+    plan = x.origin
+    if isinstance(plan, Shuffle) and plan.first is None and plan.second is None:
+        return plan.source
+    return x
+
+
 def static_shape(shape: Sequence[Size]) -> tuple[int, ...] | None:
     numbers = tuple(size for size in shape if isinstance(size, int))
     return numbers if len(numbers) == len(shape) else None
