@@ -61,7 +61,7 @@ _SHAPES = [
     Case((4, 24, 160, 160), 24, 2, 2),
     Case((64, 64, 32, 32), 3, 4, 2),
     *(Case((8, 64, 128, 128), maps, k, 2) for maps in (8, 16, 32, 64) for k in (2, 3, 4)),
-    *(Case((8, 64, 128, 128), 64, k, s, 64) for k, s in [(4, 2), (2, 2), (8, 4)]),
+    *(Case((8, 64, 128, 128), 64, k, s, 64) for k, s in [(4, 2), (2, 2), (3, 2), (8, 4)]),
     Case((8, 64, 64, 64), 64, 4, 2, 4),
     *(Case((8, 256, 64, 64), 128, k, s) for k, s in [(2, 2), (3, 2), (4, 2), (3, 1)]),
     Case((32, 256, 32, 32), 128, 4, 2),
@@ -95,11 +95,13 @@ def _time(job: tuple[Case, GpuTurns]) -> dict[str, float]:
         runners[choice] = Runner(trt, lowered.build())
     runners["parser"] = Runner(trt, build_with_parser(trt, model, lowered.profile))
     expected = Reference(lowered.model).run(feeds)["y"].astype(np.float32)
-    for name, runner in runners.items():
-        error = np.abs(runner.run(feeds, cuda_graph=True)["y"] - expected).max()
+    with turns.untimed():
+        results = {name: runner.run(feeds, cuda_graph=True) for name, runner in runners.items()}
+    for name, result in results.items():
+        error = np.abs(result["y"] - expected).max()
         if not error < 5e-3 * np.abs(expected).max():
             raise RuntimeError(f"{case}: the {name} engine is wrong by {error}")
-    with turns.turn():
+    with turns.timed():
         times = measure(list(runners.values()), [feeds] * len(runners))
     return {name: latency.median for name, latency in zip(runners, times, strict=True)}
 

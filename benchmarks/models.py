@@ -5,7 +5,6 @@ import re
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +19,7 @@ from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.bench.peer import build_with_parser
 from onnx2trt_layers.engine.profiles import ShapeRequest, Shapes, spell
 from onnx2trt_layers.engine.runner import Runner
-from onnx2trt_layers.engine.tensorrt import load_tensorrt
+from onnx2trt_layers.engine.tensorrt import Plan, load_tensorrt
 from onnx2trt_layers.engine.timing import measure
 from onnx2trt_layers.frontend.loading import load_model
 from onnx2trt_layers.narrowing import lower_in_precision
@@ -102,16 +101,19 @@ def _measure(case: Case, turns: GpuTurns) -> list[str]:
     model, feeds = load_model(path), [_inputs(path, case.shapes), _inputs(peer_path, case.shapes)]
     request = ShapeRequest.of(None if case.dynamic else case.shapes)
     lowered = lower_in_precision(trt, model, request, feeds[:1], Settings(case.precision))
-    runners = [Runner(trt, lowered.build())]
+    plans: list[Plan] = [lowered.build()]
+    try:
+        plans.append(build_with_parser(trt, peer_path, lowered.profile))
+    except Error as error:
+        print(f"{case.title}: {error}", file=sys.stderr)
+    with turns.untimed():
+        runners = [Runner(trt, plan) for plan in plans]
+        outputs = [r.run(fed, cuda_graph=True) for r, fed in zip(runners, feeds, strict=False)]
     trial = Trial(lowered, feeds[0], Reference(model).run(feeds[0]), Tolerance())
-    comparison = trial.judge("engine", runners[0].run(feeds[0], cuda_graph=True))
+    comparison = trial.judge("engine", outputs[0])
     if not comparison.passed:
         raise Error(f"The check fails: {[output.detail for output in comparison.outputs]}")
-    with suppress(Error):
-        peer = Runner(trt, build_with_parser(trt, peer_path, lowered.profile))
-        peer.run(feeds[1], cuda_graph=True)
-        runners.append(peer)
-    with turns.turn():
+    with turns.timed():
         ours, *theirs = (latency.median for latency in measure(runners, feeds))
     distance = max(output.relative_l2 for output in comparison.outputs)
     peer_cells = [f"{theirs[0]:.3f}", f"{theirs[0] / ours:.2f}"] if theirs else ["fails", ""]

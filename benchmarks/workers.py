@@ -7,7 +7,7 @@ import queue
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 
 
 class GpuTurns:
-    """Lets workers build and compile side by side, yet time one after another."""
+    """Lets workers build and compile side by side, yet time with the GPU to themselves."""
 
     def __enter__(self) -> "GpuTurns":
         descriptor, self._path = tempfile.mkstemp()
@@ -26,10 +26,17 @@ class GpuTurns:
     def __exit__(self, *error: object) -> None:
         os.unlink(self._path)
 
+    def timed(self) -> AbstractContextManager[None]:
+        return self._locked(fcntl.LOCK_EX)
+
+    def untimed(self) -> AbstractContextManager[None]:
+        """For any other use of the GPU, which would slow down the worker that is timing."""
+        return self._locked(fcntl.LOCK_SH)
+
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def _locked(self, mode: int) -> Iterator[None]:
         with open(self._path) as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            fcntl.flock(lock, mode)
             yield
 
 

@@ -39,4 +39,4 @@ def _note_lengths(a: Value, b: Value) -> None:
             for name in other.sources:
                 fed = a.net.inputs.get(name)
                 if fed is not None and fed.dtype == other.dtype and fed.size == other.size:
-                    a.net.facts.lengths[name] = extent[1] + 1
+                    a.net.facts.lengths.setdefault(name, extent[1] + 1)

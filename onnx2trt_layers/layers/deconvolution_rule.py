@@ -12,8 +12,8 @@ from onnx2trt_layers.network.builder import can_build
 
 #: Below this many output elements the time is that of launching kernels, whichever they are.
 _SMALL_OUTPUT = 2**14
-#: With this many maps a 16-bit layer fills the tensor cores, unless its windows overlap.
-_WIDE = 128
+#: With this many maps and output elements, the layer can fill the tensor cores.
+_WIDE, _LARGE_OUTPUT = 128, 2**20
 
 
 def uses_layer(x: Value, window: Window, groups: int, shape: Sequence[Size]) -> bool:
@@ -46,15 +46,18 @@ def _risk(x: Value, window: Window, groups: int) -> str | None:
 
 
 def _convolution_is_faster(x: Value, window: Window, shape: Sequence[Size]) -> bool:
-    if dims.bounds(dims.product(shape))[1] < _SMALL_OUTPUT:
+    elements, maps = dims.bounds(dims.product(shape))[1], dims.bounds(shape[1])[0]
+    if elements < _SMALL_OUTPUT:
         return False
     if max(window.strides) == 1:
         return dims.product(x.shape[2:]) == 1
+    has_one_axis = x.shape[3] == 1
+    if has_one_axis and not isinstance(x.shape[2], int):
+        return maps < _WIDE // 8
+    if maps < _WIDE or elements < _LARGE_OUTPUT:
+        return True
     overlaps = any(k > s for k, s in zip(window.kernel, window.strides, strict=True))
-    is_dynamic = not isinstance(x.shape[2], int)
-    if x.shape[3] == 1 and (x.dtype in dtypes.HALVES or is_dynamic):  # One axis: only if thin.
-        return dims.bounds(shape[1])[0] < _WIDE // 8
-    return x.dtype not in dtypes.HALVES or overlaps or dims.bounds(shape[1])[0] < _WIDE
+    return not has_one_axis and (overlaps or x.dtype not in dtypes.HALVES)
 
 
 def _bfloat16_trial(net: Network) -> Value:

@@ -7,14 +7,18 @@ from onnx2trt_layers.layers.broadcasting import broadcast_shape, same_type
 from onnx2trt_layers.layers.casting import wrap_around
 from onnx2trt_layers.layers.extents import combined_ceiling, combined_extent
 from onnx2trt_layers.layers.folding import fold
-from onnx2trt_layers.layers.shuffling import before_reshape, reshape, with_rank
-from onnx2trt_layers.layers.slicing import Broadcast, expand
+from onnx2trt_layers.layers.shuffling import with_rank
+from onnx2trt_layers.layers.slicing import expand
+from onnx2trt_layers.layers.squeezed import apply_near_squeeze
 from onnx2trt_layers.network import Operand, Shape, Value, dtypes
 
 _COMPARISONS = ("EQUAL", "LESS", "GREATER")
 _SIGN_MATTERS = ("LESS", "GREATER", "MIN", "MAX", "DIV", "FLOOR_DIV")
-_ARITHMETIC = ("SUM", "SUB", "PROD", "DIV")
 _CAN_OVERFLOW = ("SUM", "SUB", "PROD", "POW", "DIV", "NEG", "ABS")
+
+
+class Rectified:
+    """The origin of a value that has no negative element."""
 
 
 def binary(op: str, a: Operand, b: Operand) -> Value:
@@ -36,10 +40,14 @@ def binary(op: str, a: Operand, b: Operand) -> Value:
         return uint64.binary(op, x, y)
     if op in ("SUM", "SUB") and (flipped := _with_lowest_integer(op, x, y)) is not None:
         return expand(flipped, shape)
-    if op in _ARITHMETIC and (early := _before_squeeze(op, x, y, shape)) is not None:
-        return early
     if op == "EQUAL":
         _remember_comparison(x, y)
+    result = apply_near_squeeze(op, x, y, shape, _add_layer)
+    return wrap_around(result) if op in _CAN_OVERFLOW else result
+
+
+def _add_layer(op: str, x: Value, y: Value, shape: Shape) -> Value:
+    net, dtype = x.net, dtypes.BOOL if op in _COMPARISONS else x.dtype
     operation = getattr(net.trt.ElementWiseOperation, op)
     x, y = with_rank(x, len(shape)), with_rank(y, len(shape))
     result = net.add("elementwise", x, y, operation, dtype=dtype, shape=shape)
@@ -47,22 +55,7 @@ def binary(op: str, a: Operand, b: Operand) -> Value:
     keeps_zero |= op in ("SUM", "SUB", "MIN", "MAX") and x.array is None and y.array is None
     result.moves_zero = x.moves_zero or y.moves_zero or not keeps_zero
     result.extent, result.ceiling = combined_extent(op, x, y), combined_ceiling(op, x, y)
-    return wrap_around(result) if op in _CAN_OVERFLOW else result
-
-
-def _before_squeeze(op: str, x: Value, y: Value, shape: Shape) -> Value | None:
-    """Applies a constant to a 1-D convolution's result while that still has four axes.
-
-    TensorRT-RTX makes a number the convolution's bias, and fails to build if it has only three.
-    """
-    for data, other in ((x, y), (y, x)):
-        source = before_reshape(data)
-        number = other.origin.source if isinstance(other.origin, Broadcast) else other
-        is_small = number.array is not None or number.size == 1
-        if data.shape == shape and source.shape == (*shape, 1) and data.rank == 3 and is_small:
-            pair = source, reshape(number, (*number.shape, 1))
-            return reshape(binary(op, *(pair if data is x else pair[::-1])), shape)
-    return None
+    return result
 
 
 def _with_lowest_integer(op: str, x: Value, y: Value) -> Value | None:
@@ -158,6 +151,7 @@ def activation(kind: str, x: Value, **parameters: float) -> Value:
     function = getattr(x.net.trt.ActivationType, kind)
     result = x.net.add("activation", x, function, dtype=x.dtype, shape=x.shape, **parameters)
     result.moves_zero = x.moves_zero or kind != "RELU"
+    result.origin = Rectified() if kind == "RELU" else None
     return result
 
 

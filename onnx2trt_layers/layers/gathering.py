@@ -10,7 +10,7 @@ from onnx2trt_layers.layers.elementwise import select
 from onnx2trt_layers.layers.extents import entry_extents
 from onnx2trt_layers.layers.folding import may_fold
 from onnx2trt_layers.layers.shuffling import static_shape
-from onnx2trt_layers.layers.slicing import strided_slice
+from onnx2trt_layers.layers.slicing import narrow, strided_slice
 from onnx2trt_layers.network import Dim, Size, Value, dims, dtypes
 
 
@@ -21,7 +21,19 @@ def gather(x: Value, indices: Value, axis: int, *, in_range: bool = False) -> Va
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     if x.known is not None and indices.array is not None and may_fold(shape, x, indices):
         return x.net.constant(np.take(x.known, indices.array, axis), x.dtype)
+    if x.known is None and (run := _even_run(indices)) is not None:
+        return narrow(x, axis, run.start, len(run), run.step)
     return _add_layer(x, indices, "DEFAULT", shape, axis=axis)
+
+
+def _even_run(indices: Value) -> range | None:
+    """Constant indices as a range, if they are one: a slice fuses better than a gather."""
+    if indices.array is None or indices.rank != 1 or indices.array.size < 3:
+        return None
+    first, steps = int(indices.array[0]), np.diff(indices.array)
+    if not (step := int(steps[0])) or np.any(steps != step):
+        return None
+    return range(first, first + step * indices.array.size, step)
 
 
 def gather_elements(x: Value, indices: Value, axis: int, *, in_range: bool = False) -> Value:
@@ -73,7 +85,7 @@ def from_start(indices: Value, lengths: Sequence[Size]) -> Value:
         return indices
     if isinstance(indices.ceiling, Dim) and len(lengths) == 1:
         net.prefer(dims.less(indices.ceiling, lengths[0]), "the positions may outgrow their table")
-    for name in indices.sources:
+    for name in net.carried(indices.tensor) if indices.sources else ():
         net.facts.index_limits.setdefault(name, set()).update(lengths)
     # Only some TensorRT releases wrap by themselves, and no trial build can tell which.
     offset = net.constant(lengths[0] if len(lengths) == 1 else lengths, indices.dtype)

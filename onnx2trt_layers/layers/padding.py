@@ -1,12 +1,23 @@
 """Padding: the padding layer where it fits, else a slice that reads past the edges."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from onnx2trt_layers.layers.shuffling import static_shape
 from onnx2trt_layers.layers.slicing import expand, strided_slice
 from onnx2trt_layers.network import Size, Value, dims, dtypes
+
+
+@dataclass(frozen=True)
+class Bordered:
+    """The origin of `source` [N, C, *spatial] padded on its spatial axes. No `fill` means 0."""
+
+    source: Value
+    pre: tuple[int, ...]
+    post: tuple[int, ...]
+    fill: Value | None
 
 
 def pad(
@@ -37,9 +48,20 @@ def pad(
     if x.size == 0:
         return expand(net.constant(0, x.dtype) if fill is None else fill, shape)
     pre, post = static_shape(before), static_shape(after)
-    if fill is None and pre and post and _fits_padding_layer(x, pre, post) and 0 not in shape:
-        return net.add("padding_nd", x, pre[-2:], post[-2:], dtype=x.dtype, shape=shape)
-    return strided_slice(x, [-amount for amount in before], shape, mode="FILL", fill=fill)
+
+    def add_layer() -> Value:
+        if fill is None and pre and post and _fits_padding_layer(x, pre, post) and 0 not in shape:
+            return net.add("padding_nd", x, pre[-2:], post[-2:], dtype=x.dtype, shape=shape)
+        return strided_slice(x, [-amount for amount in before], shape, mode="FILL", fill=fill)
+
+    if pre and post and x.known is None and dtypes.is_float(x.dtype) and _is_border(pre, post):
+        _ = x.tensor  # Added now, or a long chain would be added by deep recursion.
+        return net.defer(x.dtype, shape, add_layer, Bordered(x, pre[2:], post[2:], fill))
+    return add_layer()
+
+
+def _is_border(pre: tuple[int, ...], post: tuple[int, ...]) -> bool:
+    return min(pre + post) >= 0 and not any(pre[:2] + post[:2])
 
 
 def _fits_padding_layer(x: Value, pre: tuple[int, ...], post: tuple[int, ...]) -> bool:

@@ -1,15 +1,16 @@
 """The pooling layer, and pooling one axis at a time for the windows that it cannot take."""
 
 import math
+import operator
 from dataclasses import replace
 
 import numpy as np
 
 from onnx2trt_layers.layers.casting import cast, reinterpret
-from onnx2trt_layers.layers.elementwise import select
+from onnx2trt_layers.layers.elementwise import Rectified, select
 from onnx2trt_layers.layers.filling import arange, full
 from onnx2trt_layers.layers.gathering import gather
-from onnx2trt_layers.layers.padding import pad
+from onnx2trt_layers.layers.padding import Bordered, pad
 from onnx2trt_layers.layers.reducing import extremes, reduce
 from onnx2trt_layers.layers.shuffling import (
     along,
@@ -27,6 +28,9 @@ MAX_WINDOW_VOLUME = 100_000
 
 def max_pool(x: Value, window: Window) -> Value:
     """Pools `x` [N, C, *spatial]. Padding never wins."""
+    border = x.origin
+    if isinstance(border, Bordered) and _never_wins(border) and (wide := _over(border, window)):
+        x, window = border.source, wide
     if not _fits_layer(window):
         return _reduce_windows("MAX", x, window, _lowest(x))
     if dtypes.is_float(x.dtype):
@@ -51,6 +55,10 @@ def max_pool_with_positions(x: Value, window: Window) -> tuple[Value, Value]:
 
 def average_pool(x: Value, window: Window, counted: Window | None = None) -> Value:
     """The divisor includes as much of the padding as `counted` has, by default none."""
+    border, counts_all = x.origin, counted == window or not any(window.pre + window.post)
+    if isinstance(border, Bordered) and border.fill is None and counts_all:
+        wide = _over(border, window)
+        x, window, counted = (border.source, wide, wide) if wide else (x, window, counted)
     if _fits_layer(window):
         if counted is None or (counted.same is None and not any(counted.pre + counted.post)):
             return _add_layer("AVERAGE", x, window, average_count_excludes_padding=True)
@@ -72,6 +80,23 @@ def tap_positions(net: Network, window: Window, index: int, count: Size) -> Valu
     """[count, taps]: what each window reads on a spatial axis, counted from the padding's start."""
     starts = arange(net, count, dtypes.INT32) * window.strides[index]
     return along(starts, 0, 2) + np.arange(window.kernel[index]) * window.dilations[index]
+
+
+def _over(border: Bordered, window: Window) -> Window | None:
+    """The window that adds the border itself, which saves a pass over memory."""
+    pre, post = (
+        tuple(map(operator.add, own, added))
+        for own, added in ((window.pre, border.pre), (window.post, border.post))
+    )
+    wide = replace(window, pre=pre, post=post)
+    has_data = all(dims.bounds(size)[0] > 0 for size in border.source.shape[2:])
+    return wide if window.same is None and has_data and _fits_layer(wide) else None
+
+
+def _never_wins(border: Bordered) -> bool:
+    if border.fill is None:
+        return isinstance(border.source.origin, Rectified)
+    return border.fill.is_all(-np.inf)
 
 
 def _fits_layer(window: Window) -> bool:

@@ -5,14 +5,22 @@ each of the s phases is a plain convolution, and a shuffle interleaves them.
 """
 
 import math
+import operator
 from collections.abc import Sequence
+from functools import reduce
 
+import numpy as np
+
+from onnx2trt_layers.layers.casting import cast
 from onnx2trt_layers.layers.convolution import convolution
 from onnx2trt_layers.layers.padding import pad
-from onnx2trt_layers.layers.shuffling import reshape, transpose
+from onnx2trt_layers.layers.shuffling import reshape, transpose, unsqueeze
 from onnx2trt_layers.layers.slicing import expand, narrow, strided_slice
 from onnx2trt_layers.layers.windows import Window
-from onnx2trt_layers.network import Size, Value
+from onnx2trt_layers.network import Size, Value, dtypes
+
+#: The most taps of a depthwise phase that are spelled out as products.
+_MAX_PRODUCTS = 9
 
 
 def subpixel_convolution(
@@ -43,12 +51,46 @@ def subpixel_convolution(
     if bias is not None:
         bias = reshape(expand(reshape(bias, [maps, 1]), [maps, phases]), [maps * phases])
     plain = Window(tuple(taps), (1,) * rank, window.dilations, tuple(before), tuple(after))
-    y = convolution(x, _phase_kernel(kernel, groups, strides, leads, taps), bias, plain, groups)
-    sizes = y.shape[2:]
-    interleaved = [axis for i in range(rank) for axis in (2 + rank + i, 2 + i)]
-    y = transpose(reshape(y, [batch, maps, *strides, *sizes]), [0, 1, *interleaved])
+    kernel = _phase_kernel(kernel, groups, strides, leads, taps)
+    if _suits_products(x, plain, groups):
+        y = _phases_by_products(x, kernel, bias, plain, strides)
+    else:
+        y = convolution(x, kernel, bias, plain, groups)
+        interleaved = [axis for i in range(rank) for axis in (2 + rank + i, 2 + i)]
+        y = transpose(reshape(y, [batch, maps, *strides, *y.shape[2:]]), [0, 1, *interleaved])
+    sizes = y.shape[-2 * rank :: 2]
     y = reshape(y, [batch, maps, *(n * s for n, s in zip(sizes, strides, strict=True))])
-    return strided_slice(y, [0, 0, *offsets], shape)
+    return cast(strided_slice(y, [0, 0, *offsets], shape), x.dtype)
+
+
+def _suits_products(x: Value, window: Window, groups: int) -> bool:
+    is_depthwise = groups > 1 and x.shape[1] == groups
+    is_small = window.rank == 2 and math.prod(window.kernel) <= _MAX_PRODUCTS
+    return is_depthwise and is_small and x.net.settings.deconvolution == "auto"
+
+
+def _phases_by_products(
+    x: Value, kernel: Value, bias: Value | None, window: Window, strides: list[int]
+) -> Value:
+    """Depthwise phases as [N, C, M / C, rows, stride, columns, stride].
+
+    Nothing is summed over channels, so one element-wise kernel can write each output in its place.
+    """
+    channels = x.shape[1]
+    weights = [1, channels, kernel.shape[0] // (channels * math.prod(strides))]
+    weights += [1, strides[0], 1, strides[1]]
+    dtype = dtypes.FLOAT32 if x.dtype == dtypes.BFLOAT16 else x.dtype  # Too coarse to sum in.
+    x, kernel = cast(x, dtype), cast(kernel, dtype)
+    shape = [*x.shape[:2], *window.output_sizes(x.net, x.shape[2:])]
+    x = pad(x, [0, 0, *window.pre], [0, 0, *window.post])
+    terms = []
+    for row, column in np.ndindex(*window.kernel):
+        start = [0, 0, row * window.dilations[0], column * window.dilations[1]]
+        tap = reshape(narrow(narrow(kernel, 2, row, 1), 3, column, 1), weights)
+        terms.append(unsqueeze(strided_slice(x, start, shape), [2, 4, 6]) * tap)
+    if bias is not None:
+        terms.append(reshape(cast(bias, dtype), weights))
+    return reduce(operator.add, terms)
 
 
 def _phase_kernel(

@@ -43,6 +43,8 @@ class Network:
         self.shared: dict[Hashable, Any] = {}
         self._constants: dict[Hashable, Any] = {}
         self._sources: dict[str, frozenset[str]] = {}
+        #: The same, less the inputs that only chose what a gather picked.
+        self._carried: dict[str, frozenset[str]] = {}
         self._depth = 0
         #: Inside a branch or a loop body: a bool scalar that is true when the model would run it.
         self.running: Value | None = None
@@ -54,7 +56,7 @@ class Network:
         tensor = self.definition.add_input(name, trt_dtype, static)
         if tensor is None:
             raise Unsupported(f"TensorRT rejects the input: {log.take_errors()}")
-        self._sources[name] = frozenset([name])
+        self._sources[name] = self._carried[name] = frozenset([name])
         value = self.wrap(tensor, dtype, shape)
         if dtypes.boundary(dtype) != dtypes.carrier(dtype):
             wide = dtypes.to_tensorrt(self.trt, dtypes.carrier(dtype))
@@ -157,10 +159,11 @@ class Network:
             len(tensor.shape)
         except (RuntimeError, ValueError):
             raise Unsupported(f"TensorRT rejects the layer: {log.take_errors()}") from None
-        if self.trt.ILayer.type.fget(layer).name != "SHAPE":
-            fed = (layer.get_input(i) for i in range(layer.num_inputs))
-            found = (self.sources(source) for source in fed if source is not None)
-            self._sources[tensor.name] = frozenset().union(*found)
+        if (kind := self.trt.ILayer.type.fget(layer).name) != "SHAPE":
+            fed = [t for t in map(layer.get_input, range(layer.num_inputs)) if t is not None]
+            self._sources[tensor.name] = frozenset().union(*map(self.sources, fed))
+            data = fed[:1] if kind == "GATHER" else fed
+            self._carried[tensor.name] = frozenset().union(*map(self.carried, data))
         return tensor
 
     def add(
@@ -189,9 +192,13 @@ class Network:
     def sources(self, tensor: Any) -> frozenset[str]:
         return self._sources.get(tensor.name, frozenset())
 
+    def carried(self, tensor: Any) -> frozenset[str]:
+        """The inputs whose elements may reach the tensor as numbers, not only as positions."""
+        return self._carried.get(tensor.name, frozenset())
+
     def set_sources(self, tensor: Any, names: frozenset[str]) -> None:
         """For a tensor that depends on more than its layer's inputs show."""
-        self._sources[tensor.name] = names
+        self._sources[tensor.name] = self._carried[tensor.name] = names
 
     def require(self, condition: Size, reason: str) -> None:
         """Refuses now if `condition` is 0, or keeps it to choose and check shape ranges with."""

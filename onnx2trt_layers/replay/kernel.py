@@ -16,8 +16,8 @@ from onnx2trt_layers.network import Array, dtypes
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-#: How a layer rounds: not at all; each element; sums too; or products on tensor cores too.
-Rounding = Literal["exact", "element", "sum", "product"]
+#: How a layer rounds: never; only to 16 bits; each element; sums too; or tensor-core products too.
+Rounding = Literal["exact", "narrowing", "element", "sum", "product"]
 
 
 class ReplayError(Error):

@@ -14,7 +14,7 @@ def constant(layer: Layer) -> Array:
     return (np.zeros(0) if weights is None else weights).reshape(tuple(layer.shape))
 
 
-@kernel("CAST", "ICastLayer")
+@kernel("CAST", "ICastLayer", "narrowing")
 @kernel("IDENTITY", "IIdentityLayer")
 def identity(layer: Layer, x: Array) -> Array:
     return x

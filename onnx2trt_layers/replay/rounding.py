@@ -9,7 +9,8 @@ from onnx2trt_layers.replay.kernel import Rounding
 _FLOAT32_STEP = 2.0**-23
 #: About how far two orders of summing a thousand products differ, with trained weights.
 _SUM_STEPS = 4
-_PERIOD = 65_521  # A prime, so that the repeats line up with no axis.
+#: These give one of their operands back.
+_CHOOSING = ("MAX", "MIN")
 # Fast sigmoids and the like are accurate to a step of 1.0, not to a step of their result.
 _SATURATING = (
     "SIGMOID",
@@ -27,7 +28,7 @@ _SATURATING = (
 
 class Noise:
     def __init__(self, seed: int, *, gpu: bool) -> None:
-        self._random = np.random.default_rng(seed)
+        self._mixer = np.random.default_rng(seed).integers(2**32, dtype=np.uint32) | np.uint32(1)
         self._gpu = gpu
         self._half_step = np.uint32(0 if seed % 2 else 0x1000)  # Some kernels round, some cut.
 
@@ -48,11 +49,15 @@ class Noise:
         """
         if rounding == "exact" or not dtypes.is_float(dtype) or array.size == 0:
             return array
+        if function in _CHOOSING or (rounding == "narrowing" and dtype not in dtypes.HALVES):
+            return array
         spread = np.abs(np.atleast_1d(array), dtype=np.float32)
+        shake = self._shake(spread)
         inexact = np.floor(spread) < spread  # False for NaN and infinity too.
         spread[~inexact] = 0
         # The error of a sum follows its terms, not its result.
-        floor = 0.0 if rounding == "element" else _SUM_STEPS * _FLOAT32_STEP * float(spread.mean())
+        is_sum = rounding in ("sum", "product")
+        floor = _SUM_STEPS * _FLOAT32_STEP * float(spread.mean()) if is_sum else 0.0
         if function in ("SUM", "AVG", "AVERAGE") and terms is not None and terms.size:
             count = terms.size / array.size  # Long sums that are not done pairwise drift.
             typical = float(np.abs(terms).mean(where=np.isfinite(terms), dtype=np.float64))
@@ -63,9 +68,15 @@ class Noise:
         spread *= float(ml_dtypes.finfo(dtype).eps) / 2
         if floor:
             spread += floor * inexact.astype(np.float32)
-        spread *= self._shake(spread.size).reshape(spread.shape)
+        spread *= shake
         return np.asarray(array + spread.reshape(array.shape))
 
-    def _shake(self, count: int) -> Array:
-        """Uniform in [-2, 2]. Drawing costs more than most layers, so long runs repeat."""
-        return np.resize(self._random.random(min(count, _PERIOD), np.float32) * 4 - 2, count)
+    def _shake(self, sizes: Array) -> Array:
+        """Uniform in [-2, 2], by a hash of each element.
+
+        Equal elements round alike, so in padding or a flat image errors add up and do not cancel.
+        """
+        mixed = sizes.view(np.uint32) * self._mixer
+        mixed ^= mixed >> 15
+        mixed *= self._mixer
+        return np.asarray(np.multiply(mixed.view(np.int32), 2.0**-30, dtype=np.float32))

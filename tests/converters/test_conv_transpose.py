@@ -72,9 +72,10 @@ def test_any_attributes_as_a_convolution(case):
     ("shape", "kernel", "group", "dtype", "kind"),
     [
         ((1, 4, 5, 6), (4, 3, 4, 4), 1, np.float32, "DECONVOLUTION"),
-        ((1, 8, 16, 16), (8, 128, 2, 2), 1, np.float16, "DECONVOLUTION"),
+        ((1, 8, 64, 64), (8, 128, 2, 2), 1, np.float16, "DECONVOLUTION"),
+        ((1, 8, 16, 16), (8, 128, 2, 2), 1, np.float16, "CONVOLUTION"),
         ((1, 8, 64, 64), (8, 3, 4, 4), 1, np.float16, "CONVOLUTION"),
-        ((1, 4, 5, 6), (4, 1, 4, 4), 4, np.float32, "CONVOLUTION"),
+        ((1, 4, 5, 6), (4, 1, 4, 4), 2, np.float32, "CONVOLUTION"),
         ((1, 4, 1, 6), (4, 3, 4, 4), 1, np.float32, "CONVOLUTION"),
         ((1, 4, 3, 4, 5), (4, 3, 2, 2, 2), 1, np.float32, "CONVOLUTION"),
     ],
@@ -90,6 +91,31 @@ def test_the_layer_is_used_where_it_is_safe_and_fast(shape, kernel, group, dtype
         group=group,
     )
     assert layer_kinds(check(*g.finish(y)))[0] == kind
+
+
+@pytest.mark.parametrize("precision", [None, "fp16", "bf16"])
+@pytest.mark.parametrize(
+    ("shapes", "kernel", "attributes"),
+    [
+        ([(2, 3, 5, 6)], (3, 1, 2, 2), {"strides": [2, 2]}),
+        ([(1, 3, 1, 2), (2, 3, 7, 9)], (3, 1, 4, 4), {"strides": [2, 2], "pads": [1] * 4}),
+        ([(2, 3, 5, 6)], (3, 2, 3, 5), {"strides": [2, 3], "output_padding": [1, 2]}),
+        ([(2, 3, 5, 6)], (3, 1, 3, 2), {"dilations": [2, 3], "pads": [0, 1, 5, 2]}),
+        ([(1, 3, 4), (2, 3, 11)], (3, 1, 12), {"strides": [2], "pads": [5, 5]}),
+    ],
+)
+def test_depthwise_is_element_wise(shapes, kernel, attributes, precision):
+    g = Graph()
+    x = g.op(
+        "ConvTranspose",
+        g.input(*shapes),
+        g.data(kernel),
+        g.data((3 * kernel[1],)),
+        group=3,
+        **attributes,
+    )
+    kinds = layer_kinds(check(*g.finish(x), settings=Settings(precision)))
+    assert not {"CONVOLUTION", "DECONVOLUTION"} & set(kinds)
 
 
 def test_layer_has_every_attribute():

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import strategies as st
 
 from tests.support.graphs import Graph, single
-from tests.support.harness import MOVABLE, check, for_all, layers_of, refusal
+from tests.support.harness import MOVABLE, check, for_all, layer_kinds, layers_of, refusal
 
 sizes = st.integers(1, 5)
 
@@ -101,3 +101,21 @@ def test_no_indices():
 )
 def test_refusals(case, cause):
     assert cause in refusal(*case)
+
+
+@pytest.mark.parametrize("shapes", [[(2, 9, 3)], [(1, 9, 3), (2, 14, 3)]])
+@pytest.mark.parametrize(
+    ("indices", "kind"),
+    [
+        ([1, 2, 3, 4], "SLICE"),
+        ([8, 5, 2], "SLICE"),
+        ([2, 1, 0], "SLICE"),
+        ([1, 2, 4], "GATHER"),
+        ([3, 3, 3], "GATHER"),
+        ([-1, 0, 1], "GATHER"),
+    ],
+)
+def test_evenly_spaced_indices_are_a_slice(indices, kind, shapes):
+    g = Graph()
+    lowered = check(*g.finish(g.op("Gather", g.input(*shapes), indices, axis=1)), exact=True)
+    assert layer_kinds(lowered)[-1] == kind

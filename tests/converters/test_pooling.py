@@ -103,3 +103,33 @@ def test_global_pools(dtype):
 )
 def test_refusals(case, cause):
     assert cause in refusal(*case)
+
+
+@pytest.mark.parametrize("shapes", [[(2, 3, 7, 8)], [(1, 3, 4, 5), (2, 3, 9, 8)]])
+@pytest.mark.parametrize(
+    ("before", "fill", "op", "attributes", "folds"),
+    [
+        ("Neg", 0.0, "AveragePool", {}, True),
+        ("Neg", 0.0, "AveragePool", {"pads": [1, 0, 0, 0], "count_include_pad": 1}, True),
+        ("Neg", 0.0, "AveragePool", {"pads": [1, 0, 0, 0]}, False),
+        ("Neg", 0.0, "AveragePool", {"auto_pad": "SAME_UPPER", "count_include_pad": 1}, False),
+        ("Neg", 0.0, "AveragePool", {"auto_pad": "SAME_UPPER"}, False),
+        ("Neg", 1.0, "AveragePool", {}, False),
+        ("Neg", -np.inf, "MaxPool", {}, True),
+        ("Relu", 0.0, "MaxPool", {"pads": [1, 0, 0, 0]}, True),
+        ("Relu", 0.0, "MaxPool", {"pads": [2, 0, 0, 0]}, False),
+        ("Neg", 0.0, "MaxPool", {}, False),
+    ],
+)
+def test_a_pad_joins_the_pool_if_that_changes_nothing(before, fill, op, attributes, folds, shapes):
+    g = Graph()
+    padded = g.op("Pad", g.op(before, g.input(*shapes)), [0, 0, 1, 0, 0, 0, 1, 2], fill)
+    y = g.op(op, padded, kernel_shape=[3, 3], strides=[2, 2], **attributes)
+    assert {"PADDING", "SLICE"}.isdisjoint(layer_kinds(check(*g.finish(y)))) == folds
+
+
+@pytest.mark.parametrize(("op", "fill"), [("AveragePool", 0.0), ("MaxPool", -np.inf)])
+def test_a_pad_before_a_pool_in_ceil_mode(op, fill):
+    g = Graph()
+    padded = g.op("Pad", g.input((1, 2, 5, 6), (1, 2, 8, 7)), [0, 0, 1, 0, 0, 0, 0, 1], fill)
+    check(*g.finish(g.op(op, padded, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1), padded))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support.graphs import Graph, single
-from tests.support.harness import check
+from tests.support.harness import check, layer_kinds
 
 
 @pytest.mark.parametrize(
@@ -94,6 +94,13 @@ def test_a_number_added_to_a_dynamic_1d_convolution(tail, biased, conv):
     g = Graph()
     x = g.input((1, 16, 9), (2, 16, 30))
     check(*g.finish(tail(g, g.op(conv, x, g.data((16, 16, 5)), *[g.data((16,))] * biased))))
+
+
+def test_other_arithmetic_on_a_1d_convolution_keeps_three_axes():
+    g = Graph()
+    y = g.op("Conv", g.input((1, 16, 9), (2, 16, 30)), g.data((16, 16, 5)))
+    lowered = check(*g.finish(g.op("Mul", g.op("Add", y, g.data((16, 1))), 0.5)))
+    assert layer_kinds(lowered)[-3:] == ["SHUFFLE", "ELEMENTWISE", "ELEMENTWISE"]
 
 
 def test_a_tie_in_dynamic_quantization():

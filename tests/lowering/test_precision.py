@@ -125,6 +125,13 @@ def test_quantized_sums_in_half(form):
     assert "Quantized sums are computed in FP16: faster, but not exact." in lowered.net.notes
 
 
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("op", ["Neg", "ReduceMax", "ReduceL2", "LpNormalization"])
+def test_rounding_by_the_casts_alone_is_no_failure(op, precision):
+    g = Graph()
+    check(*g.finish(g.op(op, g.input((6, 9)))), settings=Settings(precision))
+
+
 def test_flags(tmp_path):
     args = "convert", EXAMPLE, "-o", tmp_path / "a.engine", "--shapes=image:1x5x6x3"
     result = command(*args, "--fp16", "--keep-fp32", "Relu,pad")
