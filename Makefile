@@ -22,10 +22,10 @@ test-oldest:
 test-models: $(VENV)/installed
 	$(VENV)/bin/pytest --models tests/models
 
-# The tests use only the schema in tritonclient, whose requirements would hold back ml_dtypes.
 operators: $(VENV)/installed
 	$(VENV)/bin/python -m benchmarks.operator_table
 
+# The tests use only the schema in tritonclient, whose requirements would hold back ml_dtypes.
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --editable ".[dev]" $(PIN)
