@@ -69,8 +69,12 @@ class Context:
             self.execution.set_input_shape(name, array.shape)
             if name in self._on_host:
                 self._keep_on_host(name, np.array(array, order="C"))
-        self.execution.infer_shapes()
-        if log.has_errors():
+        try:
+            self.execution.infer_shapes()
+            accepted = not log.has_errors()
+        except RuntimeError:
+            accepted = False
+        if not accepted:
             raise UsageError(f"The engine does not accept these inputs: {log.take_errors()}")
         self._outputs = []
         for name, pool in self._pools.items():

@@ -49,6 +49,8 @@ def deconvolution(
     if max(window.strides) > 1 and max(window.dilations) > 1:  # The builder takes only one.
         kernel = _dilated(kernel, window)
         window = replace(window, kernel=window.extents, dilations=(1,) * window.rank)
+    for size in x.shape[2:]:
+        x.net.require_at_least(size, 1, "TensorRT cannot deconvolve an empty axis")
     full = uncropped_sizes(x.shape[2:], window)
     for size, start, end in zip(full, pre, post, strict=True):
         x.net.require_at_least(size - start - end, 1, "the pads leave no output")

@@ -12,6 +12,7 @@ from onnx2trt_layers.layers.looping import Loop
 from onnx2trt_layers.layers.reducing import reduce
 from onnx2trt_layers.layers.selecting import count_true, first_true, true_positions
 from onnx2trt_layers.layers.shuffling import reshape, unsqueeze
+from onnx2trt_layers.layers.slicing import concat
 from onnx2trt_layers.network import Value
 from onnx2trt_layers.network.dtypes import INT32
 
@@ -25,8 +26,11 @@ def suppress(
     `candidates` are [batch, classes, boxes]. A class keeps at most `limit` boxes.
     """
     net, boxes = scores.net, scores.shape[2]
-    places, last = arange(net, boxes, INT32), net.constant(boxes - 1, INT32)
+    places = arange(net, boxes, INT32)
     others = [unsqueeze(edge, [1]) for edge in edges]
+    # A class with no box left picks a spare one. Without it, no boxes at all could not be run.
+    spare = full(net, [scores.shape[0], 1], 0, edges[0].dtype)
+    edges = [concat([edge, spare], 1) for edge in edges]
     # A count, as a loop that asked whether any box is left ended too early on TensorRT-RTX.
     most = reduce("MAX", count_true(candidates, 2), [0, 1])
     loop = Loop(net)
@@ -35,7 +39,7 @@ def suppress(
     alive, trip, ranks = map(loop.carry, first)
     with loop.body():
         top = reduce("MAX", select(alive, scores, -np.inf), [2], keep=True)
-        best = minimum(first_true(alive & equal(scores, top), 2), last)
+        best = first_true(alive & equal(scores, top), 2)
         chosen = [unsqueeze(gather_elements(edge, best, 1, in_range=True), [2]) for edge in edges]
         is_best = alive & equal(places, unsqueeze(best, [2]))
         loop.update(ranks, select(is_best, trip, ranks))

@@ -68,6 +68,7 @@ class Window:
                 f"the window {list(self.extents)} is larger than the padded input {list(spatial)}"
             )
             net.require_at_least(room, 0, reason)
+            net.require_at_least(size, 1, "TensorRT cannot slide a window over padding alone")
             sizes.append(room // self.strides[axis] + 1)
         return sizes
 

@@ -36,7 +36,7 @@ def test_cuts_where_a_length_is_computed_from_data():
     lowered = check(*stretcher(3, 11), staged=True)
     first, measure, second = lowered.steps
     assert (first.kind, measure.tensor, second.kind) == ("engine", "frames", "engine")
-    assert lowered.profile.values["frames"] == ((0,), (256,), (4096,))
+    assert lowered.profile.values["frames"] == ((1,), (256,), (4096,))
 
 
 def test_a_model_that_fits_one_plan_stays_one_plan():
@@ -51,14 +51,14 @@ def test_the_report_tells_of_the_bundle_and_its_bounds():
     assert [tensor.name for tensor in report.inputs] == ["x0", "rate"]
     *_, bundle, bound = (note.text for note in report.notes)
     assert "bundle of 2 engines" in bundle
-    assert "'frames' depends on data, and may be 0 to 5000" in bound
+    assert "'frames' depends on data, and may be 1 to 5000" in bound
 
 
 def test_a_size_past_its_bound_is_an_error():
     model, feeds = stretcher(1, 50)
     lowered = lowered_with(model, max_shapes={"frames": (10,)})
     assert lowered.replay(feeds[0])[model.graph.output[0].name].shape == (1, 1, 22)
-    with pytest.raises(UsageError, match=r"size 'frames' \d+, but the engine takes 0 to 10"):
+    with pytest.raises(UsageError, match=r"size 'frames' \d+, but the engine takes 1 to 10"):
         lowered.replay(feeds[1])
     with pytest.raises(UsageError, match="--max-shapes 'frames:"):
         lowered_with(model, feeds, max_shapes={"frames": (10,)})

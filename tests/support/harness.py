@@ -2,6 +2,7 @@
 
 import math
 import os
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -12,7 +13,7 @@ from onnx2trt_layers import ConversionError
 from onnx2trt_layers.accuracy.check import Trial
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.engine.profiles import ShapeRequest
+from onnx2trt_layers.engine.profiles import Profile, ShapeRequest
 from onnx2trt_layers.engine.runner import unusable_gpu
 from onnx2trt_layers.engine.tensorrt import load_tensorrt
 from onnx2trt_layers.errors import ConverterBug
@@ -95,6 +96,8 @@ def check(model, feeds, *, exact=False, expected=None, build=True, **options):
     reference = None if expected else Reference(lowered.model)
     on_gpu = unusable_gpu(trt) is None
     plan = lowered.build() if build or on_gpu else None
+    if build and not on_gpu:
+        build_for_empty_tensors(lowered)
     runner = open_runner(trt, plan) if on_gpu else None
     for index, feed in enumerate(feeds):
         right = (
@@ -113,6 +116,15 @@ def check(model, feeds, *, exact=False, expected=None, build=True, **options):
                         f"got {outputs[error.name]!r}\nexpected {right[error.name]!r}"
                     )
     return lowered
+
+
+def build_for_empty_tensors(lowered):
+    """TensorRT checks shapes at a profile's opt when it builds, and at others only when it runs."""
+    for engine in getattr(lowered, "engines", {0: lowered}).values():
+        ends = engine.profile.shapes, engine.profile.values
+        if engine is not lowered or any(0 in r.min != r.opt for r in ends[0].values()):
+            smallest = ({n: r._replace(opt=r.min) for n, r in side.items()} for side in ends)
+            replace(engine, profile=Profile(*smallest)).build()
 
 
 def refusal(model, feeds=None, **options):
