@@ -24,7 +24,7 @@ from onnx2trt_layers.network.dtypes import FLOAT16, FLOAT32
 #: Half of float16's range, as other inputs may give somewhat larger values than the check's.
 LARGEST_SAFE = 2.0**15
 _SMALLEST_NORMAL = 2.0**-14
-#: What a mask's "minus infinity" becomes; two of them can be added without overflow.
+#: What a mask's very negative numbers become; two of them can be added without overflow.
 _MASKED = -30_000.0
 #: A float constant this large is a weight, so what is made from it is an activation.
 _WEIGHT_ELEMENTS = 1024
@@ -139,7 +139,8 @@ class Precision:
     def _bounded_below(self, item: Item) -> Item:
         if not isinstance(item, Value) or item.dtype != FLOAT32 or isinstance(item.origin, _Recast):
             return item
-        return layers.maximum(item, _MASKED)
+        # Minus infinity stays: a row of it gives NaN, by which models find rows that see nothing.
+        return layers.select(layers.equal(item, -np.inf), item, layers.maximum(item, _MASKED))
 
     def _in_type(
         self, compute: DType, model: DType, items: list[Item], slots: list[bool], convert: Convert

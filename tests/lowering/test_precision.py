@@ -87,6 +87,20 @@ def test_an_attention_mask_does_not_force_fp32():
     assert (types["Add_3"], types["Softmax_4"]) == ("float16", "float16")
 
 
+@pytest.mark.parametrize("fed", [False, True])
+def test_a_query_that_sees_no_key_gives_zeros_as_in_fp32(fed):
+    g = Graph()
+    query, key, value = (g.input((1, 2, 16, 32)) for _ in range(3))
+    mask = g.op("Where", g.operand(np.tri(16, k=-1, dtype=bool), fed), 0.0, -np.inf)
+    scores = g.op("MatMul", query, g.op("Transpose", key, perm=[0, 1, 3, 2]))
+    weights = g.op("Softmax", g.op("Add", scores, mask))
+    y = g.op("MatMul", g.op("Where", g.op("IsNaN", weights), 0.0, weights), value)
+    model, feeds = g.finish(y)
+    lowered, types = narrowed((model, feeds))
+    assert types["Softmax_4"] == "float16"
+    assert not lowered.replay(feeds[0])[y][:, :, 0].any()
+
+
 def spelled_out_norm(dtype, centred):
     g = Graph(17)
     x = g.input((400 * g.data((3, 16))).astype(dtype))
