@@ -5,6 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from onnx2trt_layers import Error
 from onnx2trt_layers.accuracy.check import Trial
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.repeats import distinct_runs
 from onnx2trt_layers.bench.peer import build_with_parser
 from onnx2trt_layers.engine.profiles import ShapeRequest, Shapes, spell
 from onnx2trt_layers.engine.runner import Runner
@@ -108,9 +110,12 @@ def _measure(case: Case, turns: GpuTurns) -> list[str]:
         print(f"{case.title}: {error}", file=sys.stderr)
     with turns.untimed():
         runners = [Runner(trt, plan) for plan in plans]
-        outputs = [r.run(fed, cuda_graph=True) for r, fed in zip(runners, feeds, strict=False)]
+        runs = [
+            distinct_runs(partial(runner.run, fed, cuda_graph=True))
+            for runner, fed in zip(runners, feeds, strict=False)
+        ]
     trial = Trial(lowered, feeds[0], Reference(model).run(feeds[0]), Tolerance())
-    comparison = trial.judge("engine", outputs[0])
+    comparison = trial.judge_engine(runs[0])
     if not comparison.passed:
         raise Error(f"The check fails: {[output.detail for output in comparison.outputs]}")
     with turns.timed():

@@ -6,12 +6,13 @@ from onnx2trt_layers.layers.quantized_products import MatrixProduct
 from onnx2trt_layers.lowering import converter
 from onnx2trt_layers.network import Network, Value, dtypes
 
+from ._attention_forms import with_one_factor
 from ._matrices import check_addend, gemm_operands
 
 
 @converter("MatMul")
 def matmul(net: Network, a: Value, b: Value) -> Value:
-    return float_product(MatrixProduct(), a, b)
+    return float_product(MatrixProduct(), *with_one_factor(a, b))
 
 
 @converter("Gemm")

@@ -24,7 +24,7 @@ def random_normal(
     scale: float,
     seed: float | None = None,
 ) -> Value:
-    _note_seed(net, seed)
+    _note_limits(net, seed)
     return layers.cast(normal(net, shape, mean, scale), element_type(dtype, "dtype"))
 
 
@@ -32,7 +32,7 @@ def random_normal(
 def random_normal_like(
     net: Network, x: Value, *, mean: float, scale: float, dtype: int = 0, seed: float | None = None
 ) -> Value:
-    _note_seed(net, seed)
+    _note_limits(net, seed)
     return layers.cast(normal(net, x.shape, mean, scale), _type_like(x, dtype))
 
 
@@ -46,7 +46,7 @@ def random_uniform(
     high: float,
     seed: float | None = None,
 ) -> Value:
-    _note_seed(net, seed)
+    _note_limits(net, seed)
     return layers.cast(uniform(net, shape, low, high), element_type(dtype, "dtype"))
 
 
@@ -54,13 +54,13 @@ def random_uniform(
 def random_uniform_like(
     net: Network, x: Value, *, low: float, high: float, dtype: int = 0, seed: float | None = None
 ) -> Value:
-    _note_seed(net, seed)
+    _note_limits(net, seed)
     return layers.cast(uniform(net, x.shape, low, high), _type_like(x, dtype))
 
 
 @converter("Bernoulli", since=15)
 def bernoulli(net: Network, p: Value, *, dtype: int = 0, seed: float | None = None) -> Value:
-    _note_seed(net, seed)
+    _note_limits(net, seed)
     hits = _inside_unit_interval(net, p.shape) < layers.cast(p, dtypes.FLOAT32)
     return layers.cast(hits, _type_like(p, dtype))
 
@@ -72,7 +72,7 @@ def multinomial(
     """Once Gumbel noise is added, each class is the largest with just its own probability."""
     if logits.rank != 2 or sample_size < 1:
         raise Invalid(f"cannot draw {sample_size} samples for each row of {logits}")
-    _note_seed(net, seed)
+    _note_limits(net, seed)
     batch, classes = logits.shape
     draws = _inside_unit_interval(net, [batch, sample_size, classes])
     # A fast logarithm may round to zero next to 1.
@@ -89,6 +89,7 @@ def _type_like(x: Value, dtype: int) -> DType:
     return element_type(dtype, "dtype") if dtype else x.dtype
 
 
-def _note_seed(net: Network, seed: float | None) -> None:
+def _note_limits(net: Network, seed: float | None) -> None:
+    net.note("TensorRT-RTX draws the same random numbers in every run. To vary them, feed them in.")
     if seed is not None:
         net.note("TensorRT's random numbers cannot be seeded, so the 'seed' attribute is ignored.")

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from onnx2trt_layers.accuracy.compare import (
     MAX_NOISY_RUNS,
@@ -15,6 +15,7 @@ from onnx2trt_layers.accuracy.compare import (
 from onnx2trt_layers.accuracy.following import follower_of
 from onnx2trt_layers.accuracy.quantized import Quantization
 from onnx2trt_layers.accuracy.reference import Reference, ReferenceFailure
+from onnx2trt_layers.accuracy.repeats import distinct_runs, judge_runs
 from onnx2trt_layers.accuracy.results import AccuracyReport, Comparison, OutputError
 from onnx2trt_layers.accuracy.samples import make_sample
 from onnx2trt_layers.engine import cuda
@@ -60,6 +61,9 @@ class Trial:
         if errors is None:
             errors = self._compare(outputs, lambda: self._runs(stage == "engine"))
         return Comparison(stage, {name: array.shape for name, array in self.feeds.items()}, errors)
+
+    def judge_engine(self, runs: Sequence[Arrays]) -> Comparison:
+        return judge_runs(partial(self.judge, "engine"), runs)
 
     def _compare(self, outputs: Arrays, runs: Callable[[], Iterable[Arrays]]) -> Errors:
         def noisy_runs(name: str) -> NoisyRuns:
@@ -127,9 +131,12 @@ def check_accuracy(
             if runner is not None:
                 _log.info("Running the engine")
                 if follower is not None and isinstance(runner, BundleRunner):
-                    record(trial, follower.judge("engine", trial.feeds, runner.trace(trial.feeds)))
+                    runs = distinct_runs(partial(runner.trace, trial.feeds))
+                    record(trial, judge_runs(partial(follower.judge, "engine", trial.feeds), runs))
                 else:
-                    record(trial, trial.judge("engine", runner.run(trial.feeds)))
+                    record(
+                        trial, trial.judge_engine(distinct_runs(partial(runner.run, trial.feeds)))
+                    )
                 device = cuda.device_name()
             latest = None
     except ReferenceFailure as failure:

@@ -6,10 +6,12 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 from onnx2trt_layers.accuracy.check import Trial
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.repeats import distinct_runs
 from onnx2trt_layers.accuracy.results import OutputError
 from onnx2trt_layers.diagnosis.parts import value_info, varying_nodes
 from onnx2trt_layers.engine.profiles import ShapeRequest
@@ -50,7 +52,7 @@ def on_gpu(build: Callable[[Lowered], Plan]) -> RunEngine:
     def run(lowered: Lowered, feeds: Arrays) -> Arrays:
         with quietly():
             plan = build(lowered)
-        return open_runner(lowered.net.trt, plan).run(feeds)
+        return distinct_runs(partial(open_runner(lowered.net.trt, plan).run, feeds))[-1]
 
     return run
 

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from onnx2trt_layers.accuracy.check import check_accuracy
+from onnx2trt_layers.accuracy.check import Trial, check_accuracy
 from onnx2trt_layers.accuracy.compare import Tolerance, compare
+from onnx2trt_layers.accuracy.repeats import distinct_runs
 from onnx2trt_layers.accuracy.samples import draw_inputs
 from onnx2trt_layers.frontend.loading import load_model
 from onnx2trt_layers.lowered import lower
@@ -157,3 +158,14 @@ def test_seeded_lengths_fit_the_first_axis_that_they_mask():
     model, _ = g.finish(*(g.op("Less", np.arange(n), lengths) for n in (9, 128)))
     lowered = lower(trt, load_model(model))
     assert dict(draw_inputs(lowered, lowered.probes[0], seed=0))["lengths"].max() == 9
+
+
+@pytest.mark.parametrize(("drift", "passes"), [(0, True), (1e-6, True), (0.1, False)])
+def test_a_later_run_of_an_engine_must_be_right_too(drift, passes):
+    model, (feed,) = single("Tanh", (4, 5))
+    lowered = lower(trt, load_model(model))
+    right = lowered.replay(feed)
+    runs = iter([right, right, {name: y * np.float32(1 + drift) for name, y in right.items()}])
+    comparison = Trial(lowered, feed, right, Tolerance()).judge_engine(distinct_runs(runs.__next__))
+    assert comparison.passed == passes
+    assert ("unsteady" in comparison.outputs[0].detail) != passes

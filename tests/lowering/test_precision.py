@@ -101,6 +101,19 @@ def test_a_query_that_sees_no_key_gives_zeros_as_in_fp32(fed):
     assert not lowered.replay(feeds[0])[y][:, :, 0].any()
 
 
+@pytest.mark.parametrize("shapes", [[(2, 2, 13, 32)], [(1, 2, 13, 32), (3, 2, 13, 32)]])
+@pytest.mark.parametrize(("hidden", "sums"), [(0.0, 0), (-1e4, 1)])
+def test_attention_has_one_factor_and_no_idle_mask(hidden, sums, shapes):
+    g = Graph()
+    query, key, value = (g.input(*shapes) for _ in range(3))
+    scaled = (g.op("Mul", x, 0.42) for x in (query, g.op("Transpose", key, perm=[0, 1, 3, 2])))
+    mask = np.triu(np.full((1, 1, 13, 13), hidden, np.float32), 1)
+    weights = g.op("Softmax", g.op("Add", g.op("MatMul", *scaled), mask))
+    lowered, _ = narrowed(g.finish(g.op("MatMul", weights, value)))
+    operations = [layer.op.name for layer in layers_of(lowered, "ELEMENTWISE")]
+    assert operations == ["PROD", *["SUM"] * sums]
+
+
 def spelled_out_norm(dtype, centred):
     g = Graph(17)
     x = g.input((400 * g.data((3, 16))).astype(dtype))

@@ -102,7 +102,7 @@ def test_arrays_stay_on_the_gpu_and_threads_share_it():
 def test_a_size_past_its_bound_stops_the_engine():
     model, feeds = stretcher(1, 50)
     engine = onnx2trt_layers.convert(model, max_shapes={"frames": (10,)}, verify=False)
-    with pytest.raises(UsageError, match="takes 0 to 10"):
+    with pytest.raises(UsageError, match="takes 1 to 10"):
         engine.run(feeds[1])
     assert next(iter(engine.run(feeds[0]).values())).shape == (1, 1, 22)
 

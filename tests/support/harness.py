@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import onnx
@@ -13,6 +14,7 @@ from onnx2trt_layers import ConversionError
 from onnx2trt_layers.accuracy.check import Trial
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.repeats import distinct_runs
 from onnx2trt_layers.engine.profiles import Profile, ShapeRequest
 from onnx2trt_layers.engine.runner import unusable_gpu
 from onnx2trt_layers.engine.tensorrt import load_tensorrt
@@ -106,8 +108,8 @@ def check(model, feeds, *, exact=False, expected=None, build=True, **options):
             else reference.run(feed)
         )
         trial = Trial(lowered, feed, right, Tolerance(0, 0) if exact else Tolerance())
-        results = {"replay": trial.replayed(), **({"engine": runner.run(feed)} if runner else {})}
-        for stage, outputs in results.items():
+        runs = distinct_runs(partial(runner.run, feed)) if runner else []
+        for stage, outputs in [("replay", trial.replayed()), *(("engine", run) for run in runs)]:
             assert list(outputs) == list(right)
             for error in trial.judge(stage, outputs).outputs:
                 with np.printoptions(threshold=40):
