@@ -121,7 +121,8 @@ def _measure(case: Case, turns: GpuTurns) -> list[str]:
     with turns.timed():
         ours, *theirs = (latency.median for latency in measure(runners, feeds))
     distance = max(output.relative_l2 for output in comparison.outputs)
-    peer_cells = [f"{theirs[0]:.3f}", f"{theirs[0] / ours:.2f}"] if theirs else ["fails", ""]
+    mark = "" if len(runs[-1]) == 1 else ", unsteady"
+    peer_cells = [f"{theirs[0]:.3f}{mark}", f"{theirs[0] / ours:.2f}"] if theirs else ["fails", ""]
     return [f"{distance:.0e}", f"{ours:.3f}", *peer_cells]
 
 

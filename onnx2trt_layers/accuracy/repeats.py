@@ -9,7 +9,7 @@ from dataclasses import replace
 from onnx2trt_layers.accuracy.results import Comparison
 from onnx2trt_layers.network import Array
 
-RUNS = 3
+RUNS = 4
 _UNSTEADY = "the first run on the same inputs was right, so TensorRT's kernels are unsteady"
 
 Arrays = Mapping[str, Array]

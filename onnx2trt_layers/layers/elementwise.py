@@ -6,6 +6,7 @@ from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.layers.broadcasting import broadcast_shape, same_type
 from onnx2trt_layers.layers.casting import wrap_around
 from onnx2trt_layers.layers.extents import combined_ceiling, combined_extent
+from onnx2trt_layers.layers.fencing import fenced
 from onnx2trt_layers.layers.folding import fold
 from onnx2trt_layers.layers.shuffling import with_rank
 from onnx2trt_layers.layers.slicing import expand
@@ -40,6 +41,8 @@ def binary(op: str, a: Operand, b: Operand) -> Value:
         return uint64.binary(op, x, y)
     if op in ("SUM", "SUB") and (flipped := _with_lowest_integer(op, x, y)) is not None:
         return expand(flipped, shape)
+    if op in ("SUM", "SUB"):
+        x, y = fenced(x, y)
     if op == "EQUAL":
         _remember_comparison(x, y)
     result = apply_near_squeeze(op, x, y, shape, _add_layer)

@@ -85,7 +85,7 @@ def from_start(indices: Value, lengths: Sequence[Size]) -> Value:
         return indices
     if isinstance(indices.ceiling, Dim) and len(lengths) == 1:
         net.prefer(dims.less(indices.ceiling, lengths[0]), "the positions may outgrow their table")
-    for name in net.carried(indices.tensor) if indices.sources else ():
+    for name in net.lineages[indices.tensor.name].carried if indices.sources else ():
         net.facts.index_limits.setdefault(name, set()).update(lengths)
     # Only some TensorRT releases wrap by themselves, and no trial build can tell which.
     offset = net.constant(lengths[0] if len(lengths) == 1 else lengths, indices.dtype)

@@ -15,6 +15,7 @@ from onnx2trt_layers.network import dims, dtypes, log
 from onnx2trt_layers.network.dims import Dim, Size, Symbol
 from onnx2trt_layers.network.dtypes import Array, DType
 from onnx2trt_layers.network.facts import Facts, Requirement
+from onnx2trt_layers.network.lineage import Lineages
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.network.sizes import Sizes
 from onnx2trt_layers.network.values import Value
@@ -42,9 +43,7 @@ class Network:
         #: What builders have added and may use again, under keys of their own types.
         self.shared: dict[Hashable, Any] = {}
         self._constants: dict[Hashable, Any] = {}
-        self._sources: dict[str, frozenset[str]] = {}
-        #: The same, less the inputs that only chose what a gather picked.
-        self._carried: dict[str, frozenset[str]] = {}
+        self.lineages = Lineages()
         self._depth = 0
         #: Inside a branch or a loop body: a bool scalar that is true when the model would run it.
         self.running: Value | None = None
@@ -56,7 +55,7 @@ class Network:
         tensor = self.definition.add_input(name, trt_dtype, static)
         if tensor is None:
             raise Unsupported(f"TensorRT rejects the input: {log.take_errors()}")
-        self._sources[name] = self._carried[name] = frozenset([name])
+        self.lineages.start(name, frozenset([name]))
         value = self.wrap(tensor, dtype, shape)
         if dtypes.boundary(dtype) != dtypes.carrier(dtype):
             wide = dtypes.to_tensorrt(self.trt, dtypes.carrier(dtype))
@@ -159,11 +158,8 @@ class Network:
             len(tensor.shape)
         except (RuntimeError, ValueError):
             raise Unsupported(f"TensorRT rejects the layer: {log.take_errors()}") from None
-        if (kind := self.trt.ILayer.type.fget(layer).name) != "SHAPE":
-            fed = [t for t in map(layer.get_input, range(layer.num_inputs)) if t is not None]
-            self._sources[tensor.name] = frozenset().union(*map(self.sources, fed))
-            data = fed[:1] if kind == "GATHER" else fed
-            self._carried[tensor.name] = frozenset().union(*map(self.carried, data))
+        fed = [t.name for t in map(layer.get_input, range(layer.num_inputs)) if t is not None]
+        self.lineages.extend(tensor.name, self.trt.ILayer.type.fget(layer).name, fed)
         return tensor
 
     def add(
@@ -190,15 +186,10 @@ class Network:
         return Value(self, dtype, tuple(sizes), lambda: tensor)
 
     def sources(self, tensor: Any) -> frozenset[str]:
-        return self._sources.get(tensor.name, frozenset())
-
-    def carried(self, tensor: Any) -> frozenset[str]:
-        """The inputs whose elements may reach the tensor as numbers, not only as positions."""
-        return self._carried.get(tensor.name, frozenset())
+        return self.lineages[tensor.name].sources
 
     def set_sources(self, tensor: Any, names: frozenset[str]) -> None:
-        """For a tensor that depends on more than its layer's inputs show."""
-        self._sources[tensor.name] = self._carried[tensor.name] = names
+        self.lineages.start(tensor.name, names)
 
     def require(self, condition: Size, reason: str) -> None:
         """Refuses now if `condition` is 0, or keeps it to choose and check shape ranges with."""

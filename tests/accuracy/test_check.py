@@ -165,7 +165,9 @@ def test_a_later_run_of_an_engine_must_be_right_too(drift, passes):
     model, (feed,) = single("Tanh", (4, 5))
     lowered = lower(trt, load_model(model))
     right = lowered.replay(feed)
-    runs = iter([right, right, {name: y * np.float32(1 + drift) for name, y in right.items()}])
+    runs = iter(
+        [right, right, right, {name: y * np.float32(1 + drift) for name, y in right.items()}]
+    )
     comparison = Trial(lowered, feed, right, Tolerance()).judge_engine(distinct_runs(runs.__next__))
     assert comparison.passed == passes
     assert ("unsteady" in comparison.outputs[0].detail) != passes

@@ -103,6 +103,46 @@ def test_other_arithmetic_on_a_1d_convolution_keeps_three_axes():
     assert layer_kinds(lowered)[-3:] == ["SHUFFLE", "ELEMENTWISE", "ELEMENTWISE"]
 
 
+def residual_blocks(block, shapes, dtype=np.float32):
+    """Three blocks, small enough that a GPU has room for two of their kernels at once."""
+    g = Graph()
+    x, rank = g.input(*shapes, dtype=dtype), len(shapes[0]) - 2
+
+    def conv(x, size):
+        kernel = g.data((256, 256, *[size] * rank)) / (256 * size**rank) ** 0.5
+        return g.op("Conv", x, kernel.astype(dtype), pads=[size // 2] * 2 * rank)
+
+    def normalized(x):
+        return g.op("BatchNormalization", x, *np.abs(g.data((4, 256), dtype)) + 0.5)
+
+    for _ in range(3):
+        inner = g.op("Relu", conv(x, 3))
+        terms = {
+            "projection": lambda x, inner: (conv(inner, 3), conv(x, 1)),
+            "normalized": lambda x, inner: (normalized(conv(x, 1)), normalized(conv(inner, 3))),
+            "neighbour": lambda x, inner: (conv(inner, 3), inner),
+            "activated": lambda x, inner: (g.op("Relu", conv(inner, 3)), inner),
+            "identity": lambda x, inner: (conv(inner, 1), x),
+        }[block](x, inner)
+        x = g.op("Relu", g.op("Add", *terms))
+    return g.finish(x)
+
+
+@pytest.mark.parametrize("shape", [(8, 256, 14, 14), (8, 256, 196)])
+@pytest.mark.parametrize(
+    ("block", "fences"),
+    [("projection", 3), ("normalized", 3), ("neighbour", 3), ("activated", 3), ("identity", 0)],
+)
+def test_a_sum_waits_for_a_term_from_the_previous_kernel(block, fences, shape):
+    assert layer_kinds(check(*residual_blocks(block, [shape]))).count("SLICE") == fences
+
+
+@pytest.mark.parametrize(("batches", "dtype"), [([8], np.float16), ([7, 8], np.float32)])
+def test_other_sums_need_not_wait(batches, dtype):
+    case = residual_blocks("projection", [(n, 256, 14, 14) for n in batches], dtype)
+    assert "SLICE" not in layer_kinds(check(*case))
+
+
 def test_a_tie_in_dynamic_quantization():
     x = np.array([0, 2, -3, -2.5, 1.34, 0.5], np.float32)
     check(*single("DynamicQuantizeLinear", x, outputs=3), exact=True)
