@@ -61,9 +61,7 @@ def main(voice: str = "piper") -> None:
     def theirs(feeds: dict[str, Array]) -> Array:
         return np.asarray(session.run(None, feeds)[0])
 
-    print(
-        f"{voice} on {cuda.device_name()}, with its usual noise, so the two runtimes' lengths differ"
-    )
+    print(f"{voice} on {cuda.device_name()}, with its usual noise")
     print("| Symbols | Audio, s | Engine | onnxruntime (CPU) |\n|---|---|---|---|")
     for feeds in map(piper_inputs, SENTENCES):
         engine_factor = real_time_factor(partial(ours, feeds), 50)
