@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
@@ -61,7 +62,8 @@ class Case:
 @cache
 def load_cases() -> dict[str, Case]:
     """ONNX computes its cases when they are imported, which is slow, so they are kept on disk."""
-    path = CACHE / f"node-cases-onnx-{onnx.__version__}.pickle"
+    versions = f"{onnx.__version__}-{ml_dtypes.__version__}"  # Both decide expected values.
+    path = CACHE / f"node-cases-onnx-{versions}.pickle"
     if not path.exists():
         CACHE.mkdir(exist_ok=True)
         write_atomically(path, pickle.dumps(_generate()))

@@ -16,7 +16,7 @@ from onnx2trt_layers.accuracy.following import follower_of
 from onnx2trt_layers.accuracy.quantized import Quantization
 from onnx2trt_layers.accuracy.reference import Reference, ReferenceFailure
 from onnx2trt_layers.accuracy.repeats import distinct_runs, judge_runs
-from onnx2trt_layers.accuracy.results import AccuracyReport, Comparison, OutputError
+from onnx2trt_layers.accuracy.results import ONLY_TIES, AccuracyReport, Comparison, OutputError
 from onnx2trt_layers.accuracy.samples import make_sample
 from onnx2trt_layers.engine import cuda
 from onnx2trt_layers.engine.runner import unusable_gpu
@@ -28,7 +28,6 @@ from onnx2trt_layers.replay import Noise, ReplayError
 from onnx2trt_layers.stages.running import BundleRunner, open_runner
 
 _log = logging.getLogger(__name__)
-_ONLY_TIES = "each layer agrees alone; the rest grows from ties that round the other way"
 
 Arrays = Mapping[str, Array]
 Errors = tuple[OutputError, ...]
@@ -94,7 +93,7 @@ class Trial:
             if error.name in faults
             else error
             if error.passed
-            else replace(error, passed=True, detail=_ONLY_TIES)
+            else replace(error, passed=True, detail=ONLY_TIES)
             if verdict.passed
             else verdict
             for error, verdict in zip(errors, verdicts, strict=True)

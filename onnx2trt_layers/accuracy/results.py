@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+ONLY_TIES = "each layer agrees alone; the rest grows from ties that round the other way"
+
 
 @dataclass(frozen=True)
 class OutputError:

@@ -7,7 +7,7 @@ import typer
 from rich.cells import cell_len, set_cell_size
 from rich.filesize import decimal
 
-from onnx2trt_layers.accuracy.results import AccuracyReport, OutputError
+from onnx2trt_layers.accuracy.results import ONLY_TIES, AccuracyReport, OutputError
 from onnx2trt_layers.engine.profiles import Range, spell
 from onnx2trt_layers.report import Note, Report, TensorReport
 from onnx2trt_layers.text import printable
@@ -73,13 +73,19 @@ def accuracy_lines(accuracy: AccuracyReport) -> Iterator[str]:
                     str(len(errors)),
                     _largest_error(errors),
                     f"{max(error.relative_l2 for error in errors):.2g}",
-                    "ok" if all(error.passed for error in errors) else "FAILED",
+                    _verdict(errors),
                 ]
             )
     yield f"Checked against {accuracy.reference}:"
     yield from table(rows)
     if accuracy.engine_skipped:
         yield f"The engine was not run: {accuracy.engine_skipped}."
+
+
+def _verdict(errors: Sequence[OutputError]) -> str:
+    if not all(error.passed for error in errors):
+        return "FAILED"
+    return "ok layer by layer" if any(error.detail == ONLY_TIES for error in errors) else "ok"
 
 
 def _largest_error(errors: Sequence[OutputError]) -> str:

@@ -7,7 +7,10 @@ from onnx2trt_layers.frontend.graph import Node
 
 
 def sort_nodes(nodes: list[Node]) -> tuple[Node, ...]:
-    """Keeps the file's order where it can, and does not recurse as graphsurgeon's sort does."""
+    """Keeps the file's order where it can, and does not recurse as graphsurgeon's sort does.
+
+    Shortcuts come as early as they can: TensorRT then runs them beside the longer branch.
+    """
     producers: dict[str, int] = {}
     for index, node in enumerate(nodes):
         for name in filter(None, node.outputs):
@@ -21,19 +24,29 @@ def sort_nodes(nodes: list[Node]) -> tuple[Node, ...]:
     for index, sources in enumerate(needs):
         for source in sources:
             readers[source].append(index)
-    ready = [index for index, sources in enumerate(needs) if not sources]
+    turns = [(not _is_summed(index, nodes, readers), index) for index in range(len(nodes))]
+    ready = sorted(turn for turn, sources in zip(turns, needs, strict=True) if not sources)
     order = []
     while ready:
-        done = heapq.heappop(ready)
+        _, done = heapq.heappop(ready)
         order.append(nodes[done])
         for reader in readers[done]:
             needs[reader].remove(done)
             if not needs[reader]:
-                heapq.heappush(ready, reader)
+                heapq.heappush(ready, turns[reader])
     if len(order) < len(nodes):
         label = nodes[_on_a_cycle(needs)].label
         raise ConversionError(f"The graph has a cycle through node '{label}'. Export it again.")
     return tuple(order)
+
+
+def _is_summed(index: int, nodes: list[Node], readers: list[list[int]]) -> bool:
+    """Whether a node is a convolution that ends a branch of a residual block."""
+    if nodes[index].op != "Conv":
+        return False
+    if [nodes[reader].op for reader in readers[index]] == ["BatchNormalization"]:
+        (index,) = readers[index]
+    return [nodes[reader].op for reader in readers[index]] == ["Add"]
 
 
 def _on_a_cycle(needs: list[set[int]]) -> int:

@@ -16,6 +16,7 @@ from onnx2trt_layers.frontend.loading import load_model
 from onnx2trt_layers.frontend.tensors import read_tensor
 from onnx2trt_layers.limits import MAX_NESTING
 from tests.support.files import parse, save
+from tests.support.graphs import Graph
 from tests.support.harness import check, refusal
 
 X = np.linspace(-2, 3, 6, dtype=np.float32).reshape(2, 3)
@@ -257,3 +258,12 @@ def test_subgraphs_nested_too_deeply(depth):
     for source in (model, model.SerializeToString()):
         with pytest.raises(ConversionError, match="nested more than"):
             load_model(source)
+
+
+def test_a_shortcut_comes_before_the_longer_branch():
+    g = Graph()
+    x, kernel = g.input((1, 2, 4, 4)), g.const(g.data((2, 2, 1, 1)))
+    longer = g.op("Conv", g.op("Relu", g.op("Conv", x, kernel)), kernel)
+    model, _ = g.finish(g.op("Add", longer, g.op("Conv", x, kernel)))
+    labels = [node.label for node in load_model(model).graph.nodes]
+    assert labels == ["Conv_3", "Conv_0", "Relu_1", "Conv_2", "Add_4"]
