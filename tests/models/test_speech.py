@@ -38,6 +38,4 @@ def test_piper_on_the_gpu(voice, tmp_path):
     onnx2trt_layers.convert(path_of(voice), verify=False).save(tmp_path / "piper.engine")
     engine = onnx2trt_layers.load_engine(tmp_path / "piper.engine")
     assert_same_audio(engine.run, Reference(load_model(path_of(voice))), 5e-2)
-    one, other = (engine.run(piper_inputs(SENTENCES[0]))["output"] for _ in range(2))
-    print("two noisy runs are equal:", np.array_equal(one, other))
-    assert 0.01 < one.std() < 1
+    assert 0.01 < engine.run(piper_inputs(SENTENCES[0]))["output"].std() < 1
