@@ -17,7 +17,7 @@ from onnx2trt_layers import Error
 from onnx2trt_layers.accuracy.check import Trial
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.accuracy.repeats import distinct_runs
+from onnx2trt_layers.accuracy.repeats import distinct_runs, judge_runs
 from onnx2trt_layers.bench.peer import build_with_parser
 from onnx2trt_layers.engine.profiles import ShapeRequest, Shapes, spell
 from onnx2trt_layers.engine.runner import Runner
@@ -115,7 +115,7 @@ def _measure(case: Case, turns: GpuTurns) -> list[str]:
             for runner, fed in zip(runners, feeds, strict=False)
         ]
     trial = Trial(lowered, feeds[0], Reference(model).run(feeds[0]), Tolerance())
-    comparison = trial.judge_engine(runs[0])
+    comparison = judge_runs(partial(trial.judge, "engine"), runs[0])
     if not comparison.passed:
         raise Error(f"The check fails: {[output.detail for output in comparison.outputs]}")
     with turns.timed():

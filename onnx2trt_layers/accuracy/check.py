@@ -61,9 +61,6 @@ class Trial:
             errors = self._compare(outputs, lambda: self._runs(stage == "engine"))
         return Comparison(stage, {name: array.shape for name, array in self.feeds.items()}, errors)
 
-    def judge_engine(self, runs: Sequence[Arrays]) -> Comparison:
-        return judge_runs(partial(self.judge, "engine"), runs)
-
     def _compare(self, outputs: Arrays, runs: Callable[[], Iterable[Arrays]]) -> Errors:
         def noisy_runs(name: str) -> NoisyRuns:
             return lambda: (run[name] for run in runs())
@@ -130,12 +127,11 @@ def check_accuracy(
             if runner is not None:
                 _log.info("Running the engine")
                 if follower is not None and isinstance(runner, BundleRunner):
-                    runs = distinct_runs(partial(runner.trace, trial.feeds))
-                    record(trial, judge_runs(partial(follower.judge, "engine", trial.feeds), runs))
+                    run = partial(runner.trace, trial.feeds)
+                    judge = partial(follower.judge, "engine", trial.feeds)
                 else:
-                    record(
-                        trial, trial.judge_engine(distinct_runs(partial(runner.run, trial.feeds)))
-                    )
+                    run, judge = partial(runner.run, trial.feeds), partial(trial.judge, "engine")
+                record(trial, judge_runs(judge, distinct_runs(run)))
                 device = cuda.device_name()
             latest = None
     except ReferenceFailure as failure:

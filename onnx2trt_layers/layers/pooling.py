@@ -56,9 +56,13 @@ def max_pool_with_positions(x: Value, window: Window) -> tuple[Value, Value]:
 def average_pool(x: Value, window: Window, counted: Window | None = None) -> Value:
     """The divisor includes as much of the padding as `counted` has, by default none."""
     border, counts_all = x.origin, counted == window or not any(window.pre + window.post)
-    if isinstance(border, Bordered) and border.fill is None and counts_all:
-        wide = _over(border, window)
-        x, window, counted = (border.source, wide, wide) if wide else (x, window, counted)
+    if (
+        isinstance(border, Bordered)
+        and border.fill is None
+        and counts_all
+        and (wide := _over(border, window))
+    ):
+        x, window, counted = border.source, wide, wide
     if _fits_layer(window):
         if counted is None or (counted.same is None and not any(counted.pre + counted.post)):
             return _add_layer("AVERAGE", x, window, average_count_excludes_padding=True)

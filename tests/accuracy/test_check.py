@@ -1,9 +1,11 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
 from onnx2trt_layers.accuracy.check import Trial, check_accuracy
 from onnx2trt_layers.accuracy.compare import Tolerance, compare
-from onnx2trt_layers.accuracy.repeats import distinct_runs
+from onnx2trt_layers.accuracy.repeats import distinct_runs, judge_runs
 from onnx2trt_layers.accuracy.samples import draw_inputs
 from onnx2trt_layers.frontend.loading import load_model
 from onnx2trt_layers.lowered import lower
@@ -168,6 +170,7 @@ def test_a_later_run_of_an_engine_must_be_right_too(drift, passes):
     runs = iter(
         [right, right, right, {name: y * np.float32(1 + drift) for name, y in right.items()}]
     )
-    comparison = Trial(lowered, feed, right, Tolerance()).judge_engine(distinct_runs(runs.__next__))
+    judge = partial(Trial(lowered, feed, right, Tolerance()).judge, "engine")
+    comparison = judge_runs(judge, distinct_runs(runs.__next__))
     assert comparison.passed == passes
     assert ("unsteady" in comparison.outputs[0].detail) != passes

@@ -124,7 +124,8 @@ def build_for_empty_tensors(lowered):
     """TensorRT checks shapes at a profile's opt when it builds, and at others only when it runs."""
     for engine in getattr(lowered, "engines", {0: lowered}).values():
         ends = engine.profile.shapes, engine.profile.values
-        if engine is not lowered or any(0 in r.min != r.opt for r in ends[0].values()):
+        may_be_empty = any(0 in r.min and r.min != r.opt for r in engine.profile.shapes.values())
+        if engine is not lowered or may_be_empty:
             smallest = ({n: r._replace(opt=r.min) for n, r in side.items()} for side in ends)
             replace(engine, profile=Profile(*smallest)).build()
 
