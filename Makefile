@@ -15,6 +15,7 @@ lint: $(VENV)/installed
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports --no-cache
 
 test-oldest:
 	$(MAKE) test VENV=$(VENV)-oldest PIN=tensorrt-rtx==$(OLDEST_RTX)

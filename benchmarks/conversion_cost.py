@@ -18,9 +18,10 @@ import ml_dtypes
 
 from models.catalog import fetch
 from models.synthetic import LAYER_BYTES, long_chain, write_heavy
-from onnx2trt_layers.engine.tensorrt import describe, load_tensorrt
-from onnx2trt_layers.frontend.loading import load_model
-from onnx2trt_layers.lowered import lower
+from onnx2trt_layers.compiler.lowered import lower
+from onnx2trt_layers.passes.order import load_model
+from onnx2trt_layers.target.target import Target
+from onnx2trt_layers.target.tensorrt import describe, load_tensorrt
 
 Result = TypeVar("Result")
 
@@ -81,9 +82,9 @@ def _median(costs: Sequence[Cost]) -> Cost:
 def own_seconds(nodes: int, dynamic: bool) -> float:
     """The CPU time of loading and lowering, without imports and the build."""
     trt, content = load_tensorrt(), long_chain(nodes, dynamic).SerializeToString()
-    lower(trt, load_model(long_chain(10, dynamic)))
+    lower(Target(trt), load_model(long_chain(10, dynamic)))
     start = time.process_time()
-    lower(trt, load_model(content))
+    lower(Target(trt), load_model(content))
     return time.process_time() - start
 
 

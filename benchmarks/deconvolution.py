@@ -11,13 +11,15 @@ from onnx import helper, numpy_helper
 from benchmarks.workers import GpuTurns, run_isolated
 from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.bench.peer import build_with_parser
-from onnx2trt_layers.engine.profiles import spell
-from onnx2trt_layers.engine.runner import Runner
-from onnx2trt_layers.engine.tensorrt import load_tensorrt
-from onnx2trt_layers.engine.timing import measure
-from onnx2trt_layers.frontend.loading import load_model
-from onnx2trt_layers.lowered import lower
+from onnx2trt_layers.compiler.lowered import lower
+from onnx2trt_layers.layers.nn.deconvolution_rule import DECONVOLUTION
 from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.passes.order import load_model
+from onnx2trt_layers.runtime.profiles import spell
+from onnx2trt_layers.runtime.runner import Runner
+from onnx2trt_layers.runtime.timing import measure
+from onnx2trt_layers.target.target import Target
+from onnx2trt_layers.target.tensorrt import load_tensorrt
 
 
 class Case(NamedTuple):
@@ -91,7 +93,9 @@ def _time(job: tuple[Case, GpuTurns]) -> dict[str, float]:
     }
     runners = {}
     for choice in _COLUMNS[1:]:
-        lowered = lower(trt, load_model(model), settings=Settings(deconvolution=choice))
+        lowered = lower(
+            Target(trt), load_model(model), settings=Settings(forms={DECONVOLUTION: choice})
+        )
         runners[choice] = Runner(trt, lowered.build())
     runners["parser"] = Runner(trt, build_with_parser(trt, model, lowered.profile))
     expected = Reference(lowered.model).run(feeds)["y"].astype(np.float32)

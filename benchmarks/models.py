@@ -17,16 +17,17 @@ from onnx2trt_layers import Error
 from onnx2trt_layers.accuracy.check import Trial
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.accuracy.repeats import distinct_runs, judge_runs
+from onnx2trt_layers.accuracy.repeated_runs import distinct_runs, judge_runs
 from onnx2trt_layers.bench.peer import build_with_parser
-from onnx2trt_layers.engine.profiles import ShapeRequest, Shapes, spell
-from onnx2trt_layers.engine.runner import Runner
-from onnx2trt_layers.engine.tensorrt import Plan, load_tensorrt
-from onnx2trt_layers.engine.timing import measure
-from onnx2trt_layers.frontend.loading import load_model
-from onnx2trt_layers.narrowing import lower_in_precision
 from onnx2trt_layers.network import Array, dtypes
 from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.passes.order import load_model
+from onnx2trt_layers.pipeline import steps
+from onnx2trt_layers.pipeline.options import Options
+from onnx2trt_layers.runtime.profiles import ShapeRequest, Shapes, spell
+from onnx2trt_layers.runtime.runner import Runner
+from onnx2trt_layers.runtime.timing import measure
+from onnx2trt_layers.target.tensorrt import load_tensorrt
 
 
 class Case(NamedTuple):
@@ -100,10 +101,11 @@ def _row(job: tuple[Case, GpuTurns]) -> list[str]:
 
 def _measure(case: Case, turns: GpuTurns) -> list[str]:
     trt, path, peer_path = load_tensorrt(), fetch(case.model), fetch(case.peer_model or case.model)
-    model, feeds = load_model(path), [_inputs(path, case.shapes), _inputs(peer_path, case.shapes)]
+    feeds = [_inputs(path, case.shapes), _inputs(peer_path, case.shapes)]
     request = ShapeRequest.of(None if case.dynamic else case.shapes)
-    lowered = lower_in_precision(trt, model, request, feeds[:1], Settings(case.precision))
-    plans: list[Plan] = [lowered.build()]
+    options = Options(profiles=(request,), inputs=feeds[:1], settings=Settings(case.precision))
+    lowered, plan = steps.build(steps.load(path, options))
+    plans = [plan]
     try:
         plans.append(build_with_parser(trt, peer_path, lowered.profile))
     except Error as error:
@@ -114,7 +116,7 @@ def _measure(case: Case, turns: GpuTurns) -> list[str]:
             distinct_runs(partial(runner.run, fed, cuda_graph=True))
             for runner, fed in zip(runners, feeds, strict=False)
         ]
-    trial = Trial(lowered, feeds[0], Reference(model).run(feeds[0]), Tolerance())
+    trial = Trial(lowered, feeds[0], Reference(lowered.model).run(feeds[0]), Tolerance())
     comparison = judge_runs(partial(trial.judge, "engine"), runs[0])
     if not comparison.passed:
         raise Error(f"The check fails: {[output.detail for output in comparison.outputs]}")

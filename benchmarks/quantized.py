@@ -11,8 +11,8 @@ from benchmarks.workers import run_isolated
 from models.catalog import fetch
 from models.quantized import images
 from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.frontend.loading import load_model
 from onnx2trt_layers.network import Array
+from onnx2trt_layers.passes.order import load_model
 
 _FORMS = {
     "resnet18": [

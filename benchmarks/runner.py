@@ -9,8 +9,8 @@ import onnx
 import torch
 
 import onnx2trt_layers
-from onnx2trt_layers.engine import cuda
-from onnx2trt_layers.engine.runner import Runner
+from onnx2trt_layers.runtime.runner import Runner
+from onnx2trt_layers.target import cuda
 
 _CALLS, _ROUNDS = 200, 50
 _MODEL = '<ir_version: 8, opset_import: ["": 17]> g (float[N,8] x) => (float[N,8] y) {y = Relu(x)}'

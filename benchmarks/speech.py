@@ -14,8 +14,8 @@ import onnxruntime
 
 import onnx2trt_layers
 from models.catalog import fetch
-from onnx2trt_layers.engine import cuda
 from onnx2trt_layers.network import Array
+from onnx2trt_layers.target import cuda
 
 SAMPLE_RATE = 22050
 #: Spelled roughly as they sound: Piper's symbols for phonemes include the Latin letters.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from onnx2trt_layers.errors import Invalid
-from onnx2trt_layers.layers.windows import Window
+from onnx2trt_layers.layers.nn.windows import Window
 from onnx2trt_layers.network import Value
 
 _AUTO_PADS = ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")

@@ -12,15 +12,16 @@ from onnx2trt_layers.errors import (
     Unsupported,
     UsageError,
 )
+from onnx2trt_layers.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from onnx2trt_layers.accuracy.results import AccuracyReport
-    from onnx2trt_layers.api import convert, load_engine, populate_network, verify
+    from onnx2trt_layers.accuracy_report import AccuracyReport
+    from onnx2trt_layers.api import convert, populate_network, verify
     from onnx2trt_layers.lowering.registry import converter
-    from onnx2trt_layers.report import Report
-    from onnx2trt_layers.runnable import Engine
+    from onnx2trt_layers.passes.user_passes import graph_pass
+    from onnx2trt_layers.runtime.engine import Engine, load_engine
+    from onnx2trt_layers.runtime.report import Report
 
-__version__ = "0.1.0"
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())  # Else warnings would print.
 
@@ -36,16 +37,25 @@ __all__ = [
     "UsageError",
     "convert",
     "converter",
+    "graph_pass",
     "load_engine",
     "populate_network",
     "verify",
 ]
 
+_HOMES = {
+    "AccuracyReport": "accuracy_report",
+    "Engine": "runtime.engine",
+    "Report": "runtime.report",
+    "converter": "lowering.registry",
+    "graph_pass": "passes.user_passes",
+    "load_engine": "runtime.engine",
+}
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        """Loads the heavy modules on first use, so that `--help` answers at once."""
+        """Loads modules on first use: `--help` answers at once, and running needs no onnx."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = {"converter": "lowering.registry", "Report": "report"}.get(name, "api")
-        return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)

@@ -9,22 +9,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from onnx2trt_layers import conversion
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.input_files import Samples
-from onnx2trt_layers.accuracy.results import AccuracyReport
-from onnx2trt_layers.engine.axes import InputAxes
-from onnx2trt_layers.engine.profiles import ShapeRequest, Shapes
-from onnx2trt_layers.engine.tensorrt import load_tensorrt, module_of
-from onnx2trt_layers.errors import UsageError
-from onnx2trt_layers.frontend.loading import ModelSource, load_model
-from onnx2trt_layers.lowering.boundary import lower_model
-from onnx2trt_layers.lowering.plugins import Plugin, collect
-from onnx2trt_layers.narrowing import measured
-from onnx2trt_layers.network import Network
-from onnx2trt_layers.network.settings import BuilderSettings, Settings, capabilities
-from onnx2trt_layers.options import Options
-from onnx2trt_layers.runnable import Engine
+from onnx2trt_layers.accuracy_report import AccuracyReport
+from onnx2trt_layers.compiler.input_axes import InputAxes
+from onnx2trt_layers.diagnosis import conversion
+from onnx2trt_layers.errors import AccuracyError, UsageError
+from onnx2trt_layers.frontend.loading import ModelSource
+from onnx2trt_layers.layers.networks import new_network
+from onnx2trt_layers.lowering.model_io import lower_model
+from onnx2trt_layers.lowering.plugins import Plugin
+from onnx2trt_layers.pipeline import steps
+from onnx2trt_layers.pipeline.options import model_options
+from onnx2trt_layers.runtime.engine import Engine, load_engine
+from onnx2trt_layers.runtime.profiles import ShapeRequest, Shapes
+from onnx2trt_layers.runtime.runner import unusable_gpu
+from onnx2trt_layers.target.target import Target, parse_compute_capabilities
+from onnx2trt_layers.target.tensorrt import module_of
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -46,6 +47,8 @@ def convert(
     quantization: str = "auto",
     deconvolution: str = "auto",
     converters: Iterable[Plugin] = (),
+    passes: Iterable[Plugin] = (),
+    skip_passes: Iterable[str] = (),
     fallback: str | None = None,
     external_data: PathLike | None = None,
     compute_capabilities: Iterable[str | float] = (),
@@ -58,35 +61,36 @@ def convert(
 
     Shape ranges that are left out are chosen, and cover `inputs`. The check runs on `inputs`, or
     else on seeded data. For several shape profiles, give the four shape arguments as a dict for
-    each in `profiles`. `workspace` is in bytes, and `cache` is a folder.
+    each in `profiles`. `workspace` is in bytes, and `cache` is a folder. `passes` edit the model
+    first, as an onnx-graphsurgeon graph.
     Raises `UsageError`, `ConversionError` or `AccuracyError`.
     """
     single = ShapeRequest.of(shapes, min_shapes, opt_shapes, max_shapes)
     several = tuple(map(ShapeRequest.of_profile, profiles))
     if several and any(single):
         raise UsageError("With `profiles`, give all shapes inside them.")
-    settings = _settings(precision, keep_fp32, quantization, deconvolution, converters, fallback)
-    builder = BuilderSettings(capabilities(compute_capabilities), workspace, optimization_level)
-    options = Options(
-        external_data=_path(external_data),
+    options = model_options(
+        precision=precision,
+        keep_fp32=keep_fp32,
+        quantization=quantization,
+        deconvolution=deconvolution,
+        converters=converters,
+        passes=passes,
+        skip_passes=skip_passes,
+        fallback=fallback,
+        external_data=external_data,
+    )
+    options = replace(
+        options.with_builder(workspace=workspace, optimization_level=optimization_level),
         tensorrt=tensorrt,
+        compute_capabilities=parse_compute_capabilities(compute_capabilities),
         profiles=several or (single,),
-        settings=replace(settings, builder=builder),
-        cache=_path(cache),
+        cache=None if cache is None else Path(cache),
         inputs=inputs,
         verify=verify,
         tolerance=Tolerance(rtol, atol),
     )
-    return conversion.convert(model, options)
-
-
-def load_engine(source: PathLike | bytes, *, tensorrt: str = "auto") -> Engine:
-    """Opens a bundle, or anyone's saved plan. It reaches the GPU when it is first run."""
-    try:
-        plan = source if isinstance(source, bytes) else Path(source).read_bytes()
-    except OSError as error:
-        raise UsageError(f"Cannot read '{error.filename}': {error.strerror}.") from None
-    return Engine(load_tensorrt(tensorrt), plan)
+    return conversion.convert(steps.load(model, options))
 
 
 def verify(
@@ -102,6 +106,8 @@ def verify(
     quantization: str = "auto",
     deconvolution: str = "auto",
     converters: Iterable[Plugin] = (),
+    passes: Iterable[Plugin] = (),
+    skip_passes: Iterable[str] = (),
     fallback: str | None = None,
     external_data: PathLike | None = None,
     tensorrt: str = "auto",
@@ -113,18 +119,35 @@ def verify(
     """
     if engine is not None and shapes:
         raise UsageError("An engine is checked over its own shapes. Choose some with `inputs`.")
-    options = Options(
-        external_data=_path(external_data),
+    options = model_options(
+        precision=precision,
+        keep_fp32=keep_fp32,
+        quantization=quantization,
+        deconvolution=deconvolution,
+        converters=converters,
+        passes=passes,
+        skip_passes=skip_passes,
+        fallback=fallback,
+        external_data=external_data,
+    )
+    options = replace(
+        options,
         tensorrt=tensorrt,
         profiles=(ShapeRequest.of(shapes),),
-        settings=_settings(precision, keep_fp32, quantization, deconvolution, converters, fallback),
         inputs=inputs,
         tolerance=Tolerance(rtol, atol),
     )
-    job = conversion.load(model, options)
-    if engine is not None and not isinstance(engine, Engine):
-        engine = load_engine(engine, tensorrt=tensorrt)
-    return conversion.verify(job, engine)
+    job = steps.load(model, options)
+    if engine is not None:
+        engine = engine if isinstance(engine, Engine) else load_engine(engine, tensorrt=tensorrt)
+        if reason := unusable_gpu(engine._trt):
+            error = f"The engine cannot run: {reason}."
+            return AccuracyReport("onnxruntime", (), None, reason, error)
+        job = job.for_engine(engine)
+    try:
+        return conversion.verify(job, None if engine is None else engine.plan)
+    except AccuracyError as failure:
+        return failure.report
 
 
 def populate_network(
@@ -137,6 +160,8 @@ def populate_network(
     quantization: str = "auto",
     deconvolution: str = "auto",
     converters: Iterable[Plugin] = (),
+    passes: Iterable[Plugin] = (),
+    skip_passes: Iterable[str] = (),
     external_data: PathLike | None = None,
 ) -> None:
     """Adds a model's inputs, layers and outputs to your own strongly typed INetworkDefinition.
@@ -149,27 +174,18 @@ def populate_network(
     if trt.__name__ == "tensorrt" and typed is not None and not network.get_flag(typed):
         raise UsageError("Create the network with the STRONGLY_TYPED flag.")
     request = ShapeRequest.of(shapes)
-    settings = _settings(precision, keep_fp32, quantization, deconvolution, converters)
-    loaded = load_model(model, external_data=_path(external_data))
-    axes = InputAxes(loaded.graph.inputs, request, may_be_empty=True)
-    net = Network(trt, network, measured(trt, loaded, request, (), settings))
-    weakref.finalize(network, lambda weights: None, net.weights)
-    lower_model(net, loaded, axes.shapes)
-
-
-def _settings(
-    precision: str | None,
-    keep_fp32: Iterable[str],
-    quantization: str,
-    deconvolution: str,
-    converters: Iterable[Plugin],
-    fallback: str | None = None,
-) -> Settings:
-    kept = (keep_fp32,) if isinstance(keep_fp32, str) else tuple(keep_fp32)
-    return Settings(
-        precision, kept, quantization, deconvolution, collect(converters), fallback=fallback
+    options = model_options(
+        precision=precision,
+        keep_fp32=keep_fp32,
+        quantization=quantization,
+        deconvolution=deconvolution,
+        converters=converters,
+        passes=passes,
+        skip_passes=skip_passes,
+        external_data=external_data,
     )
-
-
-def _path(given: PathLike | None) -> Path | None:
-    return None if given is None else Path(given)
+    job = steps.load(model, replace(options, profiles=(request,)), Target(trt))
+    axes = InputAxes(job.model.graph.inputs, request, may_be_empty=True)
+    net = new_network(job.target, steps.plan_precision(job), network)
+    weakref.finalize(network, lambda weights: None, net.weights)
+    lower_model(net, job.model, axes.shapes)

@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx.backend import base
 
-from onnx2trt_layers.engine.profiles import ShapeRequest
-from onnx2trt_layers.engine.runner import unusable_gpu
-from onnx2trt_layers.engine.signature import Feeds, by_name, typed_feeds
-from onnx2trt_layers.engine.tensorrt import load_tensorrt
+from onnx2trt_layers.compiler.lowered import lower_and_build
+from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.errors import ConversionError, EngineError, Error, UsageError
 from onnx2trt_layers.frontend.graph import Model
-from onnx2trt_layers.frontend.loading import ModelSource, load_model
+from onnx2trt_layers.frontend.loading import ModelSource
 from onnx2trt_layers.lowering.refusals import Refused
 from onnx2trt_layers.network import Array, dtypes
+from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.replay import ReplayError
-from onnx2trt_layers.stages.planning import lower_in_stages
-from onnx2trt_layers.stages.program import OutOfBounds
-from onnx2trt_layers.stages.running import open_runner
+from onnx2trt_layers.runtime.bundle_runner import open_runner
+from onnx2trt_layers.runtime.bundle_steps import OutOfBounds
+from onnx2trt_layers.runtime.profiles import ShapeRequest
+from onnx2trt_layers.runtime.runner import unusable_gpu
+from onnx2trt_layers.runtime.signature import Feeds, by_name, typed_feeds
+from onnx2trt_layers.target.target import Target
+from onnx2trt_layers.target.tensorrt import load_tensorrt
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -33,8 +38,8 @@ _ON_GPU = {"CPU": False, "CUDA": True, "CUDA:0": True}
 class _Prepared(base.BackendRep):
     """Converts for the shapes that it is given, and builds in the inputs that must be constant."""
 
-    def __init__(self, model: Model, on_gpu: bool, trt: Any) -> None:
-        self._model, self._on_gpu, self._trt = model, on_gpu, trt
+    def __init__(self, model: Model, on_gpu: bool, target: Target) -> None:
+        self._model, self._on_gpu, self._target = model, on_gpu, target
         self._built_in: frozenset[str] = frozenset()
         self._conversions: dict[object, Callable[[Feeds], dict[str, Array]]] = {}
         self._size_inputs: set[str] = set()
@@ -75,8 +80,16 @@ class _Prepared(base.BackendRep):
             shapes = {name: array.shape for name, array in feeds.items() if name not in constants}
             try:
                 request = ShapeRequest.of(shapes)
-                lowered = lower_in_stages(
-                    self._trt, self._model, request, [feeds], constants=constants
+                lower = partial(
+                    lower_in_stages,
+                    self._target,
+                    self._model,
+                    request,
+                    [feeds],
+                    constants=constants,
+                )
+                lowered, plan = (
+                    lower_and_build(lower, Settings()) if self._on_gpu else (lower(), None)
                 )
                 break
             except Refused as refused:
@@ -85,7 +98,7 @@ class _Prepared(base.BackendRep):
                     raise
                 self._built_in |= needed
         self._size_inputs.update(lowered.profile.values.keys() & feeds.keys())
-        run = open_runner(self._trt, lowered.build()).run if self._on_gpu else lowered.replay
+        run = lowered.replay if plan is None else open_runner(self._target.trt, plan).run
         if len(self._conversions) >= _KEPT_CONVERSIONS:
             del self._conversions[next(iter(self._conversions))]
         self._conversions[self._key(feeds)] = run
@@ -101,7 +114,7 @@ class Backend(base.Backend):
         trt = load_tensorrt(kwargs.get("tensorrt", "auto"))
         if _ON_GPU[device] and (reason := unusable_gpu(trt)):
             raise EngineError(f"The device 'CUDA' cannot be used: {reason}. 'CPU' runs the replay.")
-        return _Prepared(load_model(model), _ON_GPU[device], trt)
+        return _Prepared(load_model(model), _ON_GPU[device], Target(trt))
 
     @classmethod
     def run_node(

@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+import inspect
+import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import Any
 
-if TYPE_CHECKING:
-    from onnx2trt_layers.accuracy.results import AccuracyReport
+from onnx2trt_layers.accuracy_report import AccuracyReport
 
 #: Counts among the sources of whatever a conditional or a loop computes, which no shape can use.
 CONTROL_FLOW = "<control flow>"
 
 
 class Error(Exception):
-    """The base of this package's errors."""
+    """The base of this package's errors. They pickle, so they can leave a process pool."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The default calls the constructor with the message, which is not what most of them take.
+        return _restored, (type(self), self.args), vars(self)
+
+
+def _restored(kind: type[Error], args: tuple[Any, ...]) -> Error:
+    error = kind.__new__(kind)
+    error.args = args
+    return error
 
 
 class UsageError(Error, ValueError):
@@ -98,3 +110,18 @@ class NeedsConstant(Unsupported):
         else:
             hint = "It depends on dynamic axes: fix them with --shapes"
         super().__init__(reason, hint=hint)
+
+
+def describe_error(error: BaseException) -> str:
+    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+
+
+def failure_in(source: object, error: BaseException) -> str:
+    """Completes "... fails" for a user's function, or the path of their file."""
+    code = getattr(inspect.unwrap(source), "__code__", None) if callable(source) else None
+    file = str(source) if code is None else code.co_filename
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file
+    ]
+    place = f" in line {frames[-1].lineno} of {Path(file).name}" if frames else ""
+    return f"{place}: {describe_error(error)}"

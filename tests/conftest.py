@@ -15,7 +15,7 @@ def pytest_addoption(parser):
 
 
 def _missing_gpu():
-    from onnx2trt_layers.engine.runner import unusable_gpu
+    from onnx2trt_layers.runtime.runner import unusable_gpu
     from tests.support.harness import trt
 
     return unusable_gpu(trt)

@@ -8,10 +8,10 @@ import pytest
 
 import onnx2trt_layers as o2t
 from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.engine.runner import unusable_gpu
-from onnx2trt_layers.frontend.loading import load_model
-from onnx2trt_layers.network import log
+from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.replay import Replay
+from onnx2trt_layers.runtime.runner import unusable_gpu
+from onnx2trt_layers.target import log
 from tests.support.files import EXAMPLE, parse
 from tests.support.graphs import Graph
 from tests.support.harness import trt

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from onnx2trt_layers.cli import app
-from onnx2trt_layers.engine.runner import unusable_gpu
+from onnx2trt_layers.runtime.runner import unusable_gpu
 from tests.support.files import EXAMPLE, ROOT, command
 from tests.support.harness import trt
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnx2trt_layers.engine.runner import unusable_gpu
+from onnx2trt_layers.runtime.runner import unusable_gpu
 from onnx2trt_layers.testing import assert_matches_onnxruntime
 from tests.support.faults import MIDDLE, residual_model, wrong_slope
 from tests.support.files import parse

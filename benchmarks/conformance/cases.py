@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from onnx2trt_layers.engine.files import write_atomically
+from onnx2trt_layers.files import write_atomically
 from onnx2trt_layers.network import Array
 
 CACHE = Path(__file__).resolve().parents[2] / "models" / "cache"

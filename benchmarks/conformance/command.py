@@ -11,8 +11,8 @@ from pathlib import Path
 from benchmarks.conformance.cases import Case, load_cases
 from benchmarks.conformance.scoring import Score, score
 from benchmarks.workers import run_isolated
-from onnx2trt_layers.engine.runner import unusable_gpu
-from onnx2trt_layers.engine.tensorrt import describe, load_tensorrt
+from onnx2trt_layers.runtime.runner import unusable_gpu
+from onnx2trt_layers.target.tensorrt import describe, load_tensorrt
 
 
 def _score(job: tuple[Case, str]) -> Score:

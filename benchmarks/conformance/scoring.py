@@ -1,6 +1,7 @@
 """Runs one case, and says whether it passed, was refused, or gave a wrong answer."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,13 +9,16 @@ import numpy as np
 from benchmarks.conformance.cases import Case
 from onnx2trt_layers import ConversionError, Error
 from onnx2trt_layers.bench.peer import build_with_parser
-from onnx2trt_layers.engine.profiles import Profile, Range, ShapeRequest
-from onnx2trt_layers.engine.runner import Runner
+from onnx2trt_layers.compiler.lowered import lower_and_build
+from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.errors import ConverterBug
-from onnx2trt_layers.frontend.loading import load_model
 from onnx2trt_layers.network import Array, dtypes
-from onnx2trt_layers.stages.planning import lower_in_stages
-from onnx2trt_layers.stages.running import open_runner
+from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.passes.order import load_model
+from onnx2trt_layers.runtime.bundle_runner import open_runner
+from onnx2trt_layers.runtime.profiles import Profile, Range, ShapeRequest
+from onnx2trt_layers.runtime.runner import Runner
+from onnx2trt_layers.target.target import Target
 
 
 class Score(NamedTuple):
@@ -59,8 +63,8 @@ def _run(trt: Any, case: Case, mode: str) -> Mapping[str, Array]:
     if mode == "parser":
         return _run_parser(trt, case)
     request = ShapeRequest.of({name: array.shape for name, array in case.inputs.items()})
-    lowered = lower_in_stages(trt, load_model(case.model), request, [case.inputs])
-    plan = b"" if mode == "replay" else lowered.build()
+    lower = partial(lower_in_stages, Target(trt), load_model(case.model), request, [case.inputs])
+    lowered, plan = (lower(), b"") if mode == "replay" else lower_and_build(lower, Settings())
     return open_runner(trt, plan).run(case.inputs) if mode == "gpu" else lowered.replay(case.inputs)
 
 

@@ -12,20 +12,21 @@ from onnx2trt_layers.accuracy.compare import (
     Tolerance,
     compare,
 )
-from onnx2trt_layers.accuracy.following import follower_of
+from onnx2trt_layers.accuracy.near_ties import near_tie_check
 from onnx2trt_layers.accuracy.quantized import Quantization
 from onnx2trt_layers.accuracy.reference import Reference, ReferenceFailure
-from onnx2trt_layers.accuracy.repeats import distinct_runs, judge_runs
-from onnx2trt_layers.accuracy.results import ONLY_TIES, AccuracyReport, Comparison, OutputError
+from onnx2trt_layers.accuracy.repeated_runs import distinct_runs, judge_runs
 from onnx2trt_layers.accuracy.samples import make_sample
-from onnx2trt_layers.engine import cuda
-from onnx2trt_layers.engine.runner import unusable_gpu
-from onnx2trt_layers.engine.tensorrt import Plan
+from onnx2trt_layers.accuracy_report import ONLY_TIES, AccuracyReport, Comparison, OutputError
+from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.errors import EngineError, UsageError
-from onnx2trt_layers.lowered import Lowered
 from onnx2trt_layers.network import Array
+from onnx2trt_layers.quantization.levels import roundings_of
 from onnx2trt_layers.replay import Noise, ReplayError
-from onnx2trt_layers.stages.running import BundleRunner, open_runner
+from onnx2trt_layers.runtime.bundle_runner import BundleRunner, open_runner
+from onnx2trt_layers.runtime.runner import unusable_gpu
+from onnx2trt_layers.target import cuda
+from onnx2trt_layers.target.tensorrt import Plan
 
 _log = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ class Trial:
 
     def judge(self, stage: str, outputs: Arrays) -> Comparison:
         """`outputs` are those of `replayed()` for the stage "replay", or those of the "engine"."""
-        errors = self._judge_anchored(outputs) if stage == "replay" else None
+        errors = self._judge_by_layer(outputs) if stage == "replay" else None
         if errors is None:
             errors = self._compare(outputs, lambda: self._runs(stage == "engine"))
         return Comparison(stage, {name: array.shape for name, array in self.feeds.items()}, errors)
@@ -71,20 +72,20 @@ class Trial:
             for name, expected in self._expected.items()
         )
 
-    def _judge_anchored(self, outputs: Arrays) -> Errors | None:
-        """The errors of the free replay, with the verdicts of an anchored one, if there is one."""
+    def _judge_by_layer(self, outputs: Arrays) -> Errors | None:
+        """The errors of the free replay, judged layer by layer if it is quantized."""
         errors = self._compare(outputs, lambda: [outputs])
         if self._tolerance.is_set or all(error.passed for error in errors):
             return errors
-        if (anchored := self._quantization.anchored(self.feeds)) is None:
+        if (by_layer := self._quantization.layer_by_layer(self.feeds)) is None:
             return None
-        noisy = cache(lambda: [anchored.noisy(Noise(n, gpu=False)) for n in range(NOISY_RUNS)])
-        if anchored.fault is not None:
+        noisy = cache(lambda: [by_layer.noisy(Noise(n, gpu=False)) for n in range(NOISY_RUNS)])
+        if by_layer.fault is not None:
             noisy()
-        faults = anchored.faults
+        faults = by_layer.faults
         if faults and next(iter(faults)) not in self._expected:
-            return tuple(e if e.passed else replace(e, detail=anchored.fault or "") for e in errors)
-        verdicts = self._compare(anchored.outputs, lambda: [anchored.outputs, *noisy()])
+            return tuple(e if e.passed else replace(e, detail=by_layer.fault or "") for e in errors)
+        verdicts = self._compare(by_layer.outputs, lambda: [by_layer.outputs, *noisy()])
         return tuple(
             replace(error, passed=False, detail=faults[error.name])
             if error.name in faults
@@ -114,21 +115,23 @@ def check_accuracy(
 
     try:
         reference = Reference(lowered.model)
-        follower = follower_of(lowered, tolerance)
-        name = reference.name + (" (following our near ties)" if follower else "")
+        if reference.after_passes:
+            _log.warning("The check cannot vouch for your passes: %s", reference.after_passes)
+        near_ties = near_tie_check(lowered, tolerance)
+        name = reference.name + (" (following our near ties)" if near_ties else "")
         runner = None if skipped or plan is None else open_runner(lowered.net.trt, plan)
         for trial in _trials(lowered, reference, samples, tolerance):
             _log.info("Replaying the network on the CPU")
             latest = trial.feeds
-            if follower is None or lowered.net.facts.roundings:  # Levels have anchors of their own.
+            if near_ties is None or roundings_of(lowered.net).levels:  # Judged layer by layer.
                 record(trial, trial.judge("replay", trial.replayed()))
             else:
-                record(trial, follower.judge("replay", trial.feeds))
+                record(trial, near_ties.judge("replay", trial.feeds))
             if runner is not None:
                 _log.info("Running the engine")
-                if follower is not None and isinstance(runner, BundleRunner):
+                if near_ties is not None and isinstance(runner, BundleRunner):
                     run = partial(runner.trace, trial.feeds)
-                    judge = partial(follower.judge, "engine", trial.feeds)
+                    judge = partial(near_ties.judge, "engine", trial.feeds)
                 else:
                     run, judge = partial(runner.run, trial.feeds), partial(trial.judge, "engine")
                 record(trial, judge_runs(judge, distinct_runs(run)))

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onnx2trt_layers.accuracy.results import OutputError
+from onnx2trt_layers.accuracy_report import OutputError
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.network import Array, DType, dtypes
 

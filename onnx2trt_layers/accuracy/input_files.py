@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from onnx2trt_layers.accuracy.array_files import Arrays, npz_bytes, read_arrays
-from onnx2trt_layers.engine.files import write_atomically
-from onnx2trt_layers.engine.signature import typed_feeds
 from onnx2trt_layers.errors import UsageError
+from onnx2trt_layers.files import write_atomically
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.network import Array, DType
+from onnx2trt_layers.runtime.signature import typed_feeds
 
 Sample: TypeAlias = Mapping[str, ArrayLike] | str | os.PathLike[str]
 Samples: TypeAlias = Sample | Sequence[Sample]

@@ -2,8 +2,8 @@
 
 A value that lies halfway between two levels may round either way in two correct runs. The next
 layer turns that one step into many, and after a few layers the outputs differ by more than a wrong
-zero point would move them. So the replay is *anchored*: each quantized tensor is compared with the
-reference's, and then replaced by it, so that every layer is judged alone.
+zero point would move them. So in the replay each quantized tensor is compared with the
+reference's, and then replaced by it: every layer is judged alone.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,9 +15,9 @@ import onnx
 
 from onnx2trt_layers.accuracy.compare import PEAK_MARGIN, are_rare_flips, base_tolerance
 from onnx2trt_layers.accuracy.reference import Reference, ReferenceFailure
-from onnx2trt_layers.layers.quantized_values import Levels, known_levels, known_scaled
-from onnx2trt_layers.lowered import Lowered
+from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.network import Array, Value, dtypes
+from onnx2trt_layers.quantization.levels import Levels, known_levels, known_scaled, roundings_of
 from onnx2trt_layers.replay import Noise
 from onnx2trt_layers.replay.evaluator import Hook
 
@@ -28,7 +28,7 @@ Arrays = Mapping[str, Array]
 
 
 @dataclass(frozen=True)
-class _Anchor:
+class _Rounded:
     """A tensor of the model whose levels the network rounds to."""
 
     name: str
@@ -40,11 +40,12 @@ class Quantization:
     """Where a network rounds to levels, and which tensors of the model those are."""
 
     def __init__(self, lowered: Lowered) -> None:
-        self._lowered, self._facts = lowered, lowered.net.facts
+        self._lowered, self._deferred = lowered, lowered.net.deferred
+        self._roundings = roundings_of(lowered.net).levels
 
     def step(self, output: str) -> Array | None:
         """The distance between neighbouring values of an output, if it is quantized."""
-        value = self._facts.deferred.get(output)
+        value = self._deferred.get(output)
         if value is None:
             return None
         if known_levels(value) is not None:
@@ -57,68 +58,68 @@ class Quantization:
     @cached_property
     def flipped_ties(self) -> dict[str, Hook]:
         """Hooks that round every near tie the other way, as any other run might."""
-        return dict.fromkeys(self._facts.roundings, _flip_ties)
+        return dict.fromkeys(self._roundings, _flip_ties)
 
-    def anchored(self, feeds: Arrays) -> "AnchoredReplay | None":
+    def layer_by_layer(self, feeds: Arrays) -> "LayerByLayer | None":
         """None if nothing is quantized, or if the reference cannot show those tensors."""
-        if not self._anchors:
+        if not self._rounded:
             return None
         try:
             tensors = self._reference.run(feeds)
         except ReferenceFailure:
             return None
-        return AnchoredReplay(self._lowered, feeds, self._anchors, tensors, self.flipped_ties)
+        return LayerByLayer(self._lowered, feeds, self._rounded, tensors, self.flipped_ties)
 
     @cached_property
-    def _anchors(self) -> dict[str, _Anchor]:
+    def _rounded(self) -> dict[str, _Rounded]:
         """By the name of the network's tensor."""
         named: dict[Value, tuple[str, Levels]] = {}
-        for name, value in self._facts.deferred.items():
+        for name, value in self._deferred.items():
             # onnxruntime cannot hand over the types that NumPy lacks.
             if isinstance(value.origin, Levels) and value.dtype.kind in "iu":
                 named.setdefault(value.origin.value, (name, value.origin))
-        anchors = {}
-        for tensor, value in self._facts.roundings.items():
+        rounded = {}
+        for tensor, value in self._roundings.items():
             if value in named:
                 name, levels = named[value]
                 if levels.zero.array is not None:
-                    anchors[tensor] = _Anchor(name, levels.zero.array)
+                    rounded[tensor] = _Rounded(name, levels.zero.array)
                 elif levels.zero in named:
-                    anchors[tensor] = _Anchor(name, named[levels.zero][0])
-        return anchors
+                    rounded[tensor] = _Rounded(name, named[levels.zero][0])
+        return rounded
 
     @cached_property
     def _reference(self) -> Reference:
         model, proto = self._lowered.model, onnx.ModelProto()
         proto.CopyFrom(model.proto)
         del proto.graph.output[:]
-        for name in dict.fromkeys(anchor.name for anchor in self._anchors.values()):
-            code = onnx.helper.np_dtype_to_tensor_dtype(self._facts.deferred[name].dtype)
+        for name in dict.fromkeys(each.name for each in self._rounded.values()):
+            code = onnx.helper.np_dtype_to_tensor_dtype(self._deferred[name].dtype)
             proto.graph.output.append(onnx.helper.make_tensor_value_info(name, code, None))
         return Reference(replace(model, proto=proto))
 
 
-class AnchoredReplay:
+class LayerByLayer:
     """Replays in which each quantized tensor is the reference's."""
 
     def __init__(
         self,
         lowered: Lowered,
         feeds: Arrays,
-        anchors: Mapping[str, _Anchor],
+        rounded: Mapping[str, _Rounded],
         tensors: Arrays,
-        unanchored: Mapping[str, Hook],
+        other_hooks: Mapping[str, Hook],
     ) -> None:
-        self._lowered, self._feeds, self._anchors = lowered, feeds, anchors
-        self._tensors, self._unanchored = tensors, unanchored
+        self._lowered, self._feeds, self._rounded = lowered, feeds, rounded
+        self._tensors, self._other_hooks = tensors, other_hooks
         #: For each tensor that seems wrong: its values before rounding, and what is wrong.
         self._suspects: dict[str, tuple[Array, str]] = {}
-        self.outputs = lowered.replay(feeds, hooks={t: partial(self._judge, t) for t in anchors})
+        self.outputs = lowered.replay(feeds, hooks={t: partial(self._judge, t) for t in rounded})
 
     def noisy(self, noise: Noise) -> dict[str, Array]:
         """A run with rounding noise. It clears the suspects that such noise explains."""
-        hooks = {tensor: partial(self._excuse, tensor) for tensor in self._anchors}
-        return self._lowered.replay(self._feeds, noise, {**self._unanchored, **hooks})
+        hooks = {tensor: partial(self._excuse, tensor) for tensor in self._rounded}
+        return self._lowered.replay(self._feeds, noise, {**self._other_hooks, **hooks})
 
     @property
     def fault(self) -> str | None:
@@ -128,15 +129,15 @@ class AnchoredReplay:
     @property
     def faults(self) -> dict[str, str]:
         """What is wrong with each of them, by the model's names."""
-        return {self._anchors[tensor].name: fault for tensor, (_, fault) in self._suspects.items()}
+        return {self._rounded[tensor].name: fault for tensor, (_, fault) in self._suspects.items()}
 
     def _levels(self, tensor: str) -> Array:
-        anchor = self._anchors[tensor]
-        zero = self._tensors[anchor.zero] if isinstance(anchor.zero, str) else anchor.zero
-        return np.asarray(self._tensors[anchor.name].astype(np.float32) - zero)
+        each = self._rounded[tensor]
+        zero = self._tensors[each.zero] if isinstance(each.zero, str) else each.zero
+        return np.asarray(self._tensors[each.name].astype(np.float32) - zero)
 
     def _judge(self, tensor: str, inputs: Sequence[Array], result: Array) -> Array:
-        right, name = self._levels(tensor), self._anchors[tensor].name
+        right, name = self._levels(tensor), self._rounded[tensor].name
         if right.shape != result.shape:
             self._suspects[tensor] = result, f"'{name}' has the shape {list(result.shape)}"
             return result

@@ -1,7 +1,8 @@
 """The right values: onnxruntime's, or ONNX's own evaluator's for what onnxruntime cannot load."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ import onnx
 import onnxruntime
 from onnx import TensorProto
 
-from onnx2trt_layers.accuracy.tidying import embed_external_data, tidy_copy, with_checked_locations
+from onnx2trt_layers.accuracy.reference_model import reference_copy, with_checked_locations
 from onnx2trt_layers.errors import Error
-from onnx2trt_layers.frontend.graph import Model
-from onnx2trt_layers.frontend.protos import all_graphs
+from onnx2trt_layers.frontend.graph import Declared, Model
+from onnx2trt_layers.frontend.protos import all_graphs, copy_of
+from onnx2trt_layers.frontend.tensors import embed_external_data
 from onnx2trt_layers.network import Array, dtypes
 
 #: Threads lose ScatterND's updates of repeated indices, and give each LSTM row a scale of its own.
@@ -26,9 +28,76 @@ class ReferenceFailure(Error):
 
 
 class Reference:
+    """Takes each output from the model as it was before the user's passes, where that can be."""
+
     def __init__(self, model: Model) -> None:
+        outputs = list(model.proto.graph.output)
+        self._names = [info.name for info in outputs]
+        self._sessions: list[_Session] = []
+        #: Why some outputs come from the model as the user's passes left it, if they do.
+        self.after_passes: str | None = None
+        if model.original is not None:
+            outputs = self._take_from_original(model.original, model, outputs)
+        if outputs:
+            self._sessions.append(_Session(_giving(model, outputs) if self._sessions else model))
+        self.name = self._sessions[0].name
+        if self.after_passes:
+            self.name += f" (after your passes{' in part' * (len(self._sessions) > 1)})"
+        elif model.original is not None:
+            self.name += " (before your passes)"
+
+    def _take_from_original(
+        self, original: Model, model: Model, outputs: list[onnx.ValueInfoProto]
+    ) -> list[onnx.ValueInfoProto]:
+        """Gives the outputs that are left."""
+        fed = {declared.name: declared for declared in model.graph.inputs}
+        for declared in original.graph.inputs:
+            if not _accepts(declared, fed.get(declared.name)):
+                self.after_passes = f"they change the input '{declared.name}'"
+                return outputs
+        graph = original.proto.graph
+        known = {name for node in graph.node for name in node.output}
+        known.update(each.name for each in (*graph.input, *graph.initializer))
+        old, new = ([i for i in outputs if (i.name in known) == side] for side in (True, False))
+        if old:
+            try:
+                self._sessions.append(_Session(_giving(original, old)))
+            except ReferenceFailure as failure:
+                self.after_passes = f"before them, {failure}"
+                return outputs
+        if new:
+            self.after_passes = f"they add the output '{new[0].name}'"
+        return new
+
+    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        results = {name: x for each in self._sessions for name, x in each.run(feeds).items()}
+        return {name: results[name] for name in self._names}
+
+
+def _accepts(old: Declared, new: Declared | None) -> bool:
+    """Whether every array that fits `new` fits `old`."""
+    if new is None or new.dtype != old.dtype:
+        return False
+    if old.shape is None or new.shape is None:
+        return old.shape is None
+    axes = zip(old.shape, new.shape, strict=False)
+    return len(old.shape) == len(new.shape) and all(
+        a == b or not isinstance(a, int) for a, b in axes
+    )
+
+
+def _giving(model: Model, outputs: Sequence[onnx.ValueInfoProto]) -> Model:
+    proto, own = copy_of(model.proto), {info.name: info for info in model.proto.graph.output}
+    del proto.graph.output[:]
+    proto.graph.output.extend(own.get(info.name, info) for info in outputs)
+    return replace(model, proto=proto)
+
+
+class _Session:
+    def __init__(self, model: Model) -> None:
+        self._inputs = {info.name for info in model.proto.graph.input}
         self._output_types = _output_types(model.proto)
-        proto = tidy_copy(model)
+        proto = reference_copy(model)
         try:
             self._run = _onnxruntime(proto, model)
             self.name = f"onnxruntime {onnxruntime.__version__}"
@@ -43,6 +112,7 @@ class Reference:
         wide = {
             name: array.astype(np.float32) if array.dtype == dtypes.BFLOAT16 else array
             for name, array in feeds.items()
+            if name in self._inputs
         }
         try:
             with np.errstate(all="ignore"):

@@ -7,11 +7,11 @@ from itertools import count
 import numpy as np
 
 from onnx2trt_layers.accuracy.reference import Reference, ReferenceFailure
-from onnx2trt_layers.engine.axes import Point, evaluate
-from onnx2trt_layers.lowered import Lowered
+from onnx2trt_layers.compiler.input_axes import Point, evaluate
+from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.network import Array, DType, dtypes
 from onnx2trt_layers.network.dims import Evaluator
-from onnx2trt_layers.stages.program import OutOfBounds
+from onnx2trt_layers.runtime.bundle_steps import OutOfBounds
 
 #: Signed values find the most faults; the later styles are for models that cannot take them.
 _STYLES = ("signed", "positive", "ones", "zeros")

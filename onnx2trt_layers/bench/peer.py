@@ -7,16 +7,16 @@ from typing import Any
 
 import onnx
 
-from onnx2trt_layers import ConversionError
-from onnx2trt_layers.engine.profiles import Profile
-from onnx2trt_layers.network import log
-from onnx2trt_layers.network.builder import new_network
+from onnx2trt_layers.errors import ConversionError
+from onnx2trt_layers.runtime.profiles import Profile
+from onnx2trt_layers.target import log
+from onnx2trt_layers.target.target import Target
 
 
 @contextmanager
 def parsed(trt: Any, model: onnx.ModelProto | Path) -> Iterator[Any]:
     """The parser's network. The parser owns its weights, so it is valid only inside the block."""
-    definition = new_network(trt).definition
+    definition = Target(trt).create_network()
     parser = trt.OnnxParser(definition, log.logger(trt))
     if isinstance(model, Path):
         accepted = parser.parse_from_file(str(model))

@@ -8,19 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from onnx2trt_layers import conversion
 from onnx2trt_layers.accuracy.samples import draw_inputs
-from onnx2trt_layers.bench.nodes import time_nodes
 from onnx2trt_layers.bench.peer import build_with_parser
-from onnx2trt_layers.engine import cuda
-from onnx2trt_layers.engine.profiles import Shapes
-from onnx2trt_layers.engine.runner import Runner, unusable_gpu
-from onnx2trt_layers.engine.tensorrt import describe
-from onnx2trt_layers.engine.timing import Latency, measure
 from onnx2trt_layers.errors import EngineError, Error, UsageError
 from onnx2trt_layers.network import Array, dtypes
-from onnx2trt_layers.runnable import Engine
-from onnx2trt_layers.stages.running import BundleRunner, each_engine, open_runner
+from onnx2trt_layers.pipeline import steps
+from onnx2trt_layers.pipeline.job import Job
+from onnx2trt_layers.runtime.bundle_runner import BundleRunner, each_engine, open_runner
+from onnx2trt_layers.runtime.engine import Engine
+from onnx2trt_layers.runtime.node_times import time_nodes
+from onnx2trt_layers.runtime.profiles import Shapes
+from onnx2trt_layers.runtime.runner import Runner, unusable_gpu
+from onnx2trt_layers.runtime.timing import Latency, measure
+from onnx2trt_layers.target import cuda
+from onnx2trt_layers.target.tensorrt import describe
 
 _log = logging.getLogger(__name__)
 
@@ -38,24 +39,24 @@ class Benchmark:
     parser_error: str | None = None
 
 
-def bench_model(job: conversion.Job, repeats: int, *, with_parser: bool) -> Benchmark:
+def bench_model(job: Job, repeats: int, *, with_parser: bool) -> Benchmark:
     """Times the model at its first sample, or else at the shapes that the engine is tuned for."""
-    _require_gpu(job.trt)
-    settings = job.options.settings
-    settings = replace(settings, builder=replace(settings.builder, detailed=True))
-    lowered = conversion.lower(replace(job, options=replace(job.options, settings=settings)))
+    _require_gpu(job.target.trt)
+    lowered, plan = steps.build(replace(job, options=job.options.with_builder(detailed=True)))
     feeds = job.samples[0] if job.samples else dict(draw_inputs(lowered, lowered.ends[1], seed=0))
-    runners, refusal = [open_runner(job.trt, lowered.build())], None
+    runners, refusal = [open_runner(job.target.trt, plan)], None
     if with_parser:
         _log.info("Building the parser's engine")
         try:
-            source = job.model.path or job.model.proto
-            peer = Runner(job.trt, build_with_parser(job.trt, source, lowered.profile))
+            source = job.model.proto if job.model.original else job.model.path or job.model.proto
+            peer = Runner(
+                job.target.trt, build_with_parser(job.target.trt, source, lowered.profile)
+            )
             peer.run(feeds, cuda_graph=True)
             runners.append(peer)
         except Error as error:
             refusal = str(error)
-    return replace(_timed(job.trt, runners, feeds, repeats), parser_error=refusal)
+    return replace(_timed(job.target.trt, runners, feeds, repeats), parser_error=refusal)
 
 
 def bench_engine(engine: Engine, shapes: Shapes, repeats: int) -> Benchmark:

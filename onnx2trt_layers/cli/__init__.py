@@ -2,13 +2,13 @@
 
 import typer
 
-from onnx2trt_layers import __version__
-from onnx2trt_layers.cli import survival
+from onnx2trt_layers.cli import crashes
 from onnx2trt_layers.cli.bench import bench
 from onnx2trt_layers.cli.convert import convert
-from onnx2trt_layers.cli.dialects import TranslatingCommand
 from onnx2trt_layers.cli.listings import check, inspect, ops
+from onnx2trt_layers.cli.trtexec_flags import TranslatingCommand
 from onnx2trt_layers.cli.verify import verify
+from onnx2trt_layers.version import __version__
 
 _SETTINGS = {"help_option_names": ["-h", "--help"]}
 
@@ -45,12 +45,12 @@ def _root(
 
 
 def main() -> None:
-    survival.enable()
+    crashes.enable()
     app(prog_name="onnx2trt-layers")
 
 
 def convert_main() -> None:
     single = _new_app()
     single.command(cls=TranslatingCommand, context_settings=_SETTINGS)(convert)
-    survival.enable()
+    crashes.enable()
     single(prog_name="convert")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from onnx2trt_layers.cli import options
-from onnx2trt_layers.cli.groups import with_groups
+from onnx2trt_layers.cli.flag_groups import with_groups
 from onnx2trt_layers.cli.outcome import print_json, reporting_errors, showing_progress
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.text import printable
@@ -33,13 +33,14 @@ def bench(
     as_json: options.Json = False,
 ) -> None:
     """Measure an engine's latency on the GPU, and the time of each node."""
-    from onnx2trt_layers import api, conversion
     from onnx2trt_layers.bench.runs import bench_engine, bench_model
+    from onnx2trt_layers.pipeline import steps
+    from onnx2trt_layers.runtime.engine import load_engine
 
     with reporting_errors(as_json), showing_progress():
         chosen = flags.options(options.CheckFlags(inputs))
         if file.suffix not in _ENGINE_SUFFIXES:
-            result = bench_model(conversion.load(file, chosen), repeats, with_parser=parser)
+            result = bench_model(steps.load(file, chosen), repeats, with_parser=parser)
         elif (
             parser or inputs or replace(flags, shapes=None, tensorrt="auto") != options.ModelFlags()
         ):
@@ -47,7 +48,7 @@ def bench(
                 "An engine takes only --shapes and --tensorrt. Give the model instead."
             )
         else:
-            engine = api.load_engine(file, tensorrt=flags.tensorrt)
+            engine = load_engine(file, tensorrt=flags.tensorrt)
             result = bench_engine(engine, chosen.profiles[0].opt, repeats)
     if as_json:
         print_json(0, **asdict(result))
@@ -57,7 +58,7 @@ def bench(
 
 def _lines(result: "Benchmark", top: int) -> Iterator[str]:
     from onnx2trt_layers.cli.rendering import table
-    from onnx2trt_layers.engine.profiles import spell
+    from onnx2trt_layers.runtime.profiles import spell
 
     shapes = ",".join(f"{name}:{spell(shape)}" for name, shape in result.shapes.items())
     yield f"{result.device}, {result.tensorrt}, {shapes}"

@@ -1,6 +1,8 @@
 """The `convert` command."""
 
 import traceback
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,9 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from onnx2trt_layers.cli import options
-from onnx2trt_layers.cli.destinations import Destination, destinations
-from onnx2trt_layers.cli.evidence import EvidenceFlags, Reduce
-from onnx2trt_layers.cli.groups import with_groups
+from onnx2trt_layers.cli.crashes import catching_crashes, in_child
+from onnx2trt_layers.cli.debug_files import DebugFlags, Reduce
+from onnx2trt_layers.cli.destinations import Destination, destinations, load_job, weights_of
+from onnx2trt_layers.cli.flag_groups import with_groups
 from onnx2trt_layers.cli.outcome import (
     CANNOT_CONVERT,
     print_json,
@@ -19,12 +22,12 @@ from onnx2trt_layers.cli.outcome import (
     reporting_errors,
     showing_progress,
 )
-from onnx2trt_layers.cli.survival import surviving
+from onnx2trt_layers.diagnosis.isolation import Crash
 from onnx2trt_layers.errors import Error, UsageError
 from onnx2trt_layers.text import printable
 
 if TYPE_CHECKING:
-    from onnx2trt_layers.options import Options
+    from onnx2trt_layers.pipeline.options import Options
 
 
 @dataclass(frozen=True)
@@ -36,14 +39,15 @@ class _Request:
     builder: options.BuilderFlags
     verify: bool
     cache: Path | None
-    evidence: EvidenceFlags
+    debug: DebugFlags
     reduce: Path | None
     as_json: bool
+    #: The files of the run's other models.
+    also_read: Collection[Path] = ()
 
     def options(self) -> "Options":
-        chosen = self.flags.options(self.check)
-        settings = replace(chosen.settings, builder=self.builder.settings())
-        return replace(chosen, settings=settings, verify=self.verify, cache=self.cache)
+        chosen = self.builder.applied_to(self.flags.options(self.check))
+        return replace(chosen, verify=self.verify, cache=self.cache)
 
 
 @with_groups
@@ -68,7 +72,7 @@ def convert(
     triton: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write a Triton model repository.")
     ] = None,
-    evidence: EvidenceFlags,
+    debug: DebugFlags,
     reduce: Reduce = None,
     as_json: options.Json = False,
 ) -> None:
@@ -80,11 +84,11 @@ def convert(
     Exit status: 0 done, 1 the model cannot be converted, 2 wrong usage, 3 the check failed.
     With several models it is the highest of theirs.
     """
-    request = _Request(flags, check, builder, verify, cache, evidence, reduce, as_json)
+    request = _Request(flags, check, builder, verify, cache, debug, reduce, as_json)
     with reporting_errors(as_json):
         if len(models) > 1:
             request.options()  # A wrong flag is told once.
-            if reduce or evidence != EvidenceFlags():
+            if reduce or debug != DebugFlags():
                 raise UsageError("--report, --save-inputs and --reduce are for one model.")
         places = destinations(models, output, triton)
     result = _attempt(places[0], request) if len(places) == 1 else _attempt_all(places, request)
@@ -95,6 +99,9 @@ def convert(
 
 def _attempt_all(places: list[Destination], request: _Request) -> dict[str, Any]:
     results = []
+    if any(path.exists() for place in places for path in place.files):
+        models = [place.model for place in places]
+        request = replace(request, also_read=_files_of(models, request.flags.external_data))
     for number, place in enumerate(places, 1):
         typer.echo(printable(f"[{number}/{len(places)}] {place.model}"), err=True)
         try:
@@ -110,33 +117,43 @@ def _attempt_all(places: list[Destination], request: _Request) -> dict[str, Any]
     return {"status": max(result["status"] for result in results), "models": results}
 
 
+def _files_of(models: list[Path], external_data: Path | None) -> set[Path]:
+    """One that cannot be read is reported when its turn comes."""
+    files = set(models)
+    for model in models:
+        with suppress(Crash):
+            files |= in_child(partial(weights_of, model, external_data))
+    return files
+
+
 def _attempt(place: Destination, request: _Request) -> dict[str, Any]:
     work = partial(_convert, place, request)
-    return surviving(work, place.model, request.options, request.reduce)
+    return catching_crashes(work, place.model, request.options, request.reduce)
 
 
 def _convert(place: Destination, request: _Request) -> dict[str, Any]:
     """Converts one model, tells the user, and gives what the JSON says of it."""
-    from onnx2trt_layers import conversion, triton
     from onnx2trt_layers.cli.rendering import print_report
+    from onnx2trt_layers.diagnosis import conversion
+    from onnx2trt_layers.pipeline import triton
 
     written = []
     try:
         with showing_progress():
-            chosen, evidence = request.options(), request.evidence
+            debug = request.debug
             place.check()
-            evidence.check_paths([place.model, place.engine], request.reduce)
-            job = conversion.load(place.model, chosen)
-            with evidence.on_failure(job, request.reduce):
-                engine = conversion.engine_for(job)
+            outputs = [*place.files, *debug.check_paths(place.files, request.reduce)]
+            job = load_job(place.model, request.options, outputs, request.also_read)
+            with debug.on_failure(job, request.reduce):
+                engine = conversion.convert(job)
             assert engine.report is not None
             if place.engine is not None:
                 engine.save(place.engine)
                 written.append(place.engine)
             if place.repository is not None:
                 written.append(triton.write_model(place.repository, place.model.stem, engine))
-            if evidence.report is not None:
-                evidence.write_report(job, engine.report.accuracy)
+            if debug.report is not None:
+                debug.write_report(job, engine.report.accuracy)
     except Error as error:
         return {"model": str(place.model), **report_error(error)}
     if not request.as_json:

@@ -1,11 +1,17 @@
-"""Where each model's engine goes."""
+"""Where each model's engine goes, and the files that no output may replace."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from onnx2trt_layers.engine.files import check_writable, make_folder
-from onnx2trt_layers.errors import UsageError
+from onnx2trt_layers.errors import Error, UsageError
+from onnx2trt_layers.files import check_writable, make_folder, recording_reads, refuse_to_replace
+from onnx2trt_layers.pipeline.triton import triton_files
+
+if TYPE_CHECKING:
+    from onnx2trt_layers.pipeline.job import Job
+    from onnx2trt_layers.pipeline.options import Options
 
 
 @dataclass(frozen=True)
@@ -14,6 +20,11 @@ class Destination:
     #: None if the engine goes only into a Triton repository.
     engine: Path | None
     repository: Path | None
+
+    @property
+    def files(self) -> list[Path]:
+        served = () if self.repository is None else triton_files(self.repository, self.model.stem)
+        return [*filter(None, [self.engine]), *served]
 
     def check(self) -> None:
         """Catches the usual mistakes before a long build, not after it."""
@@ -26,10 +37,6 @@ class Destination:
             make_folder(self.repository)
         if self.engine is not None:
             check_writable(self.engine)
-            if self.engine.exists() and self.engine.samefile(self.model):
-                raise UsageError(
-                    f"The engine would replace the model '{self.model}'. Name another with -o."
-                )
 
 
 def destinations(
@@ -58,3 +65,32 @@ def destinations(
     if output is not None and in_folder:
         make_folder(output)
     return found
+
+
+def load_job(
+    model: Path,
+    options: Callable[[], "Options"],
+    outputs: Sequence[Path],
+    also_read: Collection[Path] = (),
+) -> "Job":
+    """Reads all that a command needs, and refuses if an output would replace some of it."""
+    from onnx2trt_layers.frontend.tensors import external_files
+    from onnx2trt_layers.pipeline import steps
+
+    refuse_to_replace(outputs, [model, *also_read])
+    with recording_reads() as read:
+        job = steps.load(model, options())
+    stored = job.model.original or job.model
+    refuse_to_replace(outputs, read | external_files(stored.proto, stored.data))
+    return job
+
+
+def weights_of(model: Path, external_data: Path | None) -> set[Path]:
+    from onnx2trt_layers.frontend.loading import read_model
+    from onnx2trt_layers.frontend.tensors import external_files
+
+    try:
+        stored = read_model(model, external_data=external_data)
+    except Error:
+        return set()
+    return external_files(stored.proto, stored.data)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from onnx2trt_layers.cli import options
-from onnx2trt_layers.cli.groups import with_groups
+from onnx2trt_layers.cli.flag_groups import with_groups
 from onnx2trt_layers.cli.outcome import (
     CANNOT_CONVERT,
     print_json,
@@ -30,11 +30,11 @@ def check(model: Model, *, flags: options.ModelFlags, as_json: options.Json = Fa
 
     Exit status: 0 none would be, 1 the model cannot be converted, 2 wrong usage.
     """
-    from onnx2trt_layers import conversion
     from onnx2trt_layers.diagnosis.refusals import find_refusals
+    from onnx2trt_layers.pipeline import steps
 
     with reporting_errors(as_json), showing_progress():
-        job = conversion.load(model, flags.options())
+        job = steps.load(model, flags.options())
         verdict = find_refusals(job)
     status = CANNOT_CONVERT if verdict.refusals else 0
     if as_json:
@@ -54,11 +54,11 @@ def check(model: Model, *, flags: options.ModelFlags, as_json: options.Json = Fa
 @with_groups
 def inspect(model: Model, *, flags: options.ModelFlags, as_json: options.Json = False) -> None:
     """Print each node beside its TensorRT layers and their attributes. Builds nothing."""
-    from onnx2trt_layers import conversion
     from onnx2trt_layers.diagnosis.inspection import inspect_network
+    from onnx2trt_layers.pipeline import steps
 
     with reporting_errors(as_json), showing_progress():
-        nodes = inspect_network(conversion.lower(conversion.load(model, flags.options())))
+        nodes = inspect_network(steps.lower(steps.load(model, flags.options())))
     if as_json:
         print_json(0, model=str(model), nodes=list(map(asdict, nodes)))
     else:
@@ -70,6 +70,10 @@ def _node_lines(nodes: Sequence["NodeView"]) -> Iterator[str]:
     for node in nodes:
         operator = f" ({node.operator})" if node.operator else ""
         yield f"{node.name}{operator} {_assignments(node.attributes)}".rstrip()
+        for pick in node.picks:
+            reason = f" ({pick.reason})" if pick.reason else ""
+            others = f"; it could be {' or '.join(pick.alternatives)}" if pick.alternatives else ""
+            yield f"  {pick.choice}: {pick.form}{reason}{others}"
         for layer in node.layers:
             fed = ", ".join("-" if n is None else numbers.get(n, f"'{n}'") for n in layer.inputs)
             results = f" -> {', '.join(layer.outputs)}" if layer.outputs else ""
@@ -94,7 +98,7 @@ def ops(plugins: options.Plugins = None, as_json: options.Json = False) -> None:
     from onnx2trt_layers.lowering.plugins import collect, registries
 
     with reporting_errors(as_json):
-        operators = list_operators(registries(collect(plugins or ())))
+        operators = list_operators(registries(collect(plugins or ()).converters))
     if as_json:
         print_json(0, operators=list(map(asdict, operators)))
     else:

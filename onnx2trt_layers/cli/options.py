@@ -1,7 +1,7 @@
 """Flags that several commands share."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,8 +11,7 @@ from onnx2trt_layers.cli.shape_flags import SHAPE_FLAGS, parse_profiles
 from onnx2trt_layers.errors import UsageError
 
 if TYPE_CHECKING:
-    from onnx2trt_layers.network.settings import BuilderSettings
-    from onnx2trt_layers.options import Options
+    from onnx2trt_layers.pipeline.options import Options
 
 
 def _shape_option(names: tuple[str, ...], text: str) -> Any:
@@ -66,8 +65,14 @@ Fallback = Annotated[
 Plugins = Annotated[
     list[Path] | None,
     typer.Option(
-        "--plugin", metavar="FILE.py", help="Use this file's converters. May be repeated."
+        "--plugin",
+        metavar="FILE.py",
+        help="Use this file's converters and passes. May be repeated.",
     ),
+]
+SkipPasses = Annotated[
+    list[str] | None,
+    typer.Option("--skip-pass", metavar="NAME,...", help="Leave out these graph passes."),
 ]
 ExternalData = Annotated[
     Path | None,
@@ -89,32 +94,32 @@ class ModelFlags:
     quantization: Quantization = "auto"
     deconvolution: Deconvolution = "auto"
     plugins: Plugins = None
+    skip_passes: SkipPasses = None
     fallback: Fallback = None
     external_data: ExternalData = None
     tensorrt: TensorRT = "auto"
 
     def options(self, check: "CheckFlags | None" = None) -> "Options":
         from onnx2trt_layers.accuracy.compare import Tolerance
-        from onnx2trt_layers.engine.profiles import ShapeRequest
-        from onnx2trt_layers.lowering.plugins import collect
-        from onnx2trt_layers.network.settings import Settings
-        from onnx2trt_layers.options import Options
+        from onnx2trt_layers.pipeline.options import model_options
+        from onnx2trt_layers.runtime.profiles import ShapeRequest
 
         check = check or CheckFlags()
         profiles = parse_profiles(self.shapes, self.min_shapes, self.opt_shapes, self.max_shapes)
-        kept = tuple(name.strip() for text in self.keep_fp32 or () for name in text.split(","))
-        return Options(
+        options = model_options(
+            precision=self._precision(),
+            keep_fp32=_listed(self.keep_fp32),
+            quantization=self.quantization,
+            deconvolution=self.deconvolution,
+            converters=self.plugins or (),
+            skip_passes=_listed(self.skip_passes),
+            fallback=self.fallback,
             external_data=self.external_data,
+        )
+        return replace(
+            options,
             tensorrt=self.tensorrt,
             profiles=tuple(ShapeRequest.of(*profile) for profile in profiles),
-            settings=Settings(
-                self._precision(),
-                kept,
-                self.quantization,
-                self.deconvolution,
-                collect(self.plugins or ()),
-                fallback=self.fallback,
-            ),
             inputs=check.inputs,
             tolerance=Tolerance(check.rtol, check.atol),
         )
@@ -148,12 +153,18 @@ class BuilderFlags:
         int | None, typer.Option(metavar="0..5", help="How long the builder searches.")
     ] = None
 
-    def settings(self) -> "BuilderSettings":
-        from onnx2trt_layers.network.settings import BuilderSettings, capabilities
+    def applied_to(self, options: "Options") -> "Options":
+        from onnx2trt_layers.target.target import parse_compute_capabilities
 
         workspace = None if self.workspace is None else parse_size(self.workspace)
-        targets = capabilities(self.compute_capabilities or ())
-        return BuilderSettings(targets, workspace, self.optimization_level)
+        return replace(
+            options.with_builder(workspace=workspace, optimization_level=self.optimization_level),
+            compute_capabilities=parse_compute_capabilities(self.compute_capabilities or ()),
+        )
+
+
+def _listed(texts: list[str] | None) -> list[str]:
+    return [name.strip() for text in texts or () for name in text.split(",")]
 
 
 def parse_size(text: str) -> int:

@@ -4,7 +4,7 @@ import json
 import logging
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
 from typing import Any
 
@@ -49,7 +49,7 @@ def report_error(error: Error) -> dict[str, Any]:
 
 def _details(error: Error) -> dict[str, Any]:
     if isinstance(error, AccuracyError):
-        from onnx2trt_layers.report import accuracy_dict
+        from onnx2trt_layers.runtime.report import accuracy_dict
 
         return {"accuracy": accuracy_dict(error.report)}
     if isinstance(error, ConversionError):
@@ -84,7 +84,8 @@ def showing_progress() -> Iterator[None]:
     if sys.stderr.isatty():
         status.start()
     try:
-        yield
+        with redirect_stdout(sys.stderr):  # What a plugin prints must not spoil the report.
+            yield
     finally:
         status.stop()
         logger.removeHandler(handler)

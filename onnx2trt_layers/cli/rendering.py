@@ -7,9 +7,9 @@ import typer
 from rich.cells import cell_len, set_cell_size
 from rich.filesize import decimal
 
-from onnx2trt_layers.accuracy.results import ONLY_TIES, AccuracyReport, OutputError
-from onnx2trt_layers.engine.profiles import Range, spell
-from onnx2trt_layers.report import Note, Report, TensorReport
+from onnx2trt_layers.accuracy_report import ONLY_TIES, AccuracyReport, OutputError
+from onnx2trt_layers.runtime.profiles import Range, spell
+from onnx2trt_layers.runtime.report import AppliedPass, Note, Report, TensorReport
 from onnx2trt_layers.text import printable
 
 _NAMED_NODES = 3
@@ -23,6 +23,7 @@ def print_report(report: Report, *written: Path) -> None:
         lines.append("Accuracy was not checked.")
     else:
         lines += accuracy_lines(report.accuracy)
+    lines += map(_applied, report.passes)
     lines += map(_note, report.notes)
     origin = report.tensorrt + (", from the cache" if report.cached else "")
     lines += [f"Wrote {path} ({decimal(report.engine_bytes)}, {origin})." for path in written]
@@ -97,7 +98,14 @@ def _largest_error(errors: Sequence[OutputError]) -> str:
     return f"{largest} ({100 * differing:.3g}% differ)" if differing else largest
 
 
+def _applied(applied: AppliedPass) -> str:
+    return f"Pass {applied.name} changed {_some(applied.changed) or 'nothing'}."
+
+
 def _note(note: Note) -> str:
-    named, more = note.nodes[:_NAMED_NODES], len(note.nodes) - _NAMED_NODES
-    nodes = ", ".join(named) + (f" and {more} more" if more > 0 else "")
-    return f"Note: {note.text}" + (f" ({nodes})" if nodes else "")
+    return f"Note: {note.text}" + (f" ({_some(note.nodes)})" if note.nodes else "")
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _NAMED_NODES
+    return ", ".join(names[:_NAMED_NODES]) + (f" and {more} more" if more > 0 else "")

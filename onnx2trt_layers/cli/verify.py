@@ -7,11 +7,12 @@ from typing import Annotated, Any
 import typer
 
 from onnx2trt_layers.cli import options
-from onnx2trt_layers.cli.evidence import EvidenceFlags
-from onnx2trt_layers.cli.groups import with_groups
+from onnx2trt_layers.cli.crashes import catching_crashes
+from onnx2trt_layers.cli.debug_files import DebugFlags
+from onnx2trt_layers.cli.destinations import load_job
+from onnx2trt_layers.cli.flag_groups import with_groups
 from onnx2trt_layers.cli.outcome import print_json, report_error, showing_progress
-from onnx2trt_layers.cli.survival import surviving
-from onnx2trt_layers.errors import AccuracyError, EngineError, Error, UsageError
+from onnx2trt_layers.errors import EngineError, Error, UsageError
 from onnx2trt_layers.text import printable
 
 
@@ -22,7 +23,7 @@ def verify(
     *,
     flags: options.ModelFlags,
     check: options.CheckFlags,
-    evidence: EvidenceFlags,
+    debug: DebugFlags,
     as_json: options.Json = False,
 ) -> None:
     """Run a stored engine on the GPU, and check it against onnxruntime.
@@ -31,8 +32,8 @@ def verify(
 
     Exit status: 0 it matches, 1 it cannot be run here, 2 wrong usage, 3 the check failed.
     """
-    work = partial(_verify, model, engine, flags, check, evidence, as_json)
-    result = surviving(work, model, flags.options)
+    work = partial(_verify, model, engine, flags, check, debug, as_json)
+    result = catching_crashes(work, model, flags.options)
     if as_json:
         print_json(**result)
     raise typer.Exit(result["status"])
@@ -43,33 +44,30 @@ def _verify(
     path: Path,
     flags: options.ModelFlags,
     check: options.CheckFlags,
-    evidence: EvidenceFlags,
+    debug: DebugFlags,
     as_json: bool,
 ) -> dict[str, Any]:
-    from onnx2trt_layers import api, conversion
     from onnx2trt_layers.cli.rendering import accuracy_lines
-    from onnx2trt_layers.engine.runner import unusable_gpu
-    from onnx2trt_layers.report import accuracy_dict
+    from onnx2trt_layers.diagnosis import conversion
+    from onnx2trt_layers.runtime.engine import load_engine
+    from onnx2trt_layers.runtime.report import accuracy_dict
+    from onnx2trt_layers.runtime.runner import unusable_gpu
 
     files: dict[str, Any] = {"model": str(model), "engine": str(path)}
     try:
         with showing_progress():
-            chosen = flags.options(check)
-            if any(map(any, chosen.profiles)):
+            if flags.shapes or flags.min_shapes or flags.opt_shapes or flags.max_shapes:
                 raise UsageError(
                     "An engine is checked over its own shapes. Choose some with --inputs."
                 )
-            evidence.check_paths([model, path])
-            job = conversion.load(model, chosen)
-            engine = api.load_engine(path, tensorrt=chosen.tensorrt)
-            if reason := unusable_gpu(job.trt):
+            job = load_job(model, partial(flags.options, check), debug.check_paths(), [path])
+            engine = load_engine(path, tensorrt=flags.tensorrt)
+            if reason := unusable_gpu(job.target.trt):
                 raise EngineError(f"The engine was not checked: that needs a GPU, and {reason}.")
-            job = conversion.for_engine(job, engine)
-            with evidence.on_failure(job):
-                accuracy = conversion.verify(job, engine)
-                if not accuracy.passed:
-                    raise AccuracyError(accuracy)
-            evidence.write_report(job, accuracy)
+            job = job.for_engine(engine)
+            with debug.on_failure(job):
+                accuracy = conversion.verify(job, engine.plan)
+            debug.write_report(job, accuracy)
     except Error as error:
         return files | report_error(error)
     if not as_json:

@@ -4,15 +4,17 @@ import logging
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from onnx2trt_layers.accuracy.compare import Tolerance
-from onnx2trt_layers.accuracy.results import AccuracyReport, Diagnosis, OutputError
-from onnx2trt_layers.diagnosis.probing import Arrays, Prober, RunEngine, Tensor, spread
+from onnx2trt_layers.accuracy.reference import ReferenceFailure
+from onnx2trt_layers.accuracy_report import AccuracyReport, Diagnosis, OutputError
+from onnx2trt_layers.compiler.lowered import Lowered
+from onnx2trt_layers.diagnosis.probing import Arrays, Prober, RunEngine, Tensor, run_on_gpu, spread
 from onnx2trt_layers.errors import Error
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.limits import MAX_SEARCH_SECONDS
-from onnx2trt_layers.lowered import Lowered
 from onnx2trt_layers.network import dtypes
 
 _log = logging.getLogger(__name__)
@@ -46,7 +48,11 @@ class _Found:
 
 
 def diagnosed(
-    report: AccuracyReport, model: Model, lowered: Lowered, tolerance: Tolerance, engine: RunEngine
+    report: AccuracyReport,
+    model: Model,
+    lowered: Lowered,
+    tolerance: Tolerance,
+    engine: RunEngine = run_on_gpu,
 ) -> AccuracyReport:
     """The report, with a diagnosis if it has a mismatch."""
     mismatch = report.first_mismatch()
@@ -74,6 +80,9 @@ class _Case:
     deadline: float
 
     def diagnose(self, tolerance: Tolerance, engine: RunEngine | None) -> Diagnosis:
+        if engine is None and self.model.original is not None:
+            with suppress(ReferenceFailure):  # It cannot run an operator that a pass brought in.
+                return self._diagnose_passes(tolerance)
         prober = Prober(self.model, self.lowered, self.feeds, engine)
         if found := self._locate(prober, Tolerance()):
             return self._blame_network(found) if engine is None else _blame_engine(found)
@@ -87,6 +96,20 @@ class _Case:
             "The replay is right, and so are engines built again to show the tensors inside. "
             "A stored engine may come from another model, or compute in a lower precision "
             "(say so with --fp16 or --bf16).",
+        )
+
+    def _diagnose_passes(self, tolerance: Tolerance) -> Diagnosis:
+        """Compares with the model as the user's passes left it."""
+        edited = replace(self.model, original=None)
+        prober = Prober(edited, self.lowered, self.feeds)
+        output = prober.tensors.get(self.output)
+        if output is None or not prober.measure([output], tolerance)[self.output].passed:
+            return replace(self, model=edited).diagnose(tolerance, None)
+        return Diagnosis.without_node(
+            "pass",
+            "The conversion matches the model as your passes leave it, so they change what it "
+            "computes. Find which with --skip-pass. If that is meant, save the edited model and "
+            "convert that file.",
         )
 
     def _blame_network(self, found: _Found) -> Diagnosis:
@@ -109,7 +132,9 @@ class _Case:
         return found.blame(
             "mapping",
             "Its layers do not compute what the node means; `onnx2trt-layers inspect` shows them. "
-            "Correct or replace its converter.",
+            "Correct or replace its converter."
+            + " One of your passes may be at fault too."
+            * (self.model.original is not None),
         )
 
     def _locate(self, prober: Prober, tolerance: Tolerance) -> _Found | None:

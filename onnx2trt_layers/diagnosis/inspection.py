@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from onnx2trt_layers.frontend.graph import Graph, Node
-from onnx2trt_layers.lowered import Lowered
-from onnx2trt_layers.network.network import LONGEST_LABEL
+from onnx2trt_layers.compiler.lowered import Lowered
+from onnx2trt_layers.frontend.graph import Graph
+from onnx2trt_layers.network.choices import Pick
+from onnx2trt_layers.network.definition import LONGEST_LABEL
 from onnx2trt_layers.replay.structure import Step
 
 #: Longer arrays are shown by their type and shape.
@@ -36,6 +37,8 @@ class NodeView:
     attributes: dict[str, Any]
     #: Empty if the node was folded, or merged into a later one.
     layers: tuple[LayerView, ...]
+    #: The forms that it got, if it has several.
+    picks: tuple[Pick, ...] = ()
 
 
 def inspect_network(lowered: Lowered) -> list[NodeView]:
@@ -43,19 +46,20 @@ def inspect_network(lowered: Lowered) -> list[NodeView]:
     by_label = defaultdict(list)
     for number, step in enumerate(lowered.replayer.structure.steps, 1):
         by_label[step.layer.metadata].append(_layer(lowered, number, step))
-    model = lowered.model
-    graphs = [model.graph, *(function.body for function in model.functions.values())]
+    picks = defaultdict(list)
+    for pick in lowered.picks:
+        picks[pick.node].append(pick)
     views = [
-        _node(node, tuple(by_label.pop(node.label[-LONGEST_LABEL:], ())))
-        for graph in graphs
-        for node in graph.all_nodes()
+        NodeView(
+            node.label,
+            node.operator,
+            {name: _plain(value) for name, value in node.attributes.items()},
+            tuple(by_label.pop(node.label[-LONGEST_LABEL:], ())),
+            tuple(picks.pop(node.label, ())),
+        )
+        for node in lowered.model.all_nodes()
     ]
     return views + [NodeView(label, None, {}, tuple(rest)) for label, rest in by_label.items()]
-
-
-def _node(node: Node, layers: tuple[LayerView, ...]) -> NodeView:
-    attributes = {name: _plain(value) for name, value in node.attributes.items()}
-    return NodeView(node.label, node.operator, attributes, layers)
 
 
 def _layer(lowered: Lowered, number: int, step: Step) -> LayerView:

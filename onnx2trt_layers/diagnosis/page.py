@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from html import escape
 
-from onnx2trt_layers.accuracy.results import AccuracyReport, OutputError
+from onnx2trt_layers.accuracy_report import AccuracyReport, OutputError
 from onnx2trt_layers.diagnosis.profile import GraphProfile, Row
 from onnx2trt_layers.text import printable
 

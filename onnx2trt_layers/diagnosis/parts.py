@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import onnx
 
-from onnx2trt_layers.accuracy.tidying import embed_external_data
 from onnx2trt_layers.frontend.graph import Declared, Graph, Model, Node
+from onnx2trt_layers.frontend.tensors import embed_external_data
 
 
 def varying_nodes(graph: Graph) -> list[Node]:

@@ -10,30 +10,30 @@ from functools import partial
 
 from onnx2trt_layers.accuracy.check import Trial
 from onnx2trt_layers.accuracy.compare import Tolerance
+from onnx2trt_layers.accuracy.fixed_noise import is_random, with_fixed_noise
 from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.accuracy.repeats import distinct_runs
-from onnx2trt_layers.accuracy.results import OutputError
+from onnx2trt_layers.accuracy.repeated_runs import distinct_runs
+from onnx2trt_layers.accuracy_report import OutputError
+from onnx2trt_layers.compiler.lowered import Lowered
+from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.diagnosis.parts import value_info, varying_nodes
-from onnx2trt_layers.engine.profiles import ShapeRequest
-from onnx2trt_layers.engine.tensorrt import Plan
-from onnx2trt_layers.frontend.fixed_noise import is_random, with_fixed_noise
 from onnx2trt_layers.frontend.graph import Declared, Model, Node
-from onnx2trt_layers.frontend.passes import simplify
 from onnx2trt_layers.frontend.protos import copy_of
+from onnx2trt_layers.layers.networks import new_network
 from onnx2trt_layers.limits import MAX_RANK
-from onnx2trt_layers.lowered import Lowered
-from onnx2trt_layers.lowering.boundary import lower_model
-from onnx2trt_layers.network import Array, DType, Size, dims, dtypes, log
-from onnx2trt_layers.network.builder import new_network
+from onnx2trt_layers.lowering.model_io import lower_model
+from onnx2trt_layers.network import Array, DType, Size, dims, dtypes
 from onnx2trt_layers.network.settings import Settings
-from onnx2trt_layers.stages.planning import lower_in_stages
-from onnx2trt_layers.stages.running import open_runner
+from onnx2trt_layers.passes.remove_dead_nodes import without_dead_nodes
+from onnx2trt_layers.runtime.bundle_runner import open_runner
+from onnx2trt_layers.runtime.profiles import ShapeRequest
+from onnx2trt_layers.target import log
 
 #: What one run may hold as outputs. The reference and each noisy replay keep a copy of them.
 MAX_ELEMENTS, MAX_TENSORS = 2**25, 400
 #: Stands for a size that only running the model would tell.
 _UNKNOWN_SIZE = 64
-_STEP_LOGGERS = ("conversion", "lowered", "stages.planning")
+_STEP_LOGGERS = ("pipeline.steps", "compiler.lowered", "compiler.stages.planning")
 
 Arrays = Mapping[str, Array]
 #: Builds a network and runs it on the inputs.
@@ -48,13 +48,10 @@ class Tensor:
     elements: int
 
 
-def on_gpu(build: Callable[[Lowered], Plan]) -> RunEngine:
-    def run(lowered: Lowered, feeds: Arrays) -> Arrays:
-        with quietly():
-            plan = build(lowered)
-        return distinct_runs(partial(open_runner(lowered.net.trt, plan).run, feeds))[-1]
-
-    return run
+def run_on_gpu(lowered: Lowered, feeds: Arrays) -> Arrays:
+    with quietly():
+        plan = lowered.build()
+    return distinct_runs(partial(open_runner(lowered.net.trt, plan).run, feeds))[-1]
 
 
 @contextmanager
@@ -112,6 +109,9 @@ class Prober:
     def _tensors(self) -> Iterator[Tensor]:
         known, value_of = self._lowered.net.facts.tensors, dims.Evaluator(self._point())
         outputs = {declared.name for declared in self.graph.outputs}
+        if (original := self._model.original) is not None:  # The reference may have no others.
+            shared = outputs.union(*(node.output for node in original.proto.graph.node))
+            known = {name: known[name] for name in shared & known.keys()}
         # No kernel computes constants and sizes, and as outputs they only trouble the builder.
         for node in varying_nodes(self.graph) if self._engine else self.graph.nodes:
             for name in filter(known.__contains__, node.outputs):
@@ -156,15 +156,15 @@ class Prober:
         proto = copy_of(self._model.proto)
         del proto.graph.output[:]
         proto.graph.output.extend(value_info(Declared(n, d.dtype)) for n, d in outputs.items())
-        graph = simplify(replace(self.graph, outputs=tuple(outputs.values())))
+        graph = without_dead_nodes(replace(self.graph, outputs=tuple(outputs.values())))
         return replace(self._model, graph=graph, proto=proto)
 
     def _lower(self, model: Model) -> Lowered:
-        lowered, trt = self._lowered, self._lowered.net.trt
+        lowered, target = self._lowered, self._lowered.net.target
         if lowered.model is not self._model:  # It was rewritten, or cut into stages.
             request = ShapeRequest.matching(lowered.profile)
             with quietly():
-                return lower_in_stages(trt, model, request, settings=self._settings)
-        net = new_network(trt, self._settings)
+                return lower_in_stages(target, model, request, settings=self._settings)
+        net = new_network(target, self._settings)
         signature = lower_model(net, model, lowered.axes.shapes)
         return replace(lowered, model=model, net=net, signature=signature)

@@ -3,19 +3,18 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.accuracy.results import AccuracyReport, OutputError
 from onnx2trt_layers.accuracy.samples import make_sample
-from onnx2trt_layers.bench.nodes import time_nodes
-from onnx2trt_layers.conversion import Job, build, lower
-from onnx2trt_layers.diagnosis.probing import Arrays, Prober, on_gpu, quietly, spread
-from onnx2trt_layers.engine.building import other_gpu
-from onnx2trt_layers.engine.runner import Runner, unusable_gpu
+from onnx2trt_layers.accuracy_report import AccuracyReport, OutputError
+from onnx2trt_layers.compiler.stages.staged import Staged
+from onnx2trt_layers.diagnosis.probing import Arrays, Prober, quietly, run_on_gpu, spread
 from onnx2trt_layers.errors import Error
-from onnx2trt_layers.stages.staged import Staged
+from onnx2trt_layers.pipeline.job import Job
+from onnx2trt_layers.pipeline.steps import build, lower
+from onnx2trt_layers.runtime.node_times import time_nodes
+from onnx2trt_layers.runtime.runner import Runner, unusable_gpu
 
 _log = logging.getLogger(__name__)
 
@@ -46,11 +45,11 @@ def profile_graph(job: Job, accuracy: AccuracyReport | None) -> GraphProfile:
     feeds, problem = accuracy and accuracy.failing_inputs, None
     try:
         with quietly():
-            lowered = lower(job)
+            cannot_run = unusable_gpu(job.target.trt) or job.target.other_gpu()
+            lowered = lower(job) if cannot_run else build(job)[0]
             feeds = feeds or next(iter(job.samples), None)
             feeds = feeds or make_sample(lowered, lowered.probes[0], Reference(job.model), 0)[0]
-            cannot_run = unusable_gpu(job.trt) or other_gpu(job.options.settings.builder)
-            engines = {} if cannot_run else {"engine": on_gpu(partial(build, job))}
+            engines = {} if cannot_run else {"engine": run_on_gpu}
             for stage, engine in {"replay": None, **engines}.items():
                 prober = Prober(job.model, lowered, feeds, engine)
                 if tensors := spread(list(prober.tensors.values())):
@@ -67,13 +66,10 @@ def profile_graph(job: Job, accuracy: AccuracyReport | None) -> GraphProfile:
 
 
 def _node_times(job: Job, feeds: Arrays) -> dict[str, float]:
-    settings = job.options.settings
-    settings = replace(settings, builder=replace(settings.builder, detailed=True))
-    job = replace(job, options=replace(job.options, settings=settings))
-    lowered = lower(job)
+    lowered, plan = build(replace(job, options=job.options.with_builder(detailed=True)))
     if isinstance(lowered, Staged):  # The profiler sees one engine at a time.
         return {}
-    return time_nodes(job.trt, Runner(job.trt, build(job, lowered)), feeds)
+    return time_nodes(job.target.trt, Runner(job.target.trt, plan), feeds)
 
 
 def _worst(

@@ -6,19 +6,20 @@ from dataclasses import dataclass, replace
 
 import onnx
 
-from onnx2trt_layers import conversion
-from onnx2trt_layers.engine.axes import InputAxes
+from onnx2trt_layers.compiler.input_axes import InputAxes
+from onnx2trt_layers.compiler.stages.bounds import only
 from onnx2trt_layers.errors import ConversionError, Refusal, Unsupported
 from onnx2trt_layers.frontend.decoding import decode_declared
 from onnx2trt_layers.frontend.graph import Model, Node
-from onnx2trt_layers.frontend.padded import selects_by_data
-from onnx2trt_layers.lowering.boundary import main_scope
+from onnx2trt_layers.layers.networks import new_network
+from onnx2trt_layers.lowering.model_io import main_scope
 from onnx2trt_layers.lowering.refusals import Refused
 from onnx2trt_layers.lowering.scope import Scope
 from onnx2trt_layers.lowering.walk import Walk
 from onnx2trt_layers.network import Network, Size, Value, dims
-from onnx2trt_layers.network.builder import new_network
-from onnx2trt_layers.stages.bounds import only
+from onnx2trt_layers.passes.pad_selections import selects_by_data
+from onnx2trt_layers.pipeline import steps
+from onnx2trt_layers.pipeline.job import Job
 
 _STAND_IN = "<stand-in for "
 
@@ -30,17 +31,17 @@ class Verdict:
     unchecked: tuple[str, ...] = ()
 
 
-def find_refusals(job: conversion.Job) -> Verdict:
+def find_refusals(job: Job) -> Verdict:
     try:
-        conversion.lower(job)
+        steps.lower(job)
     except Refused as refused:
         return _with_stand_ins(job, refused.refusals)
     return Verdict()
 
 
-def _with_stand_ins(job: conversion.Job, certain: tuple[Refusal, ...]) -> Verdict:
+def _with_stand_ins(job: Job, certain: tuple[Refusal, ...]) -> Verdict:
     model, options = job.model, job.options
-    net = new_network(job.trt, replace(options.settings, precision=None))
+    net = new_network(job.target, replace(options.settings, precision=None))
     request = only(options.profiles[0], {declared.name for declared in model.graph.inputs})
     scope = main_scope(net, model, InputAxes(model.graph.inputs, request, job.samples).shapes)
     walk, refusals = _ForgivingWalk(net, model), list(certain)

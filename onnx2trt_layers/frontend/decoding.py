@@ -1,6 +1,7 @@
 """Turns ONNX's protobuf messages into the view in `graph.py`."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,6 @@ from onnx2trt_layers.frontend.graph import (
     Model,
     Node,
 )
-from onnx2trt_layers.frontend.passes import simplify
 from onnx2trt_layers.frontend.protos import domain_name, label_of, opset_versions
 from onnx2trt_layers.frontend.sorting import sort_nodes
 from onnx2trt_layers.frontend.tensors import element_type, read_sparse_tensor, read_tensor
@@ -30,15 +30,6 @@ _NO_DATA = ExternalData()
 
 def decode_model(proto: onnx.ModelProto, path: Path | None, data: ExternalData) -> Model:
     graph = _graph(proto.graph, data)
-    if graph.captures:
-        raise ConversionError(
-            f"'{graph.captures[0]}' is used, but no node, input or initializer provides it. "
-            "Export the model again."
-        )
-    if not graph.outputs:
-        raise ConversionError("The model has no outputs. Export it again.")
-    if not all(declared.name for declared in (*graph.inputs, *graph.outputs)):
-        raise ConversionError("An input or output of the model has no name. Export it again.")
     functions = {
         (domain_name(function.domain), function.name, function.overload): decode_function(
             function, data
@@ -46,6 +37,12 @@ def decode_model(proto: onnx.ModelProto, path: Path | None, data: ExternalData) 
         for function in proto.functions
     }
     return Model(graph, opset_versions(proto.opset_import), functions, proto, path, data)
+
+
+def redecoded(model: Model, proto: onnx.ModelProto) -> Model:
+    """The model with an edited copy of its message."""
+    new = decode_model(proto, model.path, model.data)
+    return replace(model, graph=new.graph, opsets=new.opsets, functions=new.functions, proto=proto)
 
 
 def decode_function(proto: onnx.FunctionProto, data: ExternalData = _NO_DATA) -> Function:
@@ -81,7 +78,7 @@ def _checked(graph: Graph) -> Graph:
             if name in defined:
                 raise _twice(f"'{name}', an output of node '{node.label}', is defined")
             defined.add(name)
-    return simplify(graph)
+    return graph
 
 
 def _twice(subject: str) -> ConversionError:

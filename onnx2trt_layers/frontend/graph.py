@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -82,6 +82,19 @@ class Graph:
             for graph in node.subgraphs():
                 yield from graph.all_nodes()
 
+    def rewritten(self, rewrite: Callable[[Graph], Graph]) -> Graph:
+        """Rewrites its subgraphs at every depth, and then itself."""
+
+        def within(node: Node) -> Node:
+            inner = {
+                name: value.rewritten(rewrite)
+                for name, value in node.attributes.items()
+                if isinstance(value, Graph)
+            }
+            return replace(node, attributes=node.attributes | inner) if inner else node
+
+        return rewrite(replace(self, nodes=tuple(map(within, self.nodes))))
+
 
 @dataclass(frozen=True)
 class Function:
@@ -96,8 +109,26 @@ class Model:
     opsets: dict[str, int]
     #: By domain, name and overload.
     functions: dict[tuple[str, str, str], Function]
-    #: The message, repaired and in opset 7 or later. Its external data is read through `data`.
+    #: The message that `graph` was decoded from. Its external data is read through `data`.
     proto: onnx.ModelProto
     #: The file that it came from, if any.
     path: Path | None
     data: ExternalData
+    #: The model before the user's own passes, if there were any.
+    original: Model | None = None
+    #: By pass, the nodes and weights that it removed, added, moved or edited.
+    changes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    skipped_passes: frozenset[str] = frozenset()
+
+    def all_nodes(self) -> Iterator[Node]:
+        """Those of its subgraphs and functions too."""
+        for graph in (self.graph, *(function.body for function in self.functions.values())):
+            yield from graph.all_nodes()
+
+    def with_graphs(self, rewrite: Callable[[Graph], Graph]) -> Model:
+        """Rewrites the main graph, each function and each subgraph, inner ones first."""
+        functions = {
+            key: replace(function, body=function.body.rewritten(rewrite))
+            for key, function in self.functions.items()
+        }
+        return replace(self, graph=self.graph.rewritten(rewrite), functions=functions)

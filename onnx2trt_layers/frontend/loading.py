@@ -1,27 +1,27 @@
 """Accepts a model in any of the forms that the API takes."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 import onnx
-import onnx_graphsurgeon as gs
 from google.protobuf.message import DecodeError
 
 from onnx2trt_layers.errors import ConversionError, UsageError
+from onnx2trt_layers.files import note_read
 from onnx2trt_layers.frontend.decoding import decode_model
-from onnx2trt_layers.frontend.expansion import check_expansion
 from onnx2trt_layers.frontend.external import ExternalData
 from onnx2trt_layers.frontend.formats import HEAD_BYTES, foreign_format, why_unreadable
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.protos import (
+    copy_of,
     domain_name,
     nested_too_deeply,
     opset_versions,
     subgraphs,
 )
 from onnx2trt_layers.frontend.repairs import repaired
-from onnx2trt_layers.frontend.upgrading import OLDEST_OPSET, upgraded
 from onnx2trt_layers.limits import MAX_FILE_BYTES
 
 
@@ -34,7 +34,7 @@ class SurgeonGraph(Protocol):
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | SurgeonGraph
 
 
-def load_model(source: ModelSource, *, external_data: Path | None = None) -> Model:
+def read_model(source: ModelSource, *, external_data: Path | None = None) -> Model:
     """`external_data` is a further folder that external data may come from."""
     if external_data is not None and not os.path.isdir(external_data):
         raise UsageError(f"There is no folder '{external_data}' for external data.")
@@ -42,11 +42,9 @@ def load_model(source: ModelSource, *, external_data: Path | None = None) -> Mod
     try:
         proto = _in_a_known_opset(repaired(_proto(source) if path is None else _read(path)))
         data = ExternalData(path, None if external_data is None else Path(external_data))
-        model = decode_model(proto, path, data)
+        return decode_model(proto, path, data)
     except MemoryError:
         raise ConversionError("The model is too large for the memory that is free.") from None
-    check_expansion(model)
-    return model
 
 
 def _proto(source: object) -> onnx.ModelProto:
@@ -56,7 +54,8 @@ def _proto(source: object) -> onnx.ModelProto:
         return _parse(content, "The model")
     if isinstance(source, onnx.ModelProto):
         return source
-    if isinstance(source, gs.Graph):
+    gs = sys.modules.get("onnx_graphsurgeon")  # Whoever has such a graph has loaded it.
+    if gs is not None and isinstance(source, gs.Graph):
         exported: onnx.ModelProto = gs.export_onnx(source, do_type_check=False)
         return exported
     raise UsageError(
@@ -74,6 +73,7 @@ def refuse_folder(path: Path) -> None:
 
 def _read(path: Path) -> onnx.ModelProto:
     refuse_folder(path)
+    note_read(path)
     try:
         with path.open("rb") as file:
             _check_head(file.peek(HEAD_BYTES)[:HEAD_BYTES], path.stat().st_size, f"'{path}'")
@@ -113,7 +113,8 @@ def _parse(content: bytes, subject: str) -> onnx.ModelProto:
 def _in_a_known_opset(proto: onnx.ModelProto) -> onnx.ModelProto:
     opset = opset_versions(proto.opset_import).get("")
     if opset is None and proto.ir_version in (1, 2):  # These came before opsets.
-        opset = 1
+        proto, opset = copy_of(proto), 1
+        proto.opset_import.add(domain="", version=opset)
     if opset is None:
         graphs = [proto.graph, *subgraphs(proto.graph.node)]
         if all(domain_name(node.domain) for graph in graphs for node in graph.node):
@@ -128,4 +129,4 @@ def _in_a_known_opset(proto: onnx.ModelProto) -> onnx.ModelProto:
             f"The model uses opset {opset}, and the installed onnx knows 1 to {newest}. "
             "Upgrade onnx, or export with another opset."
         )
-    return upgraded(proto, opset) if opset < OLDEST_OPSET else proto
+    return proto

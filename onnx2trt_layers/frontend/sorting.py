@@ -1,16 +1,14 @@
 """Puts nodes in an order in which each one follows those it reads from."""
 
 import heapq
+from collections.abc import Collection, Sequence
 
 from onnx2trt_layers.errors import ConversionError
 from onnx2trt_layers.frontend.graph import Node
 
 
-def sort_nodes(nodes: list[Node]) -> tuple[Node, ...]:
-    """Keeps the file's order where it can, and does not recurse as graphsurgeon's sort does.
-
-    Shortcuts come as early as they can: TensorRT then runs them beside the longer branch.
-    """
+def sort_nodes(nodes: Sequence[Node], early: Collection[Node] = ()) -> tuple[Node, ...]:
+    """Keeps the given order where it can, but the nodes in `early` come as soon as they can."""
     producers: dict[str, int] = {}
     for index, node in enumerate(nodes):
         for name in filter(None, node.outputs):
@@ -24,7 +22,7 @@ def sort_nodes(nodes: list[Node]) -> tuple[Node, ...]:
     for index, sources in enumerate(needs):
         for source in sources:
             readers[source].append(index)
-    turns = [(not _is_summed(index, nodes, readers), index) for index in range(len(nodes))]
+    turns = [(node not in early, index) for index, node in enumerate(nodes)]
     ready = sorted(turn for turn, sources in zip(turns, needs, strict=True) if not sources)
     order = []
     while ready:
@@ -38,15 +36,6 @@ def sort_nodes(nodes: list[Node]) -> tuple[Node, ...]:
         label = nodes[_on_a_cycle(needs)].label
         raise ConversionError(f"The graph has a cycle through node '{label}'. Export it again.")
     return tuple(order)
-
-
-def _is_summed(index: int, nodes: list[Node], readers: list[list[int]]) -> bool:
-    """Whether a node is a convolution that ends a branch of a residual block."""
-    if nodes[index].op != "Conv":
-        return False
-    if [nodes[reader].op for reader in readers[index]] == ["BatchNormalization"]:
-        (index,) = readers[index]
-    return [nodes[reader].op for reader in readers[index]] == ["Add"]
 
 
 def _on_a_cycle(needs: list[set[int]]) -> int:

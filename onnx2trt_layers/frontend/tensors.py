@@ -1,6 +1,8 @@
 """Reads stored tensors, from the model itself or from external data."""
 
 import math
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -8,6 +10,7 @@ from onnx import TensorProto, numpy_helper
 
 from onnx2trt_layers.errors import ConversionError
 from onnx2trt_layers.frontend.external import Extent, ExternalData
+from onnx2trt_layers.frontend.protos import all_tensors
 from onnx2trt_layers.limits import MAX_SPARSE_BYTES
 from onnx2trt_layers.network import dtypes
 from onnx2trt_layers.network.dtypes import Array, DType
@@ -97,3 +100,27 @@ def read_sparse_tensor(proto: onnx.SparseTensorProto, data: ExternalData) -> Arr
     except (IndexError, TypeError, ValueError):
         pass
     raise ConversionError(f"{subject} has indices that do not fit it. Export the model again.")
+
+
+def embed_external_data(
+    proto: onnx.ModelProto, data: ExternalData, up_to: int | None = None
+) -> None:
+    for tensor in external_tensors(proto):
+        extent = extent_of(tensor, data)
+        if up_to is None or extent.length <= up_to:
+            tensor.raw_data = data.read(extent).tobytes()
+            tensor.data_location = TensorProto.DEFAULT
+            del tensor.external_data[:]
+
+
+def external_tensors(proto: onnx.ModelProto) -> list[TensorProto]:
+    return [tensor for tensor in all_tensors(proto) if tensor.data_location == TensorProto.EXTERNAL]
+
+
+def external_files(proto: onnx.ModelProto, data: ExternalData) -> set[Path]:
+    """The files that hold its weights, as far as they can be found."""
+    files = set()
+    for tensor in external_tensors(proto):
+        with suppress(ConversionError):
+            files.add(extent_of(tensor, data).file)
+    return files

@@ -4,24 +4,18 @@ This module gathers the builders that nearly every converter uses; the others ar
 their own modules.
 """
 
-from onnx2trt_layers.layers.casting import cast, reinterpret
-from onnx2trt_layers.layers.elementwise import (
-    activation,
-    binary,
-    clip,
-    equal,
-    maximum,
-    minimum,
-    select,
-    unary,
-)
-from onnx2trt_layers.layers.filling import arange, full
-from onnx2trt_layers.layers.gathering import gather, gather_elements, gather_nd
-from onnx2trt_layers.layers.matrix import matmul
-from onnx2trt_layers.layers.padding import pad
-from onnx2trt_layers.layers.reducing import reduce, softmax
-from onnx2trt_layers.layers.shuffling import along, reshape, squeeze, transpose, unsqueeze
-from onnx2trt_layers.layers.slicing import concat, expand, narrow, strided_slice
+from onnx2trt_layers.layers.elementwise.activations import activation, clip
+from onnx2trt_layers.layers.elementwise.carriers import reinterpret
+from onnx2trt_layers.layers.elementwise.cast import cast
+from onnx2trt_layers.layers.elementwise.operations import binary, equal, maximum, minimum, unary
+from onnx2trt_layers.layers.elementwise.select import select
+from onnx2trt_layers.layers.indexing.fill import arange, full
+from onnx2trt_layers.layers.indexing.gather import gather, gather_elements, gather_nd
+from onnx2trt_layers.layers.math.matmul import matmul
+from onnx2trt_layers.layers.math.reduce import reduce, softmax
+from onnx2trt_layers.layers.movement.padding import pad
+from onnx2trt_layers.layers.movement.shuffle import along, reshape, squeeze, transpose, unsqueeze
+from onnx2trt_layers.layers.movement.slice import concat, expand, narrow, strided_slice
 
 __all__ = [
     "activation",

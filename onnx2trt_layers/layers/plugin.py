@@ -6,18 +6,19 @@ from typing import Any
 import numpy as np
 
 from onnx2trt_layers.errors import Unsupported
-from onnx2trt_layers.network import Array, Network, Value, dtypes, log
+from onnx2trt_layers.network import Array, Network, Value, dtypes
+from onnx2trt_layers.target import log
+from onnx2trt_layers.target.target import Capability
 
 _NUMBER_FIELDS = ("FLOAT16", "FLOAT32", "FLOAT64", "INT8", "INT16", "INT32", "INT64")
 
 
-def has_plugin_layers(net: Network) -> bool:
-    return hasattr(net.definition, "add_plugin_v3")
+PLUGIN_LAYERS = Capability.of_layer("plugin_v3")
 
 
 def find_creator(net: Network, name: str, version: str, namespace: str) -> Any:
     """The registered creator, or None."""
-    if not has_plugin_layers(net):
+    if not net.target.has(PLUGIN_LAYERS):
         return None
     creator = net.trt.get_plugin_registry().get_creator(name, version, namespace)
     log.take_errors()  # A miss is logged as an error.

@@ -2,6 +2,7 @@
 
 from onnx2trt_layers.lowering.arguments import Constant, Ints, NodeInfo, Sizes
 from onnx2trt_layers.lowering.registry import converter
-from onnx2trt_layers.lowering.scope import Item, Subgraph
+from onnx2trt_layers.lowering.scope import Item
+from onnx2trt_layers.lowering.subgraph import Subgraph
 
 __all__ = ["Constant", "Ints", "Item", "NodeInfo", "Sizes", "Subgraph", "converter"]

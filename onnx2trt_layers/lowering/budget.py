@@ -19,8 +19,8 @@ class Budget:
         self._bytes_left = limits.MAX_FOLDED_BYTES
         self._buffers: set[int] = set()
 
-    def for_rehearsal(self) -> "Budget":
-        """A rehearsal's time is spent for good, but its constants are freed."""
+    def for_dry_run(self) -> "Budget":
+        """A dry run's time is spent for good, but its constants are freed."""
         return Budget(self._visits)
 
     def visit(self, subgraph: Graph, label: str) -> None:

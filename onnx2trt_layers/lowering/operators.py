@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import onnx
 
-from onnx2trt_layers.frontend.padded import INTERNAL
 from onnx2trt_layers.lowering.registry import Registry
 from onnx2trt_layers.lowering.schemas import has_function_body
+from onnx2trt_layers.passes.internal_nodes import INTERNAL
 
 
 @dataclass(frozen=True, order=True)

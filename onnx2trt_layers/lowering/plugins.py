@@ -1,37 +1,54 @@
-"""Converters from outside this package: finding them, and telling their faults from ours."""
+"""Converters and passes from outside this package: finding them, and naming their faults."""
 
 from __future__ import annotations
 
 import inspect
 import os
 import sys
-import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from onnx2trt_layers.errors import Error, UsageError
+from onnx2trt_layers.errors import Error, UsageError, describe_error, failure_in
+from onnx2trt_layers.files import note_read
 from onnx2trt_layers.lowering.arguments import Parameters
-from onnx2trt_layers.lowering.registry import Converter, Registry, built_in, marks
+from onnx2trt_layers.lowering.registry import Converter, Registry, built_in, marks, stand_in_for
 from onnx2trt_layers.network import Network, Value
+from onnx2trt_layers.passes.user_passes import is_graph_pass
 
 ENTRY_POINT_GROUP = "onnx2trt_layers.converters"
 
-#: A function marked with `@converter`, a module that holds some, or the path of such a module.
+#: A marked function, a module that holds some, or the path of such a module.
 Plugin: TypeAlias = Callable[..., Any] | ModuleType | str | os.PathLike[str]
 Functions: TypeAlias = tuple[Callable[..., Any], ...]
 
 
-def collect(plugins: Iterable[Plugin] | Plugin) -> Functions:
-    """The converters of all `plugins`, checked so that a mistake shows before any work is done."""
-    given: Any = plugins
-    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    functions = tuple(dict.fromkeys(f for plugin in listed for f in _functions_of(plugin)))
-    for entry in Registry(functions):
+class Plugins(NamedTuple):
+    converters: Functions
+    passes: Functions
+
+
+def collect(plugins: Iterable[Plugin] | Plugin, passes: Iterable[Plugin] | Plugin = ()) -> Plugins:
+    """What `plugins` and `passes` hold, checked so that a mistake shows before any work is done.
+
+    A module or file gives its marked functions of both kinds. A function in `passes` needs no mark.
+    """
+    given, as_passes = _as_list(plugins), _as_list(passes)
+    sources = [
+        Path(each) if isinstance(each, str | os.PathLike) else each for each in given + as_passes
+    ]
+    found: dict[Callable[..., Any], bool] = {}
+    for index, source in enumerate(sources):
+        if index >= len(given) and callable(source) and not marks(source):
+            found[source] = True
+        elif source not in sources[:index]:
+            found |= {function: is_graph_pass(function) for function in _functions_of(source)}
+    converters = tuple(function for function, is_pass in found.items() if not is_pass)
+    for entry in Registry(converters):
         try:
             Parameters(entry.function)
         except Exception as error:  # Annotations are evaluated, and may raise anything.
@@ -39,7 +56,11 @@ def collect(plugins: Iterable[Plugin] | Plugin) -> Functions:
                 f"The converter {entry.name} has an unusable signature ({error}). It takes the "
                 "network, the inputs, and then the attributes as keyword-only parameters."
             ) from error
-    return functions
+    return Plugins(converters, tuple(function for function, is_pass in found.items() if is_pass))
+
+
+def _as_list(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 @cache
@@ -48,11 +69,11 @@ def installed() -> Functions:
     functions: list[Callable[..., Any]] = []
     for point in metadata.entry_points(group=ENTRY_POINT_GROUP):
         try:
-            functions += collect([point.load()])
+            functions += collect([point.load()]).converters
         except Exception as error:
             package = point.dist.name if point.dist else point.name
             raise UsageError(
-                f"The installed plugin '{point.value}' does not load ({_describe(error)}). "
+                f"The installed plugin '{point.value}' does not load ({describe_error(error)}). "
                 f"Repair or uninstall the package {package}."
             ) from error
     return tuple(functions)
@@ -66,15 +87,14 @@ def registries(given: Functions = ()) -> list[Registry]:
 def call(entry: Converter, net: Network, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Calls a converter. Where it is not ours, the report says so and its faults are named."""
     if entry.is_built_in:
-        return entry.function(net, *args, **keywords)
+        return stand_in_for(entry.function)(net, *args, **keywords)
     subject = f"The converter {entry.name}, at node '{net.label}',"
     try:
         result = entry.function(net, *args, **keywords)
     except Error:
         raise
     except Exception as error:
-        place = _place(error, inspect.unwrap(entry.function).__code__.co_filename)
-        raise UsageError(f"{subject} fails{place}: {_describe(error)}") from error
+        raise UsageError(f"{subject} fails{failure_in(entry.function, error)}") from error
     for item in result if isinstance(result, tuple) and result else (result,):
         absent = item is None and isinstance(result, tuple)
         if not absent and not all(
@@ -88,22 +108,28 @@ def call(entry: Converter, net: Network, args: Sequence[Any], keywords: Mapping[
 
 
 def _functions_of(plugin: object) -> list[Callable[..., Any]]:
-    if isinstance(plugin, str | os.PathLike):
-        plugin = _run_file(Path(plugin))
+    def is_marked(item: Any) -> bool:
+        return is_graph_pass(item) or (inspect.isfunction(item) and bool(marks(item)))
+
+    if isinstance(plugin, Path):
+        plugin = _run_file(plugin)
     if not isinstance(plugin, ModuleType):
-        if not (inspect.isfunction(plugin) and marks(plugin)):
+        if not (callable(plugin) and is_marked(plugin)):
             name = getattr(plugin, "__name__", type(plugin).__name__)
             raise UsageError(f"'{name}' is not a function marked with @converter(\"Operator\").")
         return [plugin]
-    found = [item for item in vars(plugin).values() if inspect.isfunction(item) and marks(item)]
+    found = list(filter(is_marked, vars(plugin).values()))
     if not found:
         name = getattr(plugin, "__file__", plugin.__name__)
-        raise UsageError(f"The plugin '{name}' has no function marked with @converter.")
-    return list(found)
+        raise UsageError(
+            f"The plugin '{name}' has no function marked with @converter or @graph_pass."
+        )
+    return found
 
 
 def _run_file(path: Path) -> ModuleType:
     """Runs the file afresh, as a module that nothing else can import."""
+    note_read(path)
     try:
         source = path.read_bytes()
     except OSError as error:
@@ -114,8 +140,7 @@ def _run_file(path: Path) -> ModuleType:
         with _listed(module):
             exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
-        place = _place(error, str(path))
-        raise UsageError(f"The plugin '{path}' fails to load{place}: {_describe(error)}") from error
+        raise UsageError(f"The plugin '{path}' fails to load{failure_in(path, error)}") from error
     return module
 
 
@@ -128,12 +153,3 @@ def _listed(module: ModuleType) -> Iterator[None]:
     finally:
         if added:
             del sys.modules[module.__name__]
-
-
-def _describe(error: BaseException) -> str:
-    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-
-
-def _place(error: BaseException, file: str) -> str:
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
-    return f" in line {frames[-1].lineno} of {Path(file).name}" if frames else ""

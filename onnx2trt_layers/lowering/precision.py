@@ -13,13 +13,13 @@ from functools import cache
 import numpy as np
 
 from onnx2trt_layers import layers
-from onnx2trt_layers.frontend import sensitivity
 from onnx2trt_layers.frontend.graph import Graph, Node
-from onnx2trt_layers.layers.quantized_values import known_scaled
+from onnx2trt_layers.lowering import sensitivity
 from onnx2trt_layers.lowering.schemas import float16_inputs
 from onnx2trt_layers.lowering.scope import Item
 from onnx2trt_layers.network import DType, Network, Value, dtypes
 from onnx2trt_layers.network.dtypes import FLOAT16, FLOAT32
+from onnx2trt_layers.quantization.levels import known_scaled
 
 #: Half of float16's range, as other inputs may give somewhat larger values than the check's.
 LARGEST_SAFE = 2.0**15

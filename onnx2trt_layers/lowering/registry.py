@@ -62,6 +62,7 @@ class Registry:
 
 
 _built_in = Registry()
+_stand_ins: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
 def converter(*ops: str, domain: str = "", since: int = 1) -> Callable[[Function], Function]:
@@ -87,6 +88,23 @@ def converter(*ops: str, domain: str = "", since: int = 1) -> Callable[[Function
     return mark
 
 
+def in_place_of(plain: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Marks a function that is called with the arguments of a built-in converter, instead of it.
+
+    The converter stays the operator's specification, and need not know the special case.
+    """
+
+    def mark(function: Function) -> Function:
+        _stand_ins[plain] = function
+        return function
+
+    return mark
+
+
+def stand_in_for(function: Callable[..., Any]) -> Callable[..., Any]:
+    return _stand_ins.get(function, function)
+
+
 def marks(function: Callable[..., Any]) -> tuple[Converter, ...]:
     """What `@converter` said of a function. A wrapper that copied the marks takes them over."""
     return tuple(
@@ -100,6 +118,6 @@ def marks(function: Callable[..., Any]) -> tuple[Converter, ...]:
 @cache
 def built_in() -> Registry:
     package = importlib.import_module(_BUILT_IN_PACKAGE)
-    for module in pkgutil.iter_modules(package.__path__):
-        importlib.import_module(f"{_BUILT_IN_PACKAGE}.{module.name}")
+    for module in pkgutil.walk_packages(package.__path__, f"{_BUILT_IN_PACKAGE}."):
+        importlib.import_module(module.name)
     return _built_in

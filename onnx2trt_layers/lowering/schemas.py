@@ -12,9 +12,11 @@ from onnx.defs import OpSchema
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.frontend.decoding import decode_attribute, decode_function
 from onnx2trt_layers.frontend.graph import Function, Node
-from onnx2trt_layers.frontend.upgrading import OLDEST_OPSET
-from onnx2trt_layers.lowering.scope import Item, Subgraph
+from onnx2trt_layers.frontend.validation import OLDEST_OPSET
+from onnx2trt_layers.lowering.scope import Item
+from onnx2trt_layers.lowering.subgraph import Subgraph
 from onnx2trt_layers.network import Value
+from onnx2trt_layers.passes.remove_dead_nodes import without_dead_nodes
 
 _PYTHON_TYPES: dict[str, Any] = {
     "INT": int,
@@ -111,7 +113,11 @@ def function_body(
     proto = onnx.FunctionProto.FromString(body)
     del proto.output[len(node.outputs) :]  # A body may list optional outputs that it does not make.
     function = decode_function(proto)
-    return Function(function.body, function.opsets, attribute_defaults(node.domain, node.op, opset))
+    return Function(
+        function.body.rewritten(without_dead_nodes),
+        function.opsets,
+        attribute_defaults(node.domain, node.op, opset),
+    )
 
 
 def _node_proto(

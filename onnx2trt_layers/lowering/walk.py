@@ -14,12 +14,13 @@ from onnx2trt_layers.limits import MAX_NESTING
 from onnx2trt_layers.lowering import plugins, schemas
 from onnx2trt_layers.lowering.arguments import NodeInfo
 from onnx2trt_layers.lowering.budget import Budget
+from onnx2trt_layers.lowering.dry_run import DryRun, Guesses, Scratch
+from onnx2trt_layers.lowering.plugin_nodes import creator_for, lower_unknown, no_converter
 from onnx2trt_layers.lowering.precision import Precision
 from onnx2trt_layers.lowering.refusals import Refused, unforeseen
 from onnx2trt_layers.lowering.registry import Converter
-from onnx2trt_layers.lowering.rehearsal import Guesses, Rehearsal, Stage
-from onnx2trt_layers.lowering.scope import Item, Scope, Subgraph
-from onnx2trt_layers.lowering.unknown import creator_for, lower_unknown, no_converter
+from onnx2trt_layers.lowering.scope import Item, Scope
+from onnx2trt_layers.lowering.subgraph import Subgraph
 from onnx2trt_layers.network import Network, Value
 
 
@@ -38,30 +39,32 @@ class Walk:
         graphs = [scope.graph, *(function.body for function in self._model.functions.values())]
         if any(any(node.subgraphs()) for graph in graphs for node in graph.nodes):
             with suppress(Refused):  # The real walk has the last word.
-                self.rehearse(scope)
+                self.dry_run(scope)
         return self.lower(scope)
 
-    def rehearse(self, scope: Scope) -> Rehearsal:
+    def dry_run(self, scope: Scope) -> DryRun:
         """Lowers a graph, whose scope holds all that it reads, into a network that is dropped."""
 
-        def attempt() -> Rehearsal:
-            stage = Stage(self._net)
-            walk = Walk(stage.net, self._model, self.guesses)
-            walk._calls, walk._budget = list(self._calls), self._budget.for_rehearsal()
-            staged = walk._staged(scope, scope.items, stage)
-            with stage.net.nested():
-                return stage.result(walk.lower_nested(staged))
+        def attempt() -> DryRun:
+            scratch = Scratch(self._net)
+            walk = Walk(scratch.net, self._model, self.guesses)
+            walk._calls, walk._budget = list(self._calls), self._budget.for_dry_run()
+            copied = walk._in_scratch(scope, scope.items, scratch)
+            with scratch.net.nested():
+                return DryRun(walk.lower_nested(copied), scratch.net.facts)
 
         return self.guesses.search(attempt, scope.graph.outputs)
 
-    def _staged(self, scope: Scope, items: Mapping[str, Item], stage: Stage) -> Scope:
+    def _in_scratch(self, scope: Scope, items: Mapping[str, Item], scratch: Scratch) -> Scope:
         attributes = {
-            name: Subgraph(value.graph, self._staged(value.outer, value.captured(), stage), self)
+            name: Subgraph(
+                value.graph, self._in_scratch(value.outer, value.captured(), scratch), self
+            )
             if isinstance(value, Subgraph)
             else value
             for name, value in scope.attributes.items()
         }
-        stand_ins = {name: stage.stand_in(item) for name, item in items.items()}
+        stand_ins = {name: scratch.stand_in(item) for name, item in items.items()}
         return replace(scope, parent=None, attributes=attributes, items=stand_ins)
 
     def lower(self, scope: Scope) -> list[Item]:

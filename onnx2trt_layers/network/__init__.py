@@ -2,7 +2,6 @@
 
 from onnx2trt_layers.network.dims import Dim, Shape, Size
 from onnx2trt_layers.network.dtypes import Array, DType
-from onnx2trt_layers.network.network import Network
-from onnx2trt_layers.network.values import Operand, Value
+from onnx2trt_layers.network.network import Network, Operand, Value
 
 __all__ = ["Array", "DType", "Dim", "Network", "Operand", "Shape", "Size", "Value"]

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 from onnx2trt_layers.network.dims import Dim, Shape, Size, Symbol
 from onnx2trt_layers.network.dtypes import DType
-from onnx2trt_layers.network.values import Value
 
 
 @dataclass(frozen=True)
@@ -38,8 +37,6 @@ class Facts:
     has_conditionals: bool = False
     #: Whether these fixed shapes break a soft requirement.
     is_unusual: bool = False
-    #: Whether a scale is computed from the data.
-    quantizes_dynamically: bool = False
     #: The shape of every tensor in the network.
     shapes: list[Shape] = field(default_factory=list)
     #: For inputs whose elements are used as sizes, the symbols that stand for the elements.
@@ -54,9 +51,5 @@ class Facts:
     rates: set[str] = field(default_factory=set)
     #: For scalar inputs, the constants that they are compared with.
     compared_with: dict[str, set[int]] = field(default_factory=dict)
-    #: The values of the main graph that remember how they are made, by their names in the model.
-    deferred: dict[str, Value] = field(default_factory=dict)
     #: The type and shape of each tensor of the main graph, by its name in the model.
     tensors: dict[str, tuple[DType, Shape]] = field(default_factory=dict)
-    #: For each tensor that is rounded to quantization levels, the value of those levels.
-    roundings: dict[str, Value] = field(default_factory=dict)

@@ -1,52 +1,208 @@
-"""The wrapper through which every layer is added."""
+"""A network and its values, which are what converters pass around."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from onnx2trt_layers.errors import Invalid, Unsupported
-from onnx2trt_layers.limits import MAX_ELEMENTS, MAX_RANK
-from onnx2trt_layers.network import dims, dtypes, log
-from onnx2trt_layers.network.dims import Dim, Size, Symbol
+from onnx2trt_layers.errors import Invalid, NeedsConstant, Unsupported
+from onnx2trt_layers.network import dims, dtypes
+from onnx2trt_layers.network.axes import check_shape, normalize_axis
+from onnx2trt_layers.network.choices import Builder, Form, Pick, pick_form
+from onnx2trt_layers.network.definition import Definition
+from onnx2trt_layers.network.dims import Dim, Shape, Size, Symbol
 from onnx2trt_layers.network.dtypes import Array, DType
 from onnx2trt_layers.network.facts import Facts, Requirement
-from onnx2trt_layers.network.lineage import Lineages
 from onnx2trt_layers.network.settings import Settings
-from onnx2trt_layers.network.sizes import Sizes
-from onnx2trt_layers.network.values import Value
-from onnx2trt_layers.network.weights import WeightStore
+from onnx2trt_layers.network.sizes import MAX_SHAPE_TENSOR_ELEMENTS, ShapeTensors
+from onnx2trt_layers.target import log
+from onnx2trt_layers.target.target import Target
 
-#: Layers keep the end of a longer node name.
-LONGEST_LABEL = 200
+Extent: TypeAlias = tuple[Size, Size]
 
 
-class Network:
-    """Labels layers, keeps their weights alive, and checks each one as it is added."""
+def _operator(op: str, *, swap: bool = False) -> Callable[[Value, Operand], Value]:
+    def apply(self: Value, other: Operand) -> Value:
+        binary = self.net.operators.binary
+        return binary(op, other, self) if swap else binary(op, self, other)
 
-    def __init__(self, trt: Any, definition: Any, settings: Settings | None = None) -> None:
-        #: The TensorRT module and its INetworkDefinition.
-        self.trt, self.definition = trt, definition
-        self.settings = settings or Settings()
-        #: The name of the node being converted; layers carry it as their metadata.
-        self.label = ""
+    return apply
+
+
+class Value:
+    """A constant, an array of sizes, or a tensor, always with the model's own element type.
+
+    It becomes a layer only when `tensor` is read. Operators work as in NumPy, with these
+    differences: `/` on integers truncates, `==` is identity (see `layers.equal`), and the other
+    operand takes this one's type. Make values with the methods of `Network`.
+    """
+
+    __slots__ = (
+        "_alias_of",
+        "_make",
+        "_tensor",
+        "ceiling",
+        "dtype",
+        "extent",
+        "known",
+        "net",
+        "origin",
+        "shape",
+    )
+    __array_ufunc__ = None  # Makes `array * value` call __rmul__.
+
+    def __init__(
+        self,
+        net: Network,
+        dtype: DType,
+        shape: Shape,
+        make: Callable[[], Any],
+        *,
+        known: Array | None = None,
+        origin: object = None,
+    ) -> None:
+        self.net, self.dtype, self.shape = net, dtype, shape
+        #: The elements, if no tensor is needed to tell them; an object array if some are `Dim`s.
+        self.known = known
+        #: How a deferred value is made, so that the next builder can merge with it.
+        self.origin = origin
+        #: The smallest and largest element, for positions that are computed from sizes.
+        self.extent: Extent | None = None
+        #: The largest element that some data gives, for positions that count flags in the data.
+        self.ceiling: Size | None = None
+        self._make = make
+        self._tensor: Any = None
+        self._alias_of: Value | None = None
+
+    def __repr__(self) -> str:
+        return f"{self.dtype.name}[{','.join(map(repr, self.shape))}]"
+
+    @property
+    def tensor(self) -> Any:
+        """The TensorRT tensor, whose type is `dtypes.carrier(self.dtype)`."""
+        if self._tensor is None:
+            self._tensor = self._make()
+        return self._tensor
+
+    @property
+    def array(self) -> Array | None:
+        """The elements of a constant, else None."""
+        symbolic = self.known is not None and self.known.dtype != self.dtype
+        return None if symbolic else self.known
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        return dims.product(self.shape)
+
+    @property
+    def sources(self) -> frozenset[str]:
+        """The model inputs whose elements (not just shapes) this value depends on."""
+        return frozenset() if self.array is not None else self.net.sources(self.tensor)
+
+    def retyped(self, dtype: DType) -> Value:
+        """The same tensor, as another type that has the same carrier."""
+        source = self if self._alias_of is None else self._alias_of  # A chain would recurse.
+        value = Value(self.net, dtype, self.shape, lambda: source.tensor)
+        value._alias_of = source
+        return value
+
+    def axis(self, axis: int) -> int:
+        """Checks an axis of this value, and counts a negative one from the end."""
+        return normalize_axis(axis, self.rank)
+
+    def constant(self, what: str) -> Array:
+        """The elements, or a refusal that calls this value `what`."""
+        if self.array is None:
+            raise NeedsConstant(f"{what} must be known at build time", self.sources)
+        return self.array
+
+    def static(self, axis: int, what: str) -> int:
+        """The size of an axis, or a refusal that calls it `what`."""
+        size = self.shape[axis]
+        if isinstance(size, Dim):
+            reason = f"{what} must be known at build time, but is {size}"
+            raise NeedsConstant(reason, self.net.sizes.sources(size))
+        return size
+
+    def sizes(self, what: str = "a size") -> list[Size]:
+        """The elements of an integer value, flattened, for use in shapes."""
+        if not dtypes.is_integer(self.dtype) and self.dtype != dtypes.BOOL:
+            raise Invalid(f"{what} must hold integers, not {self.dtype.name}")
+        if self.known is None:
+            return self.net.read_as_sizes(self, what)
+        return [n if isinstance(n, Dim) else int(n) for n in self.known.flat]
+
+    def is_all(self, number: float) -> bool:
+        """Whether this is a constant that holds only `number`."""
+        return self.array is not None and bool(np.all(self.array == number))
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Value has no truth value; compare it with None, or read .array")
+
+    def __neg__(self) -> Value:
+
+        return self.net.operators.unary("NEG", self)
+
+    def __invert__(self) -> Value:
+
+        return self.net.operators.unary("NOT", self)
+
+    __add__, __radd__ = _operator("SUM"), _operator("SUM", swap=True)
+    __sub__, __rsub__ = _operator("SUB"), _operator("SUB", swap=True)
+    __mul__, __rmul__ = _operator("PROD"), _operator("PROD", swap=True)
+    __truediv__, __rtruediv__ = _operator("DIV"), _operator("DIV", swap=True)
+    __floordiv__, __rfloordiv__ = _operator("FLOOR_DIV"), _operator("FLOOR_DIV", swap=True)
+    __lt__, __gt__ = _operator("LESS"), _operator("GREATER")
+    __and__, __or__, __xor__ = _operator("AND"), _operator("OR"), _operator("XOR")
+
+
+Operand: TypeAlias = Value | Array | Dim | float
+
+
+class Operators(NamedTuple):
+    """The builders behind `a + b` and `-a`. They are handed in, as `layers/` builds on this."""
+
+    binary: Callable[[str, Operand, Operand], Value]
+    unary: Callable[[str, Value], Value]
+
+
+class Network(Definition):
+    """A network that is being filled, in terms of values. `layers.new_network` makes one."""
+
+    def __init__(
+        self, target: Target, definition: Any, settings: Settings, operators: Operators
+    ) -> None:
+        super().__init__(target, definition)
+        self.settings, self.operators = settings, operators
         self.inputs: dict[str, Value] = {}
+        #: The values of the main graph that remember how they are made, by their model's names.
+        self.deferred: dict[str, Value] = {}
         self.facts = Facts()
-        self.sizes = Sizes(self)
-        self.weights = WeightStore(trt)
+        self.sizes = ShapeTensors(self)
         #: Things that the user should know, each with the nodes that it applies to.
         self.notes: dict[str, list[str]] = {}
+        #: The form that each node with a choice got, in order.
+        self.picks: list[Pick] = []
         #: What builders have added and may use again, under keys of their own types.
         self.shared: dict[Hashable, Any] = {}
-        self._constants: dict[Hashable, Any] = {}
-        self.lineages = Lineages()
         self._depth = 0
         #: Inside a branch or a loop body: a bool scalar that is true when the model would run it.
         self.running: Value | None = None
+
+    def choose(self, choice: str, *forms: Form[Builder]) -> Builder:
+        """Picks a form for the current node. The last one must always fit, and not be avoided."""
+        forced = self.settings.forced_form(choice, self.label)
+        form, pick = pick_form(choice, self.label, forms, forced)
+        self.picks.append(pick)
+        return form.builder
 
     def add_input(self, name: str, dtype: DType, shape: Sequence[Size]) -> Value:
         check_shape(shape)
@@ -74,7 +230,7 @@ class Network:
             array = dtypes.convert(array, np.dtype(dtype))
         label = self.label
         return Value(
-            self, array.dtype, array.shape, lambda: self._constant(array, label), known=array
+            self, array.dtype, array.shape, lambda: self.constant_tensor(array, label), known=array
         )
 
     def _symbolic(self, array: Array, dtype: DType) -> Value:
@@ -91,30 +247,6 @@ class Network:
         value.known = array if dtypes.is_integer(dtype) or dtype == dtypes.BOOL else None
         return value
 
-    def _constant(self, array: Array, label: str) -> Any:
-        check_shape(array.shape)
-        key = self.weights.identity(array)
-        if key not in self._constants:
-            with self.labelled(self.label or label):
-                self._constants[key] = self._add_constant(array)
-        return self._constants[key]
-
-    def _add_constant(self, array: Array) -> Any:
-        if array.size > 1024 and 0 in array.strides:  # A broadcast view: store it once.
-            core = array[tuple(slice(None if step else 1) for step in array.strides)]
-            if core.size < array.size:
-                steps = [min(abs(step), 1) for step in array.strides]
-                start = [0] * array.ndim
-                layer = self.layer("slice", self.constant(core), start, array.shape, steps)
-                return self.output_of(layer)
-        return self.stored_constant(dtypes.convert(array, dtypes.carrier(array.dtype)))
-
-    def stored_constant(self, array: Array) -> Any:
-        """The tensor of a constant layer that stores `array` in its own type."""
-        layer = self.layer("constant", array.shape, self.weights.hold(array))
-        self.weights.record(layer, "weights", array)
-        return self.output_of(layer)
-
     def defer(
         self, dtype: DType, shape: Sequence[Size], make: Callable[[], Value], origin: object = None
     ) -> Value:
@@ -126,41 +258,6 @@ class Network:
                 return make().tensor
 
         return Value(self, dtype, tuple(shape), tensor, origin=origin)
-
-    def layer(
-        self, kind: str, *args: Any, inputs: Mapping[int, Any] | None = None, **attributes: Any
-    ) -> Any:
-        """Calls `add_<kind>`, then sets further inputs and attributes. Values become tensors."""
-        args = tuple(_tensors(arg) for arg in args)
-        extra = {index: _tensors(value) for index, value in (inputs or {}).items()}
-        layer = self.adopt(getattr(self.definition, f"add_{kind}")(*args))
-        for name, attribute in attributes.items():
-            setattr(layer, name, attribute)
-        for index, tensor in extra.items():
-            layer.set_input(index, tensor)
-        if log.has_errors():  # A rejected attribute would keep its default without a word.
-            raise Unsupported(f"TensorRT rejects the layer: {log.take_errors()}")
-        return layer
-
-    def adopt(self, layer: Any) -> Any:
-        """Names a layer that was just made, also by a loop or a conditional."""
-        if layer is None:
-            raise Unsupported(f"TensorRT rejects the layer: {log.take_errors()}")
-        kind = self.trt.ILayer.type.fget(layer).name.lower()
-        layer.name = f"{self.label[-LONGEST_LABEL:]} [{kind} {self.definition.num_layers}]"
-        layer.metadata = self.label[-LONGEST_LABEL:]
-        return layer
-
-    def output_of(self, layer: Any, index: int = 0) -> Any:
-        """A layer's output tensor, once TensorRT has accepted the layer."""
-        tensor = layer.get_output(index)
-        try:
-            len(tensor.shape)
-        except (RuntimeError, ValueError):
-            raise Unsupported(f"TensorRT rejects the layer: {log.take_errors()}") from None
-        fed = [t.name for t in map(layer.get_input, range(layer.num_inputs)) if t is not None]
-        self.lineages.extend(tensor.name, self.trt.ILayer.type.fget(layer).name, fed)
-        return tensor
 
     def add(
         self, kind: str, *args: Any, dtype: DType, shape: Sequence[Size] | None = None, **rest: Any
@@ -185,11 +282,30 @@ class Network:
         self.facts.shapes.append(tuple(sizes))
         return Value(self, dtype, tuple(sizes), lambda: tensor)
 
-    def sources(self, tensor: Any) -> frozenset[str]:
-        return self.lineages[tensor.name].sources
+    def _operand(self, given: Any) -> Any:
+        if isinstance(given, list):
+            return list(map(self._operand, given))
+        return given.tensor if isinstance(given, Value) else given
 
-    def set_sources(self, tensor: Any, names: frozenset[str]) -> None:
-        self.lineages.start(tensor.name, names)
+    def read_as_sizes(self, value: Value, what: str) -> list[Size]:
+        """Symbols for the elements of a small integer tensor."""
+        count = value.size
+        if isinstance(count, Dim) or count > MAX_SHAPE_TENSOR_ELEMENTS:
+            raise NeedsConstant(f"the length of {what} must be fixed and small", value.sources)
+        if data := frozenset(name for name in value.sources if not self._can_feed_shapes(name)):
+            raise NeedsConstant(f"{what} is computed from data, which an engine cannot do", data)
+        self.sizes.inputs_read |= value.sources
+        name = next((name for name, fed in self.inputs.items() if fed is value), None)
+        symbols = self.sizes.elements(value.tensor, count, name or what)
+        if name is not None:
+            self.facts.size_inputs[name] = symbols
+        return [symbol.dim for symbol in symbols]
+
+    def _can_feed_shapes(self, name: str) -> bool:
+        fed = self.inputs.get(name)
+        if fed is None or fed.dtype not in (dtypes.INT32, dtypes.INT64) or fed.rank > 1:
+            return False
+        return isinstance(fed.size, int) and fed.size <= MAX_SHAPE_TENSOR_ELEMENTS
 
     def require(self, condition: Size, reason: str) -> None:
         """Refuses now if `condition` is 0, or keeps it to choose and check shape ranges with."""
@@ -219,14 +335,6 @@ class Network:
             nodes.append(self.label)
 
     @contextmanager
-    def labelled(self, label: str) -> Iterator[None]:
-        outer, self.label = self.label, label
-        try:
-            yield
-        finally:
-            self.label = outer
-
-    @contextmanager
     def nested(self, running: Value | None = None) -> Iterator[None]:
         """Marks layers that are inside a conditional branch or a loop body."""
         outer = self.running
@@ -237,27 +345,3 @@ class Network:
         finally:
             self._depth -= 1
             self.running = outer
-
-
-def _tensors(arg: Any) -> Any:
-    if isinstance(arg, list):
-        return [_tensors(item) for item in arg]
-    return arg.tensor if isinstance(arg, Value) else arg
-
-
-def check_shape(shape: Sequence[Size]) -> None:
-    if len(shape) > MAX_RANK:
-        raise Unsupported(
-            f"a tensor has rank {len(shape)}, and TensorRT's limit is {MAX_RANK}",
-            hint="Only reshapes and transposes may see higher ranks: merge axes first",
-        )
-    check_volume(shape)
-
-
-def check_volume(shape: Sequence[Size]) -> None:
-    volume = dims.product(size for size in shape if isinstance(size, int))
-    if isinstance(volume, int) and volume > MAX_ELEMENTS:
-        raise Unsupported(
-            f"a tensor of shape {list(shape)} is too large: the limit is {MAX_ELEMENTS} elements",
-            hint="Use smaller shapes",
-        )

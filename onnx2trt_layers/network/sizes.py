@@ -4,24 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from onnx2trt_layers.errors import NeedsConstant
-from onnx2trt_layers.network import dims, dtypes
+from onnx2trt_layers.network import dims
+from onnx2trt_layers.network.definition import Definition
 from onnx2trt_layers.network.dims import Atom, Dim, Shape, Size, Symbol
-
-if TYPE_CHECKING:
-    from onnx2trt_layers.network.network import Network
-    from onnx2trt_layers.network.values import Value
+from onnx2trt_layers.target import faults
 
 MAX_SHAPE_TENSOR_ELEMENTS = 64
 _ELEMENTWISE = {"floor_divide": "FLOOR_DIV", "minimum": "MIN", "maximum": "MAX"}
 
 
-class Sizes:
-    def __init__(self, net: Network) -> None:
+class ShapeTensors:
+    def __init__(self, net: Definition) -> None:
         self._net = net
         #: The model inputs whose elements have been read as sizes.
         self.inputs_read: set[str] = set()
@@ -40,32 +37,16 @@ class Sizes:
         found = (self._elements.get(symbol.dim) for symbol in dims.symbols_of(size))
         return frozenset().union(*(self._net.sources(entry[0]) for entry in found if entry))
 
-    def elements(self, value: Value, what: str) -> list[Size]:
-        """Symbols for the elements of a small integer tensor."""
-        net, count = self._net, value.size
-        if isinstance(count, Dim) or count > MAX_SHAPE_TENSOR_ELEMENTS:
-            raise NeedsConstant(f"the length of {what} must be fixed and small", value.sources)
-        if data := frozenset(name for name in value.sources if not self._can_feed_shapes(name)):
-            raise NeedsConstant(f"{what} is computed from data, which an engine cannot do", data)
-        self.inputs_read |= value.sources
-        tensor = value.tensor
+    def elements(self, tensor: Any, count: int, name: str) -> list[Symbol]:
+        """Symbols for the `count` elements of an integer tensor."""
         if tensor.name not in self._symbols:
             flat = self._int64(tensor)
-            if value.rank != 1:
-                flat = net.output_of(net.layer("shuffle", flat, reshape_dims=(count,)))
-            name = next((name for name, fed in net.inputs.items() if fed is value), None)
-            symbols = [Symbol(f"{name or what}[{i}]", *dims.INT64_RANGE) for i in range(count)]
+            if len(tensor.shape) != 1:
+                flat = self._net.output_of(self._net.layer("shuffle", flat, reshape_dims=(count,)))
+            symbols = [Symbol(f"{name}[{i}]", *dims.INT64_RANGE) for i in range(count)]
             self._symbols[tensor.name] = symbols
             self._elements.update({symbol.dim: (flat, i) for i, symbol in enumerate(symbols)})
-            if name is not None:
-                net.facts.size_inputs[name] = symbols
-        return [symbol.dim for symbol in self._symbols[tensor.name]]
-
-    def _can_feed_shapes(self, name: str) -> bool:
-        fed = self._net.inputs.get(name)
-        if fed is None or fed.dtype not in (dtypes.INT32, dtypes.INT64) or fed.rank > 1:
-            return False
-        return isinstance(fed.size, int) and fed.size <= MAX_SHAPE_TENSOR_ELEMENTS
+        return self._symbols[tensor.name]
 
     def vector(self, sizes: Sequence[Size]) -> Any:
         """A 1-D int64 shape tensor."""
@@ -77,7 +58,7 @@ class Sizes:
     def _make_vector(self, sizes: Shape) -> Any:
         net = self._net
         if not any(isinstance(size, Dim) for size in sizes):
-            return net.constant(np.array(sizes, np.int64)).tensor
+            return net.constant_tensor(np.array(sizes, np.int64))
         if len(sizes) > 1:
             parts = [self.vector([size]) for size in sizes]
             return net.output_of(net.layer("concatenation", parts, axis=0))
@@ -112,7 +93,10 @@ class Sizes:
         return self._choose(dims.equal(a, 1), b, a)
 
     def _choose(self, condition: Size, a: Size, b: Size) -> Any:
-        """By arithmetic: a select layer in a shape crashes RTX's builder within control flow."""
+        net = self._net
+        if not net.target.has(faults.SELECT_IN_SHAPE):
+            truth = self._fold("GREATER", [self.vector([condition]), self.vector([0])])
+            return net.output_of(net.layer("select", truth, self.vector([a]), self.vector([b])))
         parts = [
             self._fold("PROD", [self.vector([factor]), self.vector([size])])
             for factor, size in ((condition, a), (1 - condition, b))

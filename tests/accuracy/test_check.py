@@ -5,20 +5,20 @@ import pytest
 
 from onnx2trt_layers.accuracy.check import Trial, check_accuracy
 from onnx2trt_layers.accuracy.compare import Tolerance, compare
-from onnx2trt_layers.accuracy.repeats import distinct_runs, judge_runs
+from onnx2trt_layers.accuracy.repeated_runs import distinct_runs, judge_runs
 from onnx2trt_layers.accuracy.samples import draw_inputs
-from onnx2trt_layers.frontend.loading import load_model
-from onnx2trt_layers.lowered import lower
+from onnx2trt_layers.compiler.lowered import lower
+from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.replay import Noise
 from tests.support.files import parse
 from tests.support.graphs import Graph, single
-from tests.support.harness import layers_of, trt
+from tests.support.harness import layers_of, target, trt
 
 KERNEL = Graph(seed=3).data((2, 3, 3, 3))
 
 
 def lowered_from(model):
-    return lower(trt, load_model(model))
+    return lower(target, load_model(model))
 
 
 def checked(lowered):
@@ -132,7 +132,7 @@ def test_a_model_that_no_input_suits_does_not_pass():
 def test_equal_elements_get_equal_noise():
     g = Graph()
     model, (feed,) = g.finish(g.op("Exp", g.input(np.tile(g.data((50,)), (4, 1)))))
-    lowered = lower(trt, load_model(model))
+    lowered = lower(target, load_model(model))
     (plain,), (noisy,) = (lowered.replay(feed, n).values() for n in (None, Noise(0, gpu=False)))
     assert (noisy != plain).any()
     assert (noisy == noisy[0]).all()
@@ -142,7 +142,7 @@ def test_noise_leaves_a_maximum_equal_to_its_element():
     g = Graph()
     x = g.input((40, 7))
     model, (feed,) = g.finish(g.op("Equal", x, g.op("ReduceMax", x, [1])))
-    (found,) = lower(trt, load_model(model)).replay(feed, Noise(0, gpu=True)).values()
+    (found,) = lower(target, load_model(model)).replay(feed, Noise(0, gpu=True)).values()
     assert found.sum(1).tolist() == [1] * 40
 
 
@@ -150,7 +150,7 @@ def test_seeded_tokens_span_their_table_whatever_their_rows_index():
     g = Graph()
     rows = g.op("Gather", g.data((100, 2)), g.input(np.zeros(200, np.int64), name="tokens"))
     model, _ = g.finish(g.op("Gather", g.data((2,)), g.op("ArgMax", rows, axis=1)))
-    lowered = lower(trt, load_model(model))
+    lowered = lower(target, load_model(model))
     assert 90 < dict(draw_inputs(lowered, lowered.probes[0], seed=0))["tokens"].max() < 100
 
 
@@ -158,14 +158,14 @@ def test_seeded_lengths_fit_the_first_axis_that_they_mask():
     g = Graph()
     lengths = g.input(np.ones((50, 1), np.int64), name="lengths")
     model, _ = g.finish(*(g.op("Less", np.arange(n), lengths) for n in (9, 128)))
-    lowered = lower(trt, load_model(model))
+    lowered = lower(target, load_model(model))
     assert dict(draw_inputs(lowered, lowered.probes[0], seed=0))["lengths"].max() == 9
 
 
 @pytest.mark.parametrize(("drift", "passes"), [(0, True), (1e-6, True), (0.1, False)])
 def test_a_later_run_of_an_engine_must_be_right_too(drift, passes):
     model, (feed,) = single("Tanh", (4, 5))
-    lowered = lower(trt, load_model(model))
+    lowered = lower(target, load_model(model))
     right = lowered.replay(feed)
     runs = iter(
         [right, right, right, {name: y * np.float32(1 + drift) for name, y in right.items()}]

@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 
 from onnx2trt_layers import UsageError
 from onnx2trt_layers.accuracy.input_files import read_samples, save_inputs
-from onnx2trt_layers.frontend.loading import load_model
+from onnx2trt_layers.passes.order import load_model
 from tests.support.files import command, parse, save
 
 FIRST = {"in": np.float32([[1.5, -2, 3]]), "in:0": np.int64([7, -8])}

@@ -6,7 +6,7 @@ from onnx2trt_layers.accuracy.check import Trial, check_accuracy
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.cli.rendering import accuracy_lines
-from onnx2trt_layers.frontend.loading import load_model
+from onnx2trt_layers.passes.order import load_model
 from tests.support.graphs import Graph
 from tests.support.harness import lower_for
 from tests.support.quantized import dequantized_weights, through

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from onnx2trt_layers.bench.nodes import share_out
-from onnx2trt_layers.engine.runner import unusable_gpu
+from onnx2trt_layers.runtime.node_times import share_out
+from onnx2trt_layers.runtime.runner import unusable_gpu
 from tests.support.files import EXAMPLE, command
 from tests.support.harness import trt
 

@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
-from onnx2trt_layers.engine.runner import unusable_gpu
+from onnx2trt_layers.runtime.runner import unusable_gpu
 from tests.support.files import EXAMPLE, command, parse, run_python, save
 from tests.support.harness import trt
 
@@ -154,7 +154,7 @@ def test_help_imports_nothing_heavy():
 
 def test_no_verify_imports_nothing_of_the_check(model):
     result = run_python("-v", "-m", "onnx2trt_layers", "convert", model, "--no-verify")
-    assert "import 'onnx2trt_layers.lowered'" in result.stderr
+    assert "import 'onnx2trt_layers.compiler.lowered'" in result.stderr
     assert "import 'onnxruntime'" not in result.stderr
     assert "import 'onnx2trt_layers.replay'" not in result.stderr
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from google.protobuf import text_format
 
-from onnx2trt_layers.cli.dialects import translate
 from onnx2trt_layers.cli.options import parse_size
+from onnx2trt_layers.cli.trtexec_flags import translate
 from tests.support.files import command, parse, save
 
 ADD = "(float[n,3] a, float[m,1] b) => (float[n,3] y) { s = ReduceSum(b)  y = Add(a, s) }"

@@ -10,10 +10,10 @@ from onnx import TensorProto, numpy_helper
 
 from onnx2trt_layers import ConversionError, UsageError
 from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.frontend.loading import load_model
-from onnx2trt_layers.lowered import lower
+from onnx2trt_layers.compiler.lowered import lower
+from onnx2trt_layers.passes.order import load_model
 from tests.support.files import parse, save
-from tests.support.harness import trt
+from tests.support.harness import target
 
 X = np.sin(np.arange(40, dtype=np.float32)).reshape(1, 40)
 W = np.cos(np.arange(1200, dtype=np.float32)).reshape(30, 40)
@@ -48,12 +48,12 @@ def assert_reads(source, weights=W, **options):
     reference, right = Reference(model), X - weights.astype(np.float32)
     assert reference.name.startswith("onnxruntime")
     np.testing.assert_array_equal(reference.run({"x": X})["y"], right)
-    np.testing.assert_array_equal(lower(trt, model).replay({"x": X})["y"], right)
+    np.testing.assert_array_equal(lower(target, model).replay({"x": X})["y"], right)
 
 
 def refusal(source, **options):
     with pytest.raises(ConversionError) as raised:
-        lower(trt, load_model(source, **options))
+        lower(target, load_model(source, **options))
     return str(raised.value)
 
 
@@ -162,5 +162,5 @@ def test_a_file_for_each_tensor_uses_few_descriptors(home):
     onnx.save(model, home / "model.onnx", save_as_external_data=True, **options)
     assert_reads(home / "model.onnx", np.float32(sum(range(300))))
     before = len(os.listdir("/dev/fd"))
-    lowered = lower(trt, load_model(home / "model.onnx"))
+    lowered = lower(target, load_model(home / "model.onnx"))
     assert len(os.listdir("/dev/fd")) - before < 100 < len(lowered.model.graph.initializers)

@@ -12,9 +12,9 @@ import pytest
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 from onnx2trt_layers import ConversionError, UsageError, convert
-from onnx2trt_layers.frontend.loading import load_model
 from onnx2trt_layers.frontend.tensors import read_tensor
 from onnx2trt_layers.limits import MAX_NESTING
+from onnx2trt_layers.passes.order import load_model
 from tests.support.files import parse, save
 from tests.support.graphs import Graph
 from tests.support.harness import check, refusal

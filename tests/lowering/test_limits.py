@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from onnx2trt_layers import ConversionError, convert, layers
+from onnx2trt_layers.compiler.lowered import lower
 from onnx2trt_layers.errors import ConverterBug
-from onnx2trt_layers.frontend.loading import load_model
-from onnx2trt_layers.lowered import lower
+from onnx2trt_layers.passes.order import load_model
 from tests.support.files import parse
-from tests.support.harness import check, layer_kinds, refusal, trt
+from tests.support.harness import check, layer_kinds, refusal, target
 from tests.support.mutants import outcomes
 
 PAIR = np.float32([2, -3])
@@ -72,7 +72,7 @@ def test_too_much_is_refused():
     ],
 )
 def test_large_constants_are_left_to_the_engine(large):
-    lowered = lower(trt, load_model(large))
+    lowered = lower(target, load_model(large))
     assert "SLICE" in layer_kinds(lowered)
     assert len(lowered.build()) < 2**20
 

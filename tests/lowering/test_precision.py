@@ -4,21 +4,20 @@ import pytest
 import onnx2trt_layers as o2t
 from onnx2trt_layers.accuracy.check import check_accuracy
 from onnx2trt_layers.accuracy.compare import Tolerance
-from onnx2trt_layers.frontend.loading import load_model
-from onnx2trt_layers.narrowing import lower_in_precision
 from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.pipeline import steps
+from onnx2trt_layers.pipeline.options import Options
 from tests.support.files import EXAMPLE, command
 from tests.support.graphs import Graph
-from tests.support.harness import check, layer_kinds, layers_of, trt
+from tests.support.harness import check, layer_kinds, layers_of
 
 
 def narrowed(case, precision="fp16", **settings):
     """The lowered model once it has passed the check, and the type that each node computes in."""
     model, feeds = case
-    lowered = lower_in_precision(
-        trt, load_model(model), None, feeds, Settings(precision, **settings)
-    )
-    report = check_accuracy(lowered, lowered.build(), feeds, Tolerance())
+    job = steps.load(model, Options(inputs=feeds, settings=Settings(precision, **settings)))
+    lowered, plan = steps.build(job)
+    report = check_accuracy(lowered, plan, feeds, Tolerance())
     assert report.passed, report.explain()
     structure = lowered.replayer.structure
     computing = (step for step in structure.steps if step.kind not in ("CAST", "CONSTANT"))

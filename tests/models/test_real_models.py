@@ -9,10 +9,10 @@ from onnx2trt_layers.accuracy.check import Trial
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.accuracy.samples import make_sample
-from onnx2trt_layers.engine.runner import Runner
-from onnx2trt_layers.frontend.loading import load_model
-from onnx2trt_layers.lowered import lower
-from tests.support.harness import trt
+from onnx2trt_layers.compiler.lowered import lower
+from onnx2trt_layers.passes.order import load_model
+from onnx2trt_layers.runtime.runner import Runner
+from tests.support.harness import target, trt
 
 pytestmark = pytest.mark.models
 ENDS = ["ppocr-rec", "ppocr-cls", "magika", "minilm", *(n for n in NAMES if "silero" in n)]
@@ -39,7 +39,7 @@ def test_converts_with_no_flags(name):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ENDS)
 def test_smallest_and_largest_shapes(name):
-    lowered = lower(trt, load_model(path_of(name)))
+    lowered = lower(target, load_model(path_of(name)))
     engine, reference = Runner(trt, lowered.build()), Reference(lowered.model)
     for point in lowered.ends[::2]:
         feeds, expected = make_sample(lowered, point, reference, seed=0)

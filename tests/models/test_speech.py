@@ -6,10 +6,10 @@ import pytest
 import onnx2trt_layers
 from benchmarks.speech import SENTENCES, piper_inputs
 from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.frontend.loading import load_model
-from onnx2trt_layers.stages.planning import lower_in_stages
+from onnx2trt_layers.compiler.stages.planning import lower_in_stages
+from onnx2trt_layers.passes.order import load_model
 from tests.models.test_real_models import path_of
-from tests.support.harness import trt
+from tests.support.harness import target
 
 pytestmark = pytest.mark.models
 VOICES = ["piper", "piper-john"]
@@ -27,7 +27,7 @@ def assert_same_audio(run, reference, limit):
 
 @pytest.mark.parametrize("voice", VOICES)
 def test_piper_in_replay(voice):
-    lowered = lower_in_stages(trt, load_model(path_of(voice)))
+    lowered = lower_in_stages(target, load_model(path_of(voice)))
     assert len(lowered.engines) == 2  # Its masks need no cuts.
     assert_same_audio(lowered.replay, Reference(lowered.model), 1e-3)
 

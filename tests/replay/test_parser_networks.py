@@ -6,7 +6,7 @@ import pytest
 
 from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.bench.peer import parsed
-from onnx2trt_layers.frontend.loading import load_model
+from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.replay import Replay
 from tests.support.graphs import Graph, single
 from tests.support.harness import trt

@@ -8,24 +8,29 @@ from functools import partial
 import numpy as np
 import onnx
 import pytest
-from hypothesis import HealthCheck, given, seed, settings
+from hypothesis import HealthCheck, given, seed
+from hypothesis import settings as hypothesis_settings
 
 from onnx2trt_layers import ConversionError
 from onnx2trt_layers.accuracy.check import Trial
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.accuracy.repeats import distinct_runs
-from onnx2trt_layers.engine.profiles import Profile, ShapeRequest
-from onnx2trt_layers.engine.runner import unusable_gpu
-from onnx2trt_layers.engine.tensorrt import load_tensorrt
+from onnx2trt_layers.accuracy.repeated_runs import distinct_runs
+from onnx2trt_layers.compiler.lowered import lower, lower_and_build
+from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.errors import ConverterBug
-from onnx2trt_layers.frontend.loading import load_model
-from onnx2trt_layers.lowered import lower
+from onnx2trt_layers.frontend.loading import read_model
 from onnx2trt_layers.network import dtypes
-from onnx2trt_layers.stages.planning import lower_in_stages
-from onnx2trt_layers.stages.running import open_runner
+from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.passes.order import apply_passes, load_model
+from onnx2trt_layers.runtime.bundle_runner import open_runner
+from onnx2trt_layers.runtime.profiles import Profile, ShapeRequest
+from onnx2trt_layers.runtime.runner import unusable_gpu
+from onnx2trt_layers.target.target import Target
+from onnx2trt_layers.target.tensorrt import load_tensorrt
 
 trt = load_tensorrt()
+target = Target(trt)
 
 
 _DRAWS_PER_SHARD = 10
@@ -41,7 +46,7 @@ def for_all(strategy, draws):
         @pytest.mark.parametrize("shard", range(math.ceil(draws / _DRAWS_PER_SHARD)))
         def test(shard):
             @seed(shard + 1000 * int(os.environ.get("TEST_SEED", "0")))
-            @settings(
+            @hypothesis_settings(
                 max_examples=_DRAWS_PER_SHARD + 1,
                 deadline=None,
                 database=None,
@@ -75,29 +80,31 @@ def _describe(case):
     return repr(case)[:2000]
 
 
-def lower_for(model, feeds, staged=False, **options):
+def lower_for(model, feeds, settings=None, staged=False, target=target, skip=(), **options):
     """The model as a network whose shape ranges span the feeds, and no more."""
-    loaded = load_model(model)
+    loaded = apply_passes(read_model(model), skip=skip)
     shapes = {name: [feed[name].shape for feed in feeds] for name in feeds[0]}
     low, high = (
         {n: tuple(map(f, zip(*s, strict=True))) for n, s in shapes.items()} for f in (min, max)
     )
     lowering = lower_in_stages if staged else lower
-    return lowering(trt, loaded, ShapeRequest(low, {}, high), feeds, **options)
+    return lowering(target, loaded, ShapeRequest(low, {}, high), feeds, settings, **options)
 
 
-def check(model, feeds, *, exact=False, expected=None, build=True, **options):
+def check(model, feeds, *, exact=False, expected=None, build=True, settings=None, **options):
     """Replays the model, builds its engine, and runs that if there is a GPU.
 
     Names, types, shapes and values must be onnxruntime's, or those of `expected`: a list of
     output lists, one for each feed. `exact` asks for the same bits, and `staged` allows more
     than one engine. Gives the `Lowered` model.
     """
-    lowered = lower_for(model, feeds, **options)
+    lower_with, settings = partial(lower_for, model, feeds, **options), settings or Settings()
+    on_gpu = unusable_gpu(trt) is None
+    lowered, plan = (
+        lower_and_build(lower_with, settings) if build or on_gpu else (lower_with(settings), None)
+    )
     names = [output.name for output in model.graph.output]
     reference = None if expected else Reference(lowered.model)
-    on_gpu = unusable_gpu(trt) is None
-    plan = lowered.build() if build or on_gpu else None
     if build and not on_gpu:
         build_for_empty_tensors(lowered)
     runner = open_runner(trt, plan) if on_gpu else None
@@ -133,7 +140,7 @@ def build_for_empty_tensors(lowered):
 def refusal(model, feeds=None, **options):
     """The message with which the model is refused."""
     with pytest.raises(ConversionError) as raised:
-        lower_for(model, feeds, **options) if feeds else lower(trt, load_model(model), **options)
+        lower_for(model, feeds, **options) if feeds else lower(target, load_model(model), **options)
     assert not isinstance(raised.value, ConverterBug), raised.value
     return str(raised.value)
 

@@ -3,18 +3,20 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from onnx2trt_layers.layers.quantize_layers import has_int8_convolution
-from onnx2trt_layers.network.builder import new_network
 from onnx2trt_layers.network.settings import Settings
-from tests.support.harness import trt
+from onnx2trt_layers.quantization.native_layers import int8_convolution
+from tests.support.harness import target
 
-EXACT, NATIVE = Settings(quantization="exact"), Settings(quantization="native")
+EXACT, NATIVE = (
+    Settings(forms={"quantization": "exact"}),
+    Settings(forms={"quantization": "native"}),
+)
 MICROSOFT = {"domain": "com.microsoft"}
 EIGHT_BITS = st.sampled_from([np.uint8, np.int8])
 
 
 def builds_int8_convolutions():
-    return has_int8_convolution(new_network(trt))
+    return target.has(int8_convolution)
 
 
 def scales(g, shape=(), around=0.02):

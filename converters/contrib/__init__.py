@@ -1,0 +1,1 @@
+"""The fused operators that onnxruntime's optimizer writes (com.microsoft)."""

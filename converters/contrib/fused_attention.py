@@ -1,0 +1,310 @@
+"""The attention operators that onnxruntime's optimizer writes."""
+
+from itertools import accumulate
+
+from onnx2trt_layers import layers
+from onnx2trt_layers.errors import Invalid, Unsupported
+from onnx2trt_layers.layers.nn.attention import (
+    Attended,
+    attention,
+    extend_cache,
+    keys_before,
+    merge_heads,
+    per_sample,
+    split_heads,
+    window_masks,
+)
+from onnx2trt_layers.layers.nn.rotary import rotate
+from onnx2trt_layers.lowering import Sizes, converter
+from onnx2trt_layers.network import Network, Size, Value, dims, dtypes
+
+_DOMAIN = "com.microsoft"
+_UNFUSED = "Convert the model as it was before onnxruntime optimized it"
+
+
+@converter("Attention", domain=_DOMAIN)
+def projected_attention(
+    net: Network,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    mask_index: Value | None = None,
+    past: Value | None = None,
+    attention_bias: Value | None = None,
+    past_sequence_length: Value | None = None,
+    *,
+    num_heads: int,
+    unidirectional: int = 0,
+    qkv_hidden_sizes: list[int] | None = None,
+    scale: float = 0.0,
+    mask_filter_value: float = -10000.0,
+    past_present_share_buffer: int = 0,
+    do_rotary: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> tuple[Value, Value]:
+    check_attention_options(past_present_share_buffer, do_rotary)
+    sizes: list[Size] = [*qkv_hidden_sizes] if qkv_hidden_sizes else [weights.shape[-1] // 3] * 3
+    if len(sizes) != 3:
+        raise Invalid(f"qkv_hidden_sizes must have 3 entries, not {len(sizes)}")
+    # Three products of one input are what TensorRT expects, and it merges them itself.
+    projected = [layers.matmul(x, part) for part in split_last_axis(weights, sizes)]
+    return attend_projections(
+        _biased(projected, bias),
+        mask_index,
+        past,
+        attention_bias,
+        num_heads,
+        unidirectional,
+        scale,
+        mask_filter_value,
+    )
+
+
+def check_attention_options(past_present_share_buffer: int, do_rotary: int) -> None:
+    if past_present_share_buffer:
+        raise Unsupported("a cache that is updated in place is not supported", hint=_UNFUSED)
+    if do_rotary:
+        raise Unsupported("do_rotary is not supported", hint=_UNFUSED)
+
+
+def attend_projections(
+    projected: list[Value],
+    mask_index: Value | None,
+    past: Value | None,
+    attention_bias: Value | None,
+    num_heads: int,
+    unidirectional: int,
+    scale: float,
+    mask_filter_value: float,
+) -> tuple[Value, Value]:
+    """The output and the new cache, from the query, the key and the value."""
+    query, key, value = (split_heads(part, num_heads) for part in projected)
+    net = query.net
+    offset: Size = 0
+    if past is not None:
+        if past.rank != 5:
+            raise Invalid(f"past must have rank 5, not {past.rank}")
+        offset = past.shape[3]
+        key, value = (
+            extend_cache(layers.gather(past, net.constant(index), 0), new)
+            for index, new in enumerate((key, value))
+        )
+    biases = [attention_bias, _padding_bias(mask_index, query, key, mask_filter_value)]
+    result = _attend(query, key, value, scale, biases, offset if unidirectional else None)
+    present = net.defer(
+        key.dtype,
+        (2, *key.shape),
+        lambda: layers.concat([layers.unsqueeze(part, [0]) for part in (key, value)], 0),
+    )
+    return merge_heads(result.output), present
+
+
+@converter("MultiHeadAttention", domain=_DOMAIN)
+def multi_head_attention(
+    net: Network,
+    query: Value,
+    key: Value | None = None,
+    value: Value | None = None,
+    bias: Value | None = None,
+    key_padding_mask: Value | None = None,
+    attention_bias: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    past_sequence_length: Value | None = None,
+    cache_indirection: Value | None = None,
+    *,
+    num_heads: int,
+    unidirectional: int = 0,
+    scale: float = 0.0,
+    mask_filter_value: float = -10000.0,
+) -> tuple[Value, ...]:
+    if past_sequence_length is not None or cache_indirection is not None:
+        raise Unsupported("a cache that is updated in place is not supported", hint=_UNFUSED)
+    if key is None:
+        query, key, value = _unpack(query, 3)
+    elif value is None:
+        key, value = _unpack(key, 2)
+    if key.rank == 4:  # Cached for cross-attention, with the bias already added.
+        query = query if bias is None else query + layers.narrow(bias, 0, 0, query.shape[-1])
+        query = split_heads(query, num_heads)
+    else:
+        query, key, value = (split_heads(x, num_heads) for x in _biased([query, key, value], bias))
+    key, value = extend_cache(past_key, key), extend_cache(past_value, value)
+    offset = 0 if past_key is None else past_key.shape[2]
+    biases = [attention_bias, _padding_bias(key_padding_mask, query, key, mask_filter_value)]
+    result = _attend(query, key, value, scale, biases, offset if unidirectional else None)
+    return merge_heads(result.output), key, value, result.masked
+
+
+def split_last_axis(x: Value, sizes: list[Size]) -> list[Value]:
+    """Consecutive parts of the last axis."""
+    x.net.require(dims.equal(x.shape[-1], sum(sizes)), f"{x} cannot be split into {sizes}")
+    ends = accumulate(sizes)
+    return [layers.narrow(x, -1, end - size, size) for end, size in zip(ends, sizes, strict=True)]
+
+
+def _unpack(x: Value, count: int) -> list[Value]:
+    """Takes apart [batch, positions, heads, count, head size]."""
+    if x.rank != 5 or x.shape[3] != count:
+        raise Invalid(f"packed inputs must be [batch, sequence, heads, {count}, size], not {x}")
+    batch, positions, heads, _, size = x.shape
+    parts = (layers.narrow(x, 3, index, 1) for index in range(count))
+    return [layers.reshape(part, [batch, positions, heads * size]) for part in parts]
+
+
+def _biased(parts: list[Value], bias: Value | None) -> list[Value]:
+    if bias is None:
+        return parts
+    biases = split_last_axis(bias, [part.shape[-1] for part in parts])
+    return [part + own for part, own in zip(parts, biases, strict=True)]
+
+
+def _padding_bias(mask: Value | None, query: Value, key: Value, filler: float) -> Value | None:
+    """Padding gets a finite penalty, so a sample that is all padding still has an answer."""
+    if mask is None:
+        return None
+    net, batch, keys = mask.net, query.shape[0], key.shape[2]
+    if mask.rank in (2, 3):
+        kept = layers.unsqueeze(mask, range(1, 5 - mask.rank)) > 0
+    elif mask.rank != 1:
+        raise Unsupported(f"a mask of rank {mask.rank} is not supported", hint=_UNFUSED)
+    elif mask.size == batch:
+        kept = keys_before(mask, keys)
+    else:  # After the ends come starts, or offsets that only packed kernels read, or nothing.
+        forms = [dims.equal(mask.size, size) for size in (2 * batch, 3 * batch + 2, batch)]
+        net.require(dims.less(0, sum(forms)), f"the mask {mask} does not fit a batch of {batch}")
+        ends, starts = split_last_axis(_resized(mask, 0, 2 * batch), [batch, batch])
+        kept = keys_before(ends, keys) & ~keys_before(starts * forms[0], keys)
+    return layers.select(kept, net.constant(0, query.dtype), filler)
+
+
+def _attend(
+    query: Value,
+    key: Value,
+    value: Value,
+    scale: float,
+    biases: list[Value | None],
+    causal_offset: Size | None,
+) -> Attended:
+    given = [bias for bias in biases if bias is not None]
+    visible = []
+    if causal_offset is not None:
+        visible = window_masks(query.net, query.shape[2], key.shape[2], causal_offset, right=0)
+    bias = sum(given[1:], given[0]) if given else None
+    return attention(query, key, value, scale=scale or None, bias=bias, visible=visible)
+
+
+@converter("GroupQueryAttention", domain=_DOMAIN)
+def group_query_attention(
+    net: Network,
+    query: Value,
+    key: Value | None = None,
+    value: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    seqlens_k: Value | None = None,
+    total_sequence_length: Sizes | None = None,
+    cos_cache: Value | None = None,
+    sin_cache: Value | None = None,
+    position_ids: Value | None = None,
+    attention_bias: Value | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0.0,
+    softcap: float = 0.0,
+    causal: int = 1,
+    local_window_size: int = -1,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    smooth_softmax: int = -1,
+) -> tuple[Value, Value, Value]:
+    """Each sample has its own length, so the new keys go to their own place in each cache."""
+    if smooth_softmax == 1:
+        raise Unsupported("smooth_softmax is not supported", hint=_UNFUSED)
+    if seqlens_k is None or not total_sequence_length:
+        raise Invalid("seqlens_k and total_sequence_length are required")
+    heads = [num_heads, kv_num_heads, kv_num_heads]
+    if key is None or value is None:
+        query, key, value = split_last_axis(
+            query, [query.shape[-1] // sum(heads) * n for n in heads]
+        )
+    query, key, value = map(split_heads, (query, key, value), heads)
+    queries = query.shape[2]
+    net.require(dims.equal(queries, key.shape[2]), "there must be a new key for each query")
+    lengths = layers.reshape(layers.cast(seqlens_k, dtypes.INT32), [seqlens_k.size]) + 1
+    cached = layers.maximum(lengths - queries, 0)
+    if do_rotary:
+        if cos_cache is None or sin_cache is None:
+            raise Invalid("do_rotary needs cos_cache and sin_cache")
+        positions = _counted_from(cached, queries) if position_ids is None else position_ids
+        cos, sin = (layers.gather(table, positions, 0) for table in (cos_cache, sin_cache))
+        query, key = (
+            rotate(x, cos, sin, heads=x.shape[1], interleaved=bool(rotary_interleaved))
+            for x in (query, key)
+        )
+    room = dims.maximum(total_sequence_length[0], 0 if past_key is None else past_key.shape[2])
+    key, value = _place(past_key, key, cached, room), _place(past_value, value, cached, room)
+    left = local_window_size - 1 if local_window_size > 0 else -1
+    window = window_masks(net, queries, room, cached, left=left, right=0 if causal else -1)
+    result = attention(
+        query,
+        key,
+        value,
+        scale=scale or None,
+        softcap=softcap,
+        bias=None if attention_bias is None else _resized(attention_bias, -1, room),
+        visible=[keys_before(lengths, room), *window],
+        clear_empty_rows=left >= 0,
+    )
+    return merge_heads(result.output), key, value
+
+
+def _counted_from(starts: Value, count: Size) -> Value:
+    return layers.along(starts, 0, 2) + layers.arange(starts.net, count, starts.dtype)
+
+
+def _resized(x: Value, axis: int, size: Size) -> Value:
+    """Cut, or padded with zeros, at the end of an axis."""
+    after = [size - own if i == x.axis(axis) else 0 for i, own in enumerate(x.shape)]
+    return layers.pad(x, [0] * x.rank, after)
+
+
+def _place(past: Value | None, new: Value, cached: Value, room: Size) -> Value:
+    """A cache with the first `cached[sample]` positions of `past`, then `new`, then zeros."""
+    batch, heads, count, size = new.shape
+    offsets = layers.along(layers.arange(new.net, room, dtypes.INT32), 2, 4) - per_sample(cached)
+    sources = layers.expand(layers.clip(offsets, 0, count - 1), [batch, heads, room, size])
+    placed = layers.select(
+        offsets < count, layers.gather_elements(new, sources, 2, in_range=True), 0
+    )
+    return layers.select(offsets < 0, 0 if past is None else _resized(past, 2, room), placed)
+
+
+@converter("RotaryEmbedding", domain=_DOMAIN)
+def rotary_embedding(
+    net: Network,
+    x: Value,
+    position_ids: Value,
+    cos_cache: Value,
+    sin_cache: Value,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+    is_packed_batching: int = 0,
+) -> Value:
+    if is_packed_batching or scale != 1:
+        raise Unsupported("is_packed_batching and scale are not supported", hint=_UNFUSED)
+    if x.rank not in (3, 4) or cos_cache.rank != 2:
+        raise Invalid(f"cannot rotate {x} with the cosines {cos_cache}")
+    if position_ids.rank < 2:  # Only the first position is given.
+        position_ids = _counted_from(position_ids, x.shape[-2])
+    cos, sin = (layers.gather(table, position_ids, 0) for table in (cos_cache, sin_cache))
+    if rotary_embedding_dim:
+        reason = f"the cosines {cos_cache} are too few to rotate {rotary_embedding_dim} features"
+        net.require(dims.at_most(rotary_embedding_dim // 2, cos.shape[-1]), reason)
+        cos, sin = (layers.narrow(table, -1, 0, rotary_embedding_dim // 2) for table in (cos, sin))
+    heads = num_heads or x.shape[-1] // (2 * cos_cache.shape[1])
+    return rotate(x, cos, sin, heads=heads, interleaved=bool(interleaved))

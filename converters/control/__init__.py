@@ -1,0 +1,1 @@
+"""Branches, loops, sequences, and the nodes that passes leave between stages."""

@@ -1,0 +1,144 @@
+"""If: folded where its condition is known, a conditional where both branches fit one engine."""
+
+import random
+from collections.abc import Iterator
+
+from onnx2trt_layers import layers
+from onnx2trt_layers.errors import Invalid, NeedsConstant
+from onnx2trt_layers.layers.control.conditional import Conditional, enforce
+from onnx2trt_layers.lowering import Item, NodeInfo, Subgraph, converter
+from onnx2trt_layers.lowering.dry_run import DryRun
+from onnx2trt_layers.lowering.refusals import Refused
+from onnx2trt_layers.network import Dim, Network, Value, dims, dtypes
+from onnx2trt_layers.network.dims import Evaluator
+
+_ORDINARY_SIZES = (2, 3, 4, 7, 12, 16, 33, 64, 97, 128, 224, 256, 501, 1024)
+_SAMPLED_POINTS = 64
+
+
+@converter("If")
+def if_(
+    net: Network, cond: Value, *, then_branch: Subgraph, else_branch: Subgraph, node: NodeInfo
+) -> tuple[Item, ...]:
+    if cond.dtype != dtypes.BOOL:
+        raise Invalid(f"the condition must be bool, not {cond.dtype.name}")
+    if len(then_branch.outputs) != len(else_branch.outputs):
+        raise Invalid("its branches differ in their number of outputs")
+    cond = layers.reshape(cond, ())
+    branches = {True: then_branch, False: else_branch}
+    if cond.array is not None:
+        return tuple(branches[bool(cond.array)]())
+    trials = {truth: _dry_run(branch) for truth, branch in branches.items()}
+    if cond.known is None:
+        only = _only_branch_for_data(cond, trials)
+    else:
+        only = _only_branch_for_sizes(cond.known.item(), trials, then_branch, node)
+    if only is None:
+        inside = [trial.facts for trial in trials.values() if isinstance(trial, DryRun)]
+        return _both_branches(Conditional(cond, inside), cond, branches)
+    (number,) = cond.sizes("the condition")
+    name = "then" if only else "else"
+    reason = f"the engine holds only the {name} branch, as the other does not fit beside it"
+    enforce(net, number if only else 1 - number, reason)
+    net.note(
+        "The branches of an If do not fit one engine. It holds one, and stops at inputs that need "
+        "the other: convert again with --shapes for those."
+    )
+    return tuple(branches[only]())
+
+
+def _dry_run(branch: Subgraph) -> DryRun | Refused:
+    try:
+        return branch.dry_run()
+    except Refused as refused:
+        return refused
+
+
+def _only_branch_for_data(cond: Value, trials: dict[bool, DryRun | Refused]) -> bool | None:
+    """None if both branches are to be kept."""
+    for truth, trial in trials.items():
+        if isinstance(trial, Refused):
+            if trial.invalid and isinstance(trials[not truth], DryRun) and _can_assert(cond):
+                return not truth
+            return None  # Lowering them gives the refusal.
+    first, second = (trial.outputs for trial in trials.values() if isinstance(trial, DryRun))
+    if _form(first) != _form(second):
+        reason = f"its branches give {first} and {second}, and an engine's ranks are fixed"
+        raise NeedsConstant(reason, cond.sources)
+    return None
+
+
+def _can_assert(cond: Value) -> bool:
+    try:
+        cond.sizes()
+    except NeedsConstant:
+        return False
+    return True
+
+
+def _only_branch_for_sizes(
+    condition: Dim, trials: dict[bool, DryRun | Refused], branch: Subgraph, node: NodeInfo
+) -> bool | None:
+    """None if both branches are to be kept."""
+    valid = {truth: trial for truth, trial in trials.items() if isinstance(trial, DryRun)}
+    needs = [need for trial in valid.values() for need in trial.facts.requirements]
+    points = list(_ordinary_points([condition, *needs]))
+    usual = 2 * sum(bool(value_of(condition)) for value_of in points) > len(points)
+    if not valid:
+        return None
+    if len(valid) == 1:
+        (truth,) = valid
+        other = trials[not truth]
+        # A usual branch that only TensorRT lacks is worth a refusal, not a crippled engine.
+        return truth if truth == usual or (isinstance(other, Refused) and other.invalid) else None
+    if _form(valid[True].outputs) == _form(valid[False].outputs):
+        fitting = [
+            value_of
+            for value_of in points
+            if bool(value_of(condition)) == usual
+            and all(map(value_of, valid[usual].facts.requirements))
+        ]
+        if not fitting or any(all(map(value_of, needs)) for value_of in fitting):
+            return None
+    declared = [truth for truth, trial in valid.items() if trial.has_ranks(node.declared)]
+    return branch.guess(condition, likely=declared[0] if len(declared) == 1 else usual)
+
+
+def _ordinary_points(sizes: list[Dim]) -> Iterator[Evaluator]:
+    """Seeded choices for the symbols in `sizes`. Every fourth gives them all one value."""
+    symbols = sorted(set().union(*map(dims.symbols_of, sizes)), key=lambda symbol: symbol.serial)
+    chooser = random.Random(0)
+    for index in range(_SAMPLED_POINTS):
+        choices = _ORDINARY_SIZES if index % 4 else [chooser.choice(_ORDINARY_SIZES)]
+        yield Evaluator({symbol: max(chooser.choice(choices), symbol.low) for symbol in symbols})
+
+
+def _form(item: Item) -> object:
+    """What cannot change from run to run: ranks, lengths of sequences, and being there at all."""
+    if isinstance(item, list):
+        return [_form(part) for part in item]
+    return None if item is None else item.rank
+
+
+def _both_branches(
+    conditional: Conditional, cond: Value, branches: dict[bool, Subgraph]
+) -> tuple[Item, ...]:
+    def enter(item: Item) -> Item:
+        if isinstance(item, list):
+            return [enter(part) for part in item]
+        return None if item is None else conditional.enter(item)
+
+    def merge(a: Item, b: Item) -> Item:
+        if isinstance(a, list) and isinstance(b, list):
+            return [merge(*pair) for pair in zip(a, b, strict=True)]
+        return conditional.merge(a, b) if isinstance(a, Value) and isinstance(b, Value) else None
+
+    def lower(truth: bool) -> list[Item]:
+        entered = {name: enter(item) for name, item in branches[truth].captured().items()}
+        with conditional.branch(truth):
+            return branches[truth](captured=entered)
+
+    first, second = lower(True), lower(False)
+    if _form(first) != _form(second):
+        raise NeedsConstant(f"its branches give {first} and {second}", cond.sources)
+    return tuple(map(merge, first, second))

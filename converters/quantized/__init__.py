@@ -1,0 +1,1 @@
+"""Quantized operators, and float operators whose operands were dequantized."""

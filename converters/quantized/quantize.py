@@ -1,0 +1,90 @@
+"""QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear."""
+
+from collections.abc import Callable
+
+from onnx2trt_layers import layers
+from onnx2trt_layers.errors import Invalid
+from onnx2trt_layers.frontend.tensors import element_type
+from onnx2trt_layers.lowering import converter
+from onnx2trt_layers.network import Network, Value, dtypes
+from onnx2trt_layers.quantization.levels import Levels, Scaled, levels_of
+from onnx2trt_layers.quantization.rounding import quantize, quantize_dynamically
+
+from ._blocks import blockwise
+from ._scales import MICROSOFT, check_scale, spread, uniform, zero_or_default
+
+_COMPUTED_FLOATS = (dtypes.FLOAT32, *dtypes.HALVES)
+
+
+@converter("QuantizeLinear", since=10)
+@converter("QuantizeLinear", domain=MICROSOFT)
+def quantize_linear(
+    net: Network,
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Value:
+    dtype = dtypes.UINT8 if zero_point is None else zero_point.dtype
+    dtype = element_type(output_dtype, "output_dtype") if output_dtype else dtype
+    check_scale("the scale", scale, divides=True)
+    divided_in = element_type(precision, "precision") if precision else scale.dtype
+    scale = layers.cast(scale, divided_in if divided_in in _COMPUTED_FLOATS else dtypes.FLOAT32)
+
+    def apply(x: Value, scale: Value, zero: Value) -> Value:
+        return quantize(x, scale, zero, dtype, saturate=bool(saturate))
+
+    zero = zero_or_default("the zero point", x, zero_point, dtype)
+    return _with_granularity(apply, x, scale, zero, axis, block_size)
+
+
+@converter("DequantizeLinear", since=10)
+@converter("DequantizeLinear", domain=MICROSOFT)
+def dequantize_linear(
+    net: Network,
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    dtype = scale.dtype if scale.dtype in _COMPUTED_FLOATS else dtypes.FLOAT32
+    dtype = element_type(output_dtype, "output_dtype") if output_dtype else dtype
+    check_scale("the scale", scale, divides=False)
+
+    def apply(x: Value, scale: Value, zero: Value) -> Value:
+        return Scaled(levels_of(x, zero), scale).real(dtype)
+
+    zero = zero_or_default("the zero point", x, zero_point, x.dtype)
+    return _with_granularity(apply, x, layers.cast(scale, dtypes.FLOAT32), zero, axis, block_size)
+
+
+def _with_granularity(
+    apply: Callable[[Value, Value, Value], Value],
+    x: Value,
+    scale: Value,
+    zero: Value,
+    axis: int,
+    block_size: int,
+) -> Value:
+    if block_size < 0:
+        raise Invalid(f"block_size {block_size} is negative")
+    if block_size and (scale.size != 1 or zero.size != 1):
+        return blockwise(apply, x, scale, zero, axis, block_size)
+    axis = 0 if x.rank == 1 else axis
+    scale, zero = spread("the scale", scale, x, axis), spread("the zero point", zero, x, axis)
+    return apply(x, scale, uniform(zero))
+
+
+@converter("DynamicQuantizeLinear", since=11)
+def dynamic_quantize_linear(net: Network, x: Value) -> tuple[Value, Value, Value]:
+    scaled = quantize_dynamically(layers.cast(x, dtypes.FLOAT32))
+    zero_point = Levels(scaled.levels.zero, net.constant(0, dtypes.FLOAT32), dtypes.UINT8)
+    return scaled.levels.quantized(), scaled.scale, zero_point.quantized()

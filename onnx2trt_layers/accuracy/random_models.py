@@ -1,0 +1,87 @@
+"""Checks a model with random operators, whose numbers no other runtime can repeat.
+
+A copy of the model, in which they read a fixed table, is converted and checked in full. The real
+engine is then run too, and compared wherever the noise does not reach an output.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from onnx2trt_layers.accuracy.check import Trial, check_accuracy
+from onnx2trt_layers.accuracy.compare import Tolerance
+from onnx2trt_layers.accuracy.fixed_noise import with_fixed_noise
+from onnx2trt_layers.accuracy.reference import Reference, ReferenceFailure
+from onnx2trt_layers.accuracy.samples import make_sample
+from onnx2trt_layers.accuracy_report import AccuracyReport, Comparison, OutputError
+from onnx2trt_layers.compiler.lowered import Lowered, lower_and_build
+from onnx2trt_layers.compiler.stages.planning import lower_in_stages
+from onnx2trt_layers.errors import EngineError, UsageError
+from onnx2trt_layers.network import Array, dtypes
+from onnx2trt_layers.runtime.bundle_runner import open_runner
+from onnx2trt_layers.runtime.profiles import ShapeRequest
+from onnx2trt_layers.runtime.runner import unusable_gpu
+from onnx2trt_layers.target.tensorrt import Plan
+
+Arrays = Mapping[str, Array]
+
+
+def check_with_fixed_noise(
+    lowered: Lowered, plan: Plan | None, samples: Sequence[Arrays], tolerance: Tolerance
+) -> AccuracyReport:
+    trt, request = lowered.net.trt, ShapeRequest.matching(lowered.profile)
+    model = with_fixed_noise(lowered.model)
+    runs = plan is not None and not unusable_gpu(trt)
+    lower_with = partial(lower_in_stages, lowered.net.target, model, request, samples)
+    settings = lowered.net.settings
+    repeatable, its_plan = (
+        lower_and_build(lower_with, settings) if runs else (lower_with(settings), plan)
+    )
+    report = check_accuracy(repeatable, its_plan, samples, tolerance)
+    report = replace(report, reference=f"{report.reference}, both fed the same noise")
+    if plan is None or not runs or not report.passed:
+        return report
+    try:
+        runner, fixed, free = open_runner(trt, plan), Reference(model), Reference(lowered.model)
+        comparisons = [
+            judge_free_run(repeatable, feeds, runner.run(feeds), fixed, free, tolerance)
+            for feeds in samples or [make_sample(repeatable, repeatable.probes[0], fixed, 0)[0]]
+        ]
+    except (EngineError, ReferenceFailure, UsageError) as failure:
+        return replace(report, error=str(failure))
+    return replace(report, comparisons=(*report.comparisons, *comparisons))
+
+
+def judge_free_run(
+    repeatable: Lowered,
+    feeds: Arrays,
+    outputs: Arrays,
+    fixed: Reference,
+    free: Reference,
+    tolerance: Tolerance,
+) -> Comparison:
+    """Judges `outputs`, which were made with noise of their own."""
+    one, other = fixed.run(feeds), free.run(feeds)
+    steady = {
+        name: array
+        for name, array in one.items()
+        # Few or discrete values may agree by luck.
+        if dtypes.is_float(array.dtype) and array.size > 64 and np.array_equal(array, other[name])
+    }
+    comparison = Trial(repeatable, feeds, steady, tolerance).judge("engine", outputs)
+    rest = (_plausible(name, outputs[name], other[name]) for name in one if name not in steady)
+    return replace(comparison, outputs=(*comparison.outputs, *rest))
+
+
+def _plausible(name: str, actual: Array, expected: Array) -> OutputError:
+    def traits(array: Array) -> str:
+        finite = np.isfinite(dtypes.convert(array, dtypes.FLOAT64)).all()
+        return f"{array.dtype.name} of rank {array.ndim}, {'all' if finite else 'not all'} finite"
+
+    if traits(actual) == traits(expected):
+        return OutputError(name, True, 0.0, 0.0, "random: only its type and rank were compared")
+    return OutputError(
+        name, False, np.inf, np.inf, f"it is {traits(actual)}, not {traits(expected)}"
+    )

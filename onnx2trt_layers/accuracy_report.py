@@ -1,0 +1,105 @@
+"""What the accuracy check found."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+ONLY_TIES = "each layer agrees alone; the rest grows from ties that round the other way"
+
+
+@dataclass(frozen=True)
+class OutputError:
+    """How far one output is from the reference."""
+
+    name: str
+    passed: bool
+    max_abs: float
+    #: The norm of the error over the norm of the reference.
+    relative_l2: float
+    #: What was allowed, or what is wrong, in words.
+    detail: str
+    #: For a quantized output: the largest error in steps, and the part of its elements that differ.
+    max_steps: float | None = None
+    differing: float | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One run beside the reference."""
+
+    #: "replay" (the network, on the CPU) or "engine" (the plan, on the GPU).
+    stage: str
+    shapes: dict[str, tuple[int, ...]]
+    outputs: tuple[OutputError, ...]
+
+    @property
+    def passed(self) -> bool:
+        return all(output.passed for output in self.outputs)
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Where a mismatch begins, and why."""
+
+    #: What is at fault: "mapping" (a converter), "precision", "engine" (TensorRT), "pass" (one
+    #: of the user's) or "unknown".
+    cause: str
+    #: The first node that differs and its output, if one was found.
+    node: str | None
+    operator: str | None
+    tensor: str | None
+    detail: str
+
+    @classmethod
+    def without_node(cls, cause: str, detail: str) -> Self:
+        return cls(cause, None, None, None, detail)
+
+    def __str__(self) -> str:
+        verdict = "" if self.cause == "unknown" else f", and the {self.cause} is at fault"
+        if self.node is None:
+            return f"No first node that differs was found{verdict}. {self.detail}"
+        return (
+            f"The first node that differs is '{self.node}' ({self.operator}){verdict}.\n"
+            f"  In its output '{self.tensor}', {self.detail}"
+        )
+
+
+@dataclass(frozen=True)
+class AccuracyReport:
+    #: What computed the right values.
+    reference: str
+    comparisons: tuple[Comparison, ...]
+    #: The GPU that ran the engine, if one did.
+    device: str | None = None
+    #: Why the engine was not run, if it was not.
+    engine_skipped: str | None = None
+    #: Why the check could not finish, if it could not.
+    error: str | None = None
+    #: Where the first mismatch begins, if there is one.
+    diagnosis: Diagnosis | None = None
+    #: The arrays on which the check failed, by name.
+    failing_inputs: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def passed(self) -> bool:
+        return self.error is None and all(comparison.passed for comparison in self.comparisons)
+
+    def first_mismatch(self) -> Comparison | None:
+        """One in the replay goes before one in the engine, which would only repeat it."""
+        failed = [comparison for comparison in self.comparisons if not comparison.passed]
+        return min(failed, key=lambda comparison: comparison.stage != "replay", default=None)
+
+    def explain(self) -> str:
+        """The outcome in a few lines."""
+        if self.passed:
+            return f"The outputs match {self.reference}."
+        lines = ["The accuracy check failed."]
+        for comparison in self.comparisons:
+            shapes = ", ".join(f"{name} {list(shape)}" for name, shape in comparison.shapes.items())
+            lines += [
+                f"  In the {comparison.stage} at {shapes or 'no inputs'}, '{output.name}' differs "
+                f"from {self.reference}: {output.detail}."
+                for output in comparison.outputs
+                if not output.passed
+            ]
+        return "\n".join([*lines, *(f"  {text}" for text in (self.error, self.diagnosis) if text)])

@@ -1,0 +1,1 @@
+"""From a model to networks and plans: shape ranges, profiles, stages and building."""

@@ -1,0 +1,211 @@
+"""The free axes of a model's inputs, with all that the user has said about each."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from onnx2trt_layers.errors import UsageError
+from onnx2trt_layers.frontend.graph import Declared
+from onnx2trt_layers.network import Array, Network, Shape, Size, dims, dtypes
+from onnx2trt_layers.network.dims import Evaluator, Symbol
+from onnx2trt_layers.runtime.profiles import Profile, Range, ShapeRequest, spell
+
+Wishes = tuple[int | None, ...]
+Point = dict[Symbol, int]
+
+#: By role, the (min, opt, max) to aim for where the user says nothing.
+DEFAULT_RANGES = {
+    "batch": (1, 1, 16),
+    "image": (1, 256, 1024),
+    "volume": (1, 32, 128),
+    "cache": (0, 128, 1024),
+    "length": (1, 128, 1024),
+    "value": (1, 2, 16),
+    "data": (1, 257, 4097),
+    "count": (1, 17, 65),
+}
+#: What the names start with of axes that are one longer than a size that is computed from data.
+DATA_AXIS, COUNT_AXIS = "<data>", "<count>"
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A number that may differ from run to run."""
+
+    symbol: Symbol
+    role: str
+    #: The min, opt and max that the user set; None leaves one open.
+    wishes: Wishes
+    #: Its values in the sample inputs, which the range must cover.
+    seen: tuple[int, ...]
+    #: The constants that the model compares it with, in order: likely values for it.
+    expected: tuple[int, ...] = ()
+
+
+class InputAxes:
+    def __init__(
+        self,
+        inputs: Sequence[Declared],
+        request: ShapeRequest,
+        samples: Sequence[Mapping[str, Array]] = (),
+        *,
+        may_be_empty: bool = False,
+    ) -> None:
+        self._request, self._samples, self._may_be_empty = request, samples, may_be_empty
+        self.axes: list[Axis] = []
+        self.shapes: dict[str, Shape] = {}
+        #: The elements of the inputs that feed shapes.
+        self.values: dict[str, Shape] = {}
+        self._value_requests: set[str] = set()
+        names = [declared.name for declared in inputs]
+        for name in {name for end in request for name in end} - set(names):
+            listed = ", ".join(f"'{name}'" for name in names)
+            raise UsageError(f"A shape is given for '{name}', but the inputs are: {listed}.")
+        declared_shapes = {declared.name: self._declared_shape(declared) for declared in inputs}
+        self._share(declared_shapes)
+
+    def _given(self, name: str) -> list[Sequence[int] | None]:
+        """The shapes known for an input: the user's min, opt and max, then the samples'."""
+        wished = [None if name in self._value_requests else end.get(name) for end in self._request]
+        return [*wished, *(s[name].shape if name in s else None for s in self._samples)]
+
+    def _declared_shape(self, declared: Declared) -> tuple[int | str | None, ...]:
+        name, shape = declared.name, declared.shape
+        if declared.dtype is None:
+            return ()
+        if could_feed_shapes(declared) and any(
+            end.get(name, shape) != shape for end in self._request
+        ):
+            self._value_requests.add(name)
+        given = [sizes for sizes in self._given(name) if sizes is not None]
+        if shape is None:
+            if not given:
+                raise UsageError(f"The model gives no rank for '{name}'. Set it with --shapes.")
+            shape = (None,) * len(given[0])
+        for sizes in given:
+            fits = len(sizes) == len(shape) and all(
+                size == fixed if isinstance(fixed, int) else 0 <= size <= dims.LARGEST_AXIS
+                for size, fixed in zip(sizes, shape, strict=True)
+            )
+            if not fits:
+                expected = spell(["?" if size is None else size for size in shape])
+                raise UsageError(
+                    f"The shape {spell(sizes)} does not fit '{name}', which is {expected}."
+                )
+        return shape
+
+    def _share(self, declared: Mapping[str, tuple[int | str | None, ...]]) -> None:
+        """Axes with one name become one, unless the shapes given for them differ."""
+        groups: list[tuple[str, list[int | None], list[tuple[str, int]]]] = []
+        for name, shape in declared.items():
+            for axis, label in enumerate(shape):
+                if isinstance(label, int):
+                    continue
+                given = [None if sizes is None else sizes[axis] for sizes in self._given(name)]
+                for other, known, members in groups:
+                    pairs = list(zip(known, given, strict=True))
+                    if other == label and all(None in pair or pair[0] == pair[1] for pair in pairs):
+                        known[:] = [new if old is None else old for old, new in pairs]
+                        members.append((name, axis))
+                        break
+                else:
+                    groups.append((label or f"{name}[{axis}]", given, [(name, axis)]))
+        sizes: dict[tuple[str, int], Size] = {}
+        for label, given, members in groups:
+            name, axis = members[0]
+            role = _role(label, axis, len(declared[name]))
+            empty = self._may_be_empty or 0 in given or role == "cache"
+            self._add(
+                Symbol(label, given[0] or int(not empty)), role, given, f"axis {axis} of '{name}'"
+            )
+            fixed = given[0] if given[0] == given[2] else None
+            size = self.axes[-1].symbol.dim if fixed is None else fixed
+            sizes.update(dict.fromkeys(members, size))
+        for name, shape in declared.items():
+            self.shapes[name] = tuple(
+                size if isinstance(size, int) else sizes[name, axis]
+                for axis, size in enumerate(shape)
+            )
+
+    def _add(self, symbol: Symbol, role: str, given: Sequence[int | None], subject: str) -> None:
+        wishes, seen = tuple(given[:3]), tuple(size for size in given[3:] if size is not None)
+        ordered = [size for size in wishes if size is not None]
+        if ordered != sorted(ordered):
+            raise UsageError(f"For {subject}, min <= opt <= max does not hold: {ordered}.")
+        low, _, high = wishes
+        for size in seen:
+            if (low is not None and size < low) or (high is not None and size > high):
+                raise UsageError(f"The sample inputs have {size} for {subject}, outside its range.")
+        self.axes.append(Axis(symbol, role, wishes, seen))
+
+    def add_size_inputs(self, net: Network) -> None:
+        """Gives ranges to the inputs that turned out to feed shapes."""
+        for index in range(net.definition.num_inputs):
+            tensor = net.definition.get_input(index)
+            if not tensor.is_shape_tensor:
+                continue
+            name, count = tensor.name, dims.bounds(net.inputs[tensor.name].size)[1]
+            symbols = net.facts.size_inputs.get(name) or [
+                Symbol(f"{name}[{i}]", *dims.INT64_RANGE) for i in range(count)
+            ]
+            wished = [
+                end.get(name) if name in self._value_requests else None for end in self._request
+            ]
+            if any(values is not None and len(values) != count for values in wished):
+                raise UsageError(f"'{name}' feeds shapes, so give the range of its {count} values.")
+            given = [*wished, *(sample[name].reshape(-1).tolist() for sample in self._samples)]
+            expected = tuple(sorted(net.facts.compared_with.get(name, ())))
+            for i, symbol in enumerate(symbols):
+                column = [None if values is None else values[i] for values in given]
+                self._add(symbol, "value", column, f"element {i} of '{name}'")
+                self.axes[-1] = replace(self.axes[-1], expected=expected)
+            self.values[name] = tuple(symbol.dim for symbol in symbols)
+        for name in self._value_requests - self.values.keys():
+            raise UsageError(f"The shape of '{name}' is fixed at {spell(self.shapes[name])}.")
+
+    def has_pinned_axis(self, points: Sequence[Point]) -> bool:
+        """Whether an axis that was converted as dynamic has the same size at all `points`."""
+        dynamic = {size for shape in self.shapes.values() for size in shape}
+        return any(
+            axis.symbol.dim in dynamic and len({point[axis.symbol] for point in points}) == 1
+            for axis in self.axes
+            if axis.role != "count"  # Its range is widened afterwards.
+        )
+
+    def profile(self, points: Sequence[Point]) -> Profile:
+        """The profile whose min, opt and max are `points`."""
+
+        def ranges(sizes: Mapping[str, Shape]) -> dict[str, Range]:
+            ends = [evaluate(sizes, point) for point in points]
+            return {name: Range(*(end[name] for end in ends)) for name in sizes}
+
+        return Profile(ranges(self.shapes), ranges(self.values))
+
+
+def evaluate(sizes: Mapping[str, Shape], point: Point) -> dict[str, tuple[int, ...]]:
+    value_of = Evaluator(point)
+    return {name: tuple(value_of(size) or 0 for size in shape) for name, shape in sizes.items()}
+
+
+def could_feed_shapes(declared: Declared) -> bool:
+    return (
+        declared.dtype in (dtypes.INT32, dtypes.INT64)
+        and declared.shape is not None
+        and len(declared.shape) <= 1
+        and all(isinstance(size, int) for size in declared.shape)
+    )
+
+
+def _role(label: str, axis: int, rank: int) -> str:
+    if label.startswith((DATA_AXIS, COUNT_AXIS)):
+        return "data" if label.startswith(DATA_AXIS) else "count"
+    label = label.lower()
+    sounds_long = any(word in label for word in ("seq", "len", "time", "frame", "sample"))
+    if "batch" in label or (axis == 0 and rank > 1 and not sounds_long):
+        return "batch"
+    if "past" in label and rank >= 4:  # A key-value cache is empty in the first step.
+        return "cache"
+    if sounds_long or rank < 4:
+        return "length"
+    return "image" if rank == 4 else "volume"

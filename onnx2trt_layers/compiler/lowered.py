@@ -1,0 +1,133 @@
+"""A model as a TensorRT network with shape ranges: the step that every entry point shares."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from onnx2trt_layers.compiler.building import build_plan
+from onnx2trt_layers.compiler.input_axes import InputAxes, Point, evaluate
+from onnx2trt_layers.compiler.shape_ranges import RangeSearch
+from onnx2trt_layers.errors import BuildFailure, ConversionError
+from onnx2trt_layers.frontend.graph import Model
+from onnx2trt_layers.layers.control.conditional import BOTH_BRANCHES, BRANCHES
+from onnx2trt_layers.layers.networks import new_network
+from onnx2trt_layers.lowering.model_io import lower_model
+from onnx2trt_layers.network import Array, Network
+from onnx2trt_layers.network.choices import Pick
+from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.replay import Noise, Replay
+from onnx2trt_layers.replay.evaluator import Hook
+from onnx2trt_layers.runtime.profiles import Profile, ShapeRequest
+from onnx2trt_layers.runtime.signature import Feeds, Signature
+from onnx2trt_layers.target import faults, log
+from onnx2trt_layers.target.target import Target
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Lowered:
+    model: Model
+    net: Network
+    signature: Signature
+    axes: InputAxes
+    profile: Profile
+    #: The profile's min, opt and max.
+    ends: Sequence[Point]
+    #: The shapes at which to check accuracy.
+    probes: list[Point]
+    #: The inputs that are built in.
+    constants: Mapping[str, Array]
+    #: The profiles after the first, and the probes of those profiles that no sample lies in.
+    further_profiles: Sequence[Profile] = ()
+    unsampled: Sequence[Point] = ()
+
+    @property
+    def profiles(self) -> tuple[Profile, ...]:
+        return self.profile, *self.further_profiles
+
+    @property
+    def picks(self) -> tuple[Pick, ...]:
+        return tuple(dict.fromkeys(self.net.picks))
+
+    @cached_property
+    def replayer(self) -> Replay:
+        return Replay(self.net.trt, self.net.definition, self.net.weights.unreadable)
+
+    def replay(
+        self, feeds: Feeds, noise: Noise | None = None, hooks: Mapping[str, Hook] | None = None
+    ) -> dict[str, Array]:
+        tensors = self.replayer.run(self.signature.to_tensors(feeds), noise, hooks=hooks)
+        return self.signature.from_tensors(tensors)
+
+    def check_sizes(self, feeds: Feeds) -> None:
+        """Raises if a size that depends on data leaves its bounds. One network has none."""
+
+    def build(self) -> memoryview:
+        _log.info("Building the engine")
+        return build_plan(self.net, self.signature, *self.profiles)
+
+
+def lower(
+    target: Target,
+    model: Model,
+    request: ShapeRequest | None = None,
+    samples: Sequence[Mapping[str, Array]] = (),
+    settings: Settings | None = None,
+    *,
+    constants: Mapping[str, Array] | None = None,
+) -> Lowered:
+    """Converts `model` for ranges that cover `samples`. The inputs in `constants` are built in."""
+    _log.info("Converting %d nodes", len(model.graph.nodes))
+    built_in = dict(constants or {})
+    inputs = [declared for declared in model.graph.inputs if declared.name not in built_in]
+    axes = InputAxes(inputs, request or ShapeRequest.of(), samples)
+    net = new_network(target, settings)
+    signature = lower_model(net, model, axes.shapes, built_in)
+    axes.add_size_inputs(net)
+    ranges = RangeSearch(axes, net.facts, partial(accepts, net, model, axes, built_in)).choose()
+    profile = axes.profile(ranges.ends)
+    if axes.has_pinned_axis(ranges.ends):  # As a plain number it lets more fold.
+        exact = ShapeRequest.matching(profile)
+        return lower(target, model, exact, samples, settings=settings, constants=constants)
+    return Lowered(model, net, signature, axes, profile, ranges.ends, ranges.probes, built_in)
+
+
+def accepts(
+    net: Network, model: Model, axes: InputAxes, built_in: Mapping[str, Array], point: Point
+) -> bool:
+    """With fixed shapes everything folds, and any misfit shows."""
+    shapes = evaluate(axes.shapes, point)
+    values = {
+        name: np.array(numbers, net.inputs[name].dtype).reshape(shapes[name])
+        for name, numbers in evaluate(axes.values, point).items()
+    }
+    fixed = new_network(net.target, net.settings)
+    try:
+        lower_model(fixed, model, shapes, {**built_in, **values})
+    except ConversionError:
+        return False
+    return not fixed.facts.is_unusual
+
+
+def lower_and_build(
+    lower_with: Callable[[Settings], Lowered], settings: Settings
+) -> tuple[Lowered, memoryview]:
+    """A plan, and the very network that it was built from: the one to check and to report."""
+    lowered = lower_with(settings)
+    net = lowered.net
+    may_fail = net.facts.has_conditionals and net.target.has(faults.LAYERS_NEAR_CONDITIONAL)
+    if may_fail and BRANCHES not in settings.forms:
+        with suppress(BuildFailure), log.muted_stderr():
+            return lowered, lowered.build()
+        lowered = lower_with(replace(settings, forms={**settings.forms, BRANCHES: BOTH_BRANCHES}))
+        lowered.net.note(
+            "TensorRT cannot build the conditionals: the engine computes both branches."
+        )
+    return lowered, lowered.build()

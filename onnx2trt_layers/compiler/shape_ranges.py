@@ -1,0 +1,258 @@
+"""Chooses shape ranges that the model accepts, from the requirements its conversion recorded."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from onnx2trt_layers.compiler.input_axes import DEFAULT_RANGES, Axis, InputAxes, Point, evaluate
+from onnx2trt_layers.errors import ConversionError, UsageError
+from onnx2trt_layers.network import Dim, Size, dims
+from onnx2trt_layers.network.dims import Evaluator, Symbol
+from onnx2trt_layers.network.facts import Facts
+from onnx2trt_layers.runtime.profiles import spell
+
+#: A default range is cut until no dynamic tensor has more elements than this.
+LARGEST_DEFAULT_TENSOR = 2**28
+#: The check includes the largest shapes when all tensors together stay under this.
+CHEAP_TO_CHECK = 2**26
+#: A model whose sizes depend on data is checked at shapes that keep them all under about this.
+SLOW_TO_CHECK = 2**28
+
+_ROUND_SIZES = sorted({base << shift for base in (1, 3, 5, 7) for shift in range(15)})
+_ODD_SIZES = sorted(set(range(-1, 2049)) - set(_ROUND_SIZES))
+_LENGTH_SPAN = 256
+_ENDS = ("min", "opt", "max")
+
+Limits = Mapping[Symbol, tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Ranges:
+    #: The min, opt and max.
+    ends: tuple[Point, Point, Point]
+    #: Where to check accuracy.
+    probes: list[Point]
+
+
+class RangeSearch:
+    def __init__(self, inputs: InputAxes, facts: Facts, accepts: Callable[[Point], bool]) -> None:
+        """`accepts` is a slow second opinion, for when the requirements do not say everything."""
+        self._inputs, self._facts, self._accepts = inputs, facts, accepts
+        self._axes = _with_tied_batches(inputs.axes, facts)
+        self._longest: Point = {}
+        free = {axis.symbol for axis in self._axes}
+        symbols = {condition: dims.symbols_of(condition) for condition in facts.requirements}
+        for condition, requirement in facts.requirements.items():
+            if requirement.soft and self._user_breaks(condition):
+                del symbols[condition]
+        self._conditions = {condition: used for condition, used in symbols.items() if used <= free}
+        self._complete = not facts.incomplete and len(self._conditions) == len(symbols)
+        volumes = ((dims.product(shape), count) for shape, count in Counter(facts.shapes).items())
+        #: The size of each dynamic shape, with the number of tensors that have that shape.
+        self._volumes = [(volume, count) for volume, count in volumes if isinstance(volume, Dim)]
+
+    def _user_breaks(self, condition: Dim) -> bool:
+        given = {a.symbol: [*filter(None, a.wishes), *a.seen] for a in self._axes}
+        ends = ({s: pick(sizes) for s, sizes in given.items() if sizes} for pick in (min, max))
+        return any(Evaluator(end)(condition) == 0 for end in ends)
+
+    def choose(self) -> Ranges:
+        opt = self._settle(1, {axis.symbol: _opt_limits(axis) for axis in self._axes})
+        low = self._settle(0, {a.symbol: _min_limits(a, opt[a.symbol]) for a in self._axes}, opt)
+        # A model that needs hundreds of steps for one frame, as for raw audio, is fed many more.
+        self._longest = {
+            a.symbol: low[a.symbol] * _LENGTH_SPAN
+            for a in self._axes
+            if a.role == "length" and a.wishes[0] is None
+        }
+        high = self._settle(2, {a.symbol: _max_limits(a, opt[a.symbol]) for a in self._axes}, opt)
+        usual = self._affordable(low, opt)
+        probes = [usual, low, self._uneven(low, usual, high)]
+        if self._total(high) <= CHEAP_TO_CHECK:
+            probes.append(high)
+        return Ranges((low, opt, high), [p for i, p in enumerate(probes) if p not in probes[:i]])
+
+    def _affordable(self, low: Point, opt: Point) -> Point:
+        """Speech models stretch their inputs hundreds of times, so shorter ones are checked."""
+        if all(axis.role != "data" for axis in self._axes):
+            return opt
+        factor = min(SLOW_TO_CHECK / max(self._total(opt), 1), 1)
+        limits = {symbol: (low[symbol], opt[symbol]) for symbol in opt}
+        point = self._repair(_clamp(self._scaled(opt, factor, batch=False), limits), limits)
+        return point if point is not None and (self._complete or self._accepts(point)) else opt
+
+    def _total(self, point: Point) -> int:
+        return sum(size * count for size, count in self._sizes(point))
+
+    def _sizes(self, point: Point) -> list[tuple[int, int]]:
+        value_of = Evaluator(point)
+        return [(value_of(volume) or 0, count) for volume, count in self._volumes]
+
+    def _settle(self, end: int, limits: Limits, fallback: Point | None = None) -> Point:
+        """The accepted point nearest to the default for this end."""
+        target = _clamp({axis.symbol: _default(axis, end) for axis in self._axes}, limits)
+        if end == 2:
+            target = _clamp({s: max(n, self._longest.get(s, n)) for s, n in target.items()}, limits)
+        if end > 0:
+            target = self._within_budget(self._repair(target, limits) or target, limits)
+        chosen_by_user = all(low == high for low, high in limits.values())
+        tried: list[Point] = []
+        for attempt in self._attempts(target, end, fallback):
+            attempt = _clamp(attempt, limits)
+            point = None if attempt in tried else self._repair(attempt, limits)
+            if point is not None and point not in tried:
+                if self._complete or chosen_by_user or point == fallback or self._accepts(point):
+                    return point
+                tried.append(point)
+            tried.append(attempt)
+        raise self._failure(end, target)
+
+    def _attempts(self, target: Point, end: int, fallback: Point | None) -> Iterator[Point]:
+        growing = [2.0**n for n in range(1, 10)]
+        factors = growing if end == 0 else [1 / f for f in growing] + growing[:2] * (end == 1)
+        for factor in [1, *factors]:
+            yield self._scaled(target, factor, batch=False)
+        if fallback is not None:
+            yield fallback
+
+    def _scaled(self, point: Point, factor: float, *, batch: bool) -> Point:
+        scaled = {
+            axis.symbol: max(int(point[axis.symbol] * factor), 1)
+            for axis in self._axes
+            if (axis.role == "batch") == batch and point[axis.symbol] > 0
+        }
+        return point | scaled
+
+    def _within_budget(self, target: Point, limits: Limits) -> Point:
+        for batch in (True, True, *[False, True] * 8):
+            if any(size > LARGEST_DEFAULT_TENSOR for size, _ in self._sizes(target)):
+                target = _clamp(self._scaled(target, 0.5, batch=batch), limits)
+        return target
+
+    def _uneven(self, low: Point, opt: Point, high: Point) -> Point:
+        """A point whose axes all differ, which shows up any two that were confused."""
+        limits = {symbol: (low[symbol], high[symbol]) for symbol in opt}
+        target = {
+            axis.symbol: 2 if axis.role == "batch" else opt[axis.symbol] * (6 - index % 4) // 8 + 1
+            for index, axis in enumerate(self._axes)
+        }
+        point = self._repair(_clamp(target, limits), limits)
+        return point if point is not None and (self._complete or self._accepts(point)) else opt
+
+    def _violated(self, point: Point) -> Iterator[Dim]:
+        value_of = Evaluator(point)
+        return (condition for condition in self._conditions if not value_of(condition))
+
+    def _repair(self, target: Point, limits: Limits) -> Point | None:
+        """Moves axes as little as it can until every requirement holds."""
+        point = dict(target)
+        order = {condition: index for index, condition in enumerate(self._conditions)}
+        while (broken := next(self._violated(point), None)) is not None:
+            symbols = sorted(self._conditions[broken], key=lambda symbol: -symbol.serial)
+            groups = [[symbol] for symbol in symbols] + [symbols] * (len(symbols) > 1)
+            for moved in _moves(point, groups, limits):
+                if Evaluator(moved)(broken):
+                    later = next(self._violated(moved), None)
+                    if later is None or order[later] > order[broken]:
+                        point = moved
+                        break
+            else:
+                return None
+        return point
+
+    def _failure(self, end: int, target: Point) -> Exception:
+        sizes = evaluate({**self._inputs.shapes, **self._inputs.values}, target)
+        shown = ",".join(f"{name}:{spell(shape)}" for name, shape in sizes.items())
+        broken = next(self._violated(target), None)
+        cause = ""
+        if broken is not None:
+            requirement = self._facts.requirements[broken]
+            cause = f": at node '{requirement.node}', {requirement.reason}"
+        if any(axis.wishes != (None,) * 3 or axis.seen for axis in self._axes):
+            return UsageError(f"The model does not accept the {_ENDS[end]} shapes {shown}{cause}.")
+        return ConversionError(
+            f"Found no shapes that the model accepts (tried {shown} first){cause}. "
+            "Set them with --shapes, or give sample inputs with --inputs."
+        )
+
+
+def _with_tied_batches(axes: list[Axis], facts: Facts) -> list[Axis]:
+    """An axis that the model matches with a batch axis is one too, wherever it lies."""
+    pairs = [pair for condition in facts.requirements for pair in _compared(condition)]
+    batches: set[Size] = {axis.symbol.dim for axis in axes if axis.role == "batch"}
+    for _ in axes:
+        batches = batches.union(*(pair for pair in pairs if pair & batches))
+    return [replace(axis, role="batch") if axis.symbol.dim in batches else axis for axis in axes]
+
+
+def _compared(condition: Size) -> Iterator[set[Size]]:
+    """The pairs of dynamic sizes that a condition tests for equality."""
+    for atom in itertools.chain(*condition.terms) if isinstance(condition, Dim) else ():
+        if atom.op == "equal" and all(isinstance(size, Dim) for size in atom.args):
+            yield set(atom.args)
+        elif atom.op in ("less", "minimum"):
+            for argument in atom.args:
+                yield from _compared(argument)
+
+
+def _moves(point: Point, groups: list[list[Symbol]], limits: Limits) -> Iterator[Point]:
+    """Changes to try, best first: sizes that other axes have, round sizes, then the rest."""
+    present = set(point.values())
+    related = present | {abs(a + sign * b) for a in present for b in present for sign in (1, -1)}
+    for sizes in (sorted({*_ROUND_SIZES, *related}), _ODD_SIZES):
+        options = [
+            (_distance(size, point[group[0]]), rank, size)
+            for rank, group in enumerate(groups)
+            for size in sizes
+            if all(limits[symbol][0] <= size <= limits[symbol][1] for symbol in group)
+        ]
+        for _, rank, size in sorted(options):
+            yield point | dict.fromkeys(groups[rank], size)
+
+
+def _distance(size: int, target: int) -> float:
+    # Size 1 satisfies any broadcast, but is seldom what the model means.
+    return math.inf if size <= 1 < target else abs(math.log((abs(size) + 1) / (abs(target) + 1)))
+
+
+def _clamp(point: Point, limits: Limits) -> Point:
+    return {symbol: min(max(point[symbol], low), high) for symbol, (low, high) in limits.items()}
+
+
+def _default(axis: Axis, end: int) -> int:
+    if axis.seen and (end == 1 or axis.role == "value"):
+        return axis.seen[0]
+    if axis.expected and axis.expected[0] > DEFAULT_RANGES["value"][2]:  # A code, not a size.
+        return axis.expected[-1 if end else 0]
+    return DEFAULT_RANGES[axis.role][end]
+
+
+def _opt_limits(axis: Axis) -> tuple[int, int]:
+    low, opt, high = axis.wishes
+    if opt is None and axis.seen:
+        opt = axis.seen[0]
+    if opt is not None:
+        return opt, opt
+    high = dims.LARGEST_AXIS if high is None else high
+    return min(_floor(axis), high) if low is None else low, high
+
+
+def _min_limits(axis: Axis, opt: int) -> tuple[int, int]:
+    if (wish := axis.wishes[0]) is not None:
+        return wish, wish
+    high = min([opt, *axis.seen])
+    return min(_floor(axis), high), high
+
+
+def _max_limits(axis: Axis, opt: int) -> tuple[int, int]:
+    if (wish := axis.wishes[2]) is not None:
+        return wish, wish
+    return max([opt, *axis.seen]), dims.LARGEST_AXIS
+
+
+def _floor(axis: Axis) -> int:
+    return 0 if axis.role == "value" else max(axis.symbol.low, int(axis.role != "cache"))

@@ -1,0 +1,77 @@
+"""Chooses the ranges of sizes that depend on data. The user sets them as those of inputs."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from onnx2trt_layers.compiler.input_axes import COUNT_AXIS, DATA_AXIS, Point
+from onnx2trt_layers.compiler.lowered import Lowered
+from onnx2trt_layers.compiler.shape_ranges import LARGEST_DEFAULT_TENSOR
+from onnx2trt_layers.compiler.stages.cuts import Ruler
+from onnx2trt_layers.errors import UsageError
+from onnx2trt_layers.frontend.graph import Declared
+from onnx2trt_layers.network import Size, dims
+from onnx2trt_layers.network.dims import Evaluator
+from onnx2trt_layers.runtime.bundle_steps import RULER_TYPE, Bound
+from onnx2trt_layers.runtime.profiles import ShapeRequest
+
+
+def declare(tensor: str, ruler: Ruler) -> Declared:
+    role = DATA_AXIS if ruler.buffer is None else COUNT_AXIS
+    return Declared(tensor, RULER_TYPE, (f"{role}{ruler.name}",))
+
+
+def only(request: ShapeRequest, names: Collection[str]) -> ShapeRequest:
+    return ShapeRequest(*({n: end[n] for n in end if n in names} for end in request))
+
+
+def for_rulers(request: ShapeRequest, rulers: Mapping[str, Ruler]) -> ShapeRequest:
+    """The request, with each wish for a size turned into one for its ruler."""
+    ends = [dict(end) for end in request]
+    for tensor, ruler in rulers.items():
+        for end in ends:
+            if (wish := end.pop(ruler.name, None)) is not None:
+                if len(wish) != 1:
+                    raise UsageError(f"'{ruler.name}' is a size, so give one number for it.")
+                end[tensor] = (wish[0] + ruler.offset,)
+    return ShapeRequest(*ends)
+
+
+def widen_counts(whole: Lowered, rulers: Mapping[str, Ruler]) -> list[Point]:
+    """The ends of the ranges, where each count reaches as far as its buffer if it can."""
+    low, opt, high = (dict(end) for end in whole.ends)
+    facts, axes = whole.net.facts, {axis.symbol.dim: axis for axis in whole.axes.axes}
+    volumes = set(map(dims.product, facts.shapes))
+
+    def fits(point: Point, budget: int) -> bool:
+        value_of = Evaluator(point)
+        small = all((value_of(volume) or 0) <= budget for volume in volumes)
+        return small and all(value_of(condition) != 0 for condition in facts.requirements)
+
+    for tensor, ruler in rulers.items():
+        (length,) = whole.axes.shapes[tensor]
+        if ruler.buffer is None or isinstance(length, int):
+            continue
+        buffer, along = ruler.buffer
+        symbol, capacity = axes[length].symbol, facts.tensors[buffer][1][along]
+        room = dims.maximum(capacity + ruler.offset, low[symbol])
+        if axes[length].wishes[2] is not None:
+            high[symbol] = min(high[symbol], Evaluator(high)(room) or high[symbol])
+        else:
+            budget = max(LARGEST_DEFAULT_TENSOR, *(Evaluator(high)(v) or 0 for v in volumes))
+            most = Evaluator(high)(room) or high[symbol]
+            while most > high[symbol] and not fits(high | {symbol: most}, budget):
+                most = max(most // 2, high[symbol])
+            high[symbol] = most
+        opt[symbol] = min(opt[symbol], high[symbol], Evaluator(opt)(room) or opt[symbol])
+    return [low, opt, high]
+
+
+def span(size: Size, ends: Sequence[Point]) -> tuple[int, int, int] | None:
+    """The least, tuned and largest value of a size, if the ranges tell them."""
+    values = [value for end in ends if (value := Evaluator(end)(size)) is not None]
+    return (max(min(values), 0), values[1], max(values)) if len(values) == len(ends) else None
+
+
+def bound_of(tensor: str, ruler: Ruler, whole: Lowered, ends: Sequence[Point]) -> Bound:
+    lengths = span(whole.axes.shapes[tensor][0], ends)
+    assert lengths is not None
+    return Bound(ruler.name, tensor, ruler.offset, *(length - ruler.offset for length in lengths))

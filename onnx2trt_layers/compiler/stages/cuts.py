@@ -1,0 +1,245 @@
+"""A dry run that cuts the graph wherever a node cannot be converted as it stands.
+
+A size that is computed from data gets a `Measure` node, whose outputs are rulers: inputs whose
+length is that size. The node that needs the size then reads it from the ruler's shape.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from onnx2trt_layers.compiler.input_axes import InputAxes
+from onnx2trt_layers.errors import ConversionError, EngineError, Unsupported
+from onnx2trt_layers.frontend.graph import Graph, Model, Node
+from onnx2trt_layers.layers.networks import new_network
+from onnx2trt_layers.lowering.model_io import main_scope
+from onnx2trt_layers.lowering.refusals import Refused
+from onnx2trt_layers.lowering.scope import Scope
+from onnx2trt_layers.lowering.walk import Walk
+from onnx2trt_layers.network import Value, dims, dtypes
+from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.network.sizes import MAX_SHAPE_TENSOR_ELEMENTS
+from onnx2trt_layers.passes.internal_nodes import INTERNAL, internal_node
+from onnx2trt_layers.passes.order import PAD_SELECTIONS
+from onnx2trt_layers.passes.pad_selections import counted, padded, selects_by_data
+from onnx2trt_layers.passes.remove_dead_nodes import without_dead_nodes
+from onnx2trt_layers.runtime.bundle_steps import RULER_TYPE
+from onnx2trt_layers.target.target import Target
+
+_SIZE_ARITHMETIC = (
+    "Add",
+    "Cast",
+    "Concat",
+    "Div",
+    "Mul",
+    "Neg",
+    "Reshape",
+    "Squeeze",
+    "Sub",
+    "Unsqueeze",
+)
+
+
+@dataclass(frozen=True)
+class Ruler:
+    #: What the user calls the size.
+    name: str
+    #: What is added to the size, so that the ruler is never empty.
+    offset: int
+    #: For a count, the buffer and the axis that it cannot outgrow.
+    buffer: tuple[str, int] | None = None
+
+
+@dataclass(frozen=True)
+class FallbackNode:
+    """A node that runs in onnxruntime."""
+
+    operator: str
+    reason: str
+    model: bytes
+    inputs: tuple[str, ...]
+
+
+class Cuts:
+    def __init__(
+        self,
+        target: Target,
+        model: Model,
+        axes: InputAxes,
+        settings: Settings,
+        least: Mapping[str, Sequence[int]],
+    ) -> None:
+        """`least` has the lower bounds that the user set, by the names of sizes."""
+        self._model, self._least, self._fallback = model, least, settings.fallback is not None
+        self._net = new_network(target, replace(settings, precision=None))
+        self._walk = Walk(self._net, model)
+        self._scope = main_scope(self._net, model, axes.shapes)
+        self._nodes: list[Node] = []
+        self._producers: dict[str, Node] = {}
+        self._measured: dict[Value, str] = {}
+        self._selections: dict[Value | None, str] = {}
+        #: By the name of the ruler's tensor.
+        self.rulers: dict[str, Ruler] = {}
+        self.fallbacks: dict[Node, FallbackNode] = {}
+        self.rates: set[str] = set()
+        #: The labels of the nodes that the pass `pad_selections` rewrote.
+        self.padded: list[str] = []
+        lost: set[str] = set()
+        for node in model.graph.nodes:
+            if not (lost.isdisjoint(node.reads) and self._visit(node)):
+                self._nodes.append(node)  # The real walk will say why.
+                lost.update(node.outputs)
+        self.graph = without_dead_nodes(replace(model.graph, nodes=tuple(self._nodes)))
+
+    def value(self, name: str) -> Value | None:
+        try:
+            item = self._walk.lookup(self._scope, name)
+        except Unsupported:
+            return None
+        return item if isinstance(item, Value) else None
+
+    def _add(self, node: Node) -> Refused | None:
+        scope = self._scope
+        try:
+            self._walk.lower(Scope(Graph((), (), (node,)), scope.opsets, scope, items=scope.items))
+        except Refused as refused:
+            return refused
+        self._nodes.append(node)
+        self._producers.update(dict.fromkeys(node.outputs, node))
+        return None
+
+    def _visit(self, node: Node) -> bool:
+        if (refused := self._add(node)) is None:
+            return True
+        if refused.invalid:
+            return False
+        if not selects_by_data(node) and self._read_sizes(node):
+            return True
+        if PAD_SELECTIONS not in self._model.skipped_passes and self._pad(node):
+            self.padded.append(node.label)
+            return True
+        return self._fallback and self._leave_to_onnxruntime(node, refused.refusals[0].reason)
+
+    def _pad(self, node: Node) -> bool:
+        if not selects_by_data(node):
+            return (node.domain, node.op) == ("", "Range") and self._add_all(counted(node))
+        if node.op == "NonZero":  # Exporters repeat it for each use of a mask.
+            first = self._selections.setdefault(self.value(node.inputs[0]), node.outputs[0])
+            if first != node.outputs[0]:
+                return self._add(replace(node, op="Identity", inputs=(first,))) is None
+        return self._add_all(padded(node))
+
+    def _add_all(self, parts: Sequence[Node]) -> bool:
+        """The parts of one node. If one fails, those before it are never read."""
+        return all(self._add(part) is None or self._read_sizes(part) for part in parts)
+
+    def _read_sizes(self, node: Node) -> bool:
+        """Measures one operand that could be a size if that is enough, or else all of them."""
+        suspects = [i for i, name in enumerate(node.inputs) if self._could_be_size(name)][::-1]
+        groups = [[i] for i in suspects] + [[i for i in suspects if i], suspects]
+        is_trim = (node.domain, node.op) == (INTERNAL, "Trim")
+        buffer = (node.inputs[0], node.attributes["axis"]) if is_trim else None
+        for group in filter(None, groups):
+            inputs = (self._size(n, buffer) if i in group else n for i, n in enumerate(node.inputs))
+            if self._add(replace(node, inputs=tuple(inputs))) is None:
+                return True
+        return False
+
+    def _could_be_size(self, name: str) -> bool:
+        value = self.value(name)
+        return (
+            value is not None
+            and value.known is None
+            and value.dtype in (dtypes.INT32, dtypes.INT64)
+            and isinstance(value.size, int)
+            and value.size <= MAX_SHAPE_TENSOR_ELEMENTS
+        )
+
+    def _size(self, name: str, buffer: tuple[str, int] | None = None) -> str:
+        """The name of a tensor that equals `name`, but is computed from the shapes of rulers."""
+        value = self.value(name)
+        if value is None or value.known is not None:
+            return name
+        if value not in self._measured:
+            self._measured[value] = result = f"{name}/size"
+            if not self._recompute(name, result):
+                self._measure(name, value, result, buffer)
+        return self._measured[value]
+
+    def _recompute(self, name: str, result: str) -> bool:
+        """Repeats arithmetic on sizes after the cut, so that related sizes stay related."""
+        node = self._producers.get(name)
+        if node is None or not _computes_sizes(node):
+            return False
+        operands = [(each, self.value(each)) for each in node.inputs if each]
+        if not all(
+            self._could_be_size(n) or (v is not None and v.known is not None) for n, v in operands
+        ):
+            return False
+        inputs = tuple(map(self._size, node.inputs))
+        return self._add(replace(node, inputs=inputs, outputs=(result,))) is None
+
+    def _measure(
+        self, name: str, value: Value, result: str, buffer: tuple[str, int] | None
+    ) -> None:
+        count = dims.bounds(value.size)[1]
+        rulers = [self._ruler(f"{name}[{i}]" if count > 1 else name, buffer) for i in range(count)]
+        self._nodes.append(Node("Measure", INTERNAL, name, (name,), tuple(rulers), {}))
+        if buffer is None:
+            self.rates.update(filter(self._is_rate, value.sources))
+        offsets = [self.rulers[ruler].offset for ruler in rulers]
+        shape, dtype = list(value.shape), value.dtype.name
+        self._add(
+            internal_node("Lengths", name, rulers, result, offsets=offsets, shape=shape, to=dtype)
+        )
+
+    def _is_rate(self, name: str) -> bool:
+        fed = self._net.inputs.get(name)
+        return fed is not None and dtypes.is_float(fed.dtype) and dims.less(fed.size, 5) == 1
+
+    def _ruler(self, name: str, buffer: tuple[str, int] | None = None) -> str:
+        tensor = f"{name}/ruler"
+        self.rulers[tensor] = Ruler(name, 1 - min([0, *self._least.get(name, ())]), buffer)
+        length = dims.Symbol(tensor, 1).dim
+        self._scope.items[tensor] = self._net.add_input(tensor, RULER_TYPE, [length])
+        return tensor
+
+    def _leave_to_onnxruntime(self, node: Node, reason: str) -> bool:
+        from onnx2trt_layers.compiler.stages import fallback  # It loads onnxruntime.
+
+        operands = {name: value for name in node.reads if (value := self.value(name)) is not None}
+        if len(operands) < len(node.reads):
+            return False
+        fed = {name: value for name, value in operands.items() if value.array is None}
+        model = fallback.model_of(self._model, node, operands)
+        try:
+            results = fallback.results_of(model, fed)
+        except EngineError as error:
+            raise ConversionError(
+                f"Cannot convert node '{node.label}' ({node.operator}): {reason}. "
+                f"The fallback cannot take it either: {error}"
+            ) from None
+        inputs, outputs = list(fed), tuple(filter(None, node.outputs))
+        places = {
+            n: (i, axis, 0) for i, v in enumerate(fed.values()) for axis, n in enumerate(v.shape)
+        }
+
+        def source(size: dims.Size | None, name: str) -> int | tuple[int, int, int]:
+            if size is not None:
+                return size if isinstance(size, int) else places[size]
+            inputs.append(self._ruler(name))
+            return len(inputs) - 1, 0, self.rulers[inputs[-1]].offset
+
+        shapes = [
+            [source(size, f"{name}/axis{axis}") for axis, size in enumerate(shape)]
+            for name, (_, shape) in zip(outputs, results, strict=True)
+        ]
+        attributes = {"types": [dtype.name for dtype, _ in results], "shapes": shapes}
+        opaque = Node("Opaque", INTERNAL, node.label, tuple(inputs), outputs, attributes)
+        self.fallbacks[opaque] = FallbackNode(node.operator, reason, model, tuple(fed))
+        return self._add(opaque) is None
+
+
+def _computes_sizes(node: Node) -> bool:
+    return not node.domain and node.op in _SIZE_ARITHMETIC

@@ -1,0 +1,40 @@
+"""The pipeline's steps as users get them: a failure is traced to a node before it is raised."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from onnx2trt_layers.accuracy_report import AccuracyReport
+from onnx2trt_layers.errors import AccuracyError, BuildFailure
+from onnx2trt_layers.pipeline import steps
+from onnx2trt_layers.pipeline.cache.lookup import through_cache
+from onnx2trt_layers.pipeline.job import Job
+from onnx2trt_layers.runtime.engine import Engine
+from onnx2trt_layers.target.tensorrt import Plan
+
+
+def convert(job: Job) -> Engine:
+    with _tracing_failures(job):
+        if job.options.cache is None:
+            return steps.make_engine(job)
+        return through_cache(job, job.options.cache)
+
+
+def verify(job: Job, plan: Plan | None) -> AccuracyReport:
+    with _tracing_failures(job):
+        return steps.check(job, steps.lower(job), plan)
+
+
+@contextmanager
+def _tracing_failures(job: Job) -> Iterator[None]:
+    """The searches are imported only when they are needed, as they load onnxruntime."""
+    try:
+        yield
+    except BuildFailure as failure:
+        from onnx2trt_layers.diagnosis.build_failures import Bisection
+
+        raise Bisection.here(job).blame(str(failure)) from None
+    except steps.CheckFailure as failure:
+        from onnx2trt_layers.diagnosis.divergence import diagnosed
+
+        report = diagnosed(failure.report, job.model, failure.lowered, job.options.tolerance)
+        raise AccuracyError(report) from None

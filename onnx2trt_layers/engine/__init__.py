@@ -1,1 +1,0 @@
-"""Choosing TensorRT, shape ranges, building plans and running them."""

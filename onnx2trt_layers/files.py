@@ -1,0 +1,78 @@
+"""Writing files so that neither a failure nor a wrong name loses anything."""
+
+import os
+import shutil
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+
+from onnx2trt_layers.errors import UsageError
+
+_read: ContextVar[set[Path] | None] = ContextVar("files read", default=None)
+
+
+@contextmanager
+def recording_reads() -> Iterator[set[Path]]:
+    """Collects the user's files that are read meanwhile."""
+    read: set[Path] = set()
+    token = _read.set(read)
+    try:
+        yield read
+    finally:
+        _read.reset(token)
+
+
+def note_read(path: Path) -> None:
+    if (read := _read.get()) is not None:
+        read.add(path)
+
+
+def refuse_to_replace(outputs: Iterable[Path | None], read: Collection[Path]) -> None:
+    """Compares the files themselves, whatever links or spellings lead to them."""
+    for output in (path for path in outputs if path is not None and os.path.isfile(path)):
+        for source in read:
+            if os.path.isfile(source) and output.samefile(source):
+                raise UsageError(
+                    f"Writing '{output}' would replace '{source}', which this run reads. "
+                    "Name another file."
+                )
+
+
+def check_writable(path: Path) -> None:
+    """Catches the usual mistakes before a long build, not after it."""
+    if path.is_dir():
+        raise UsageError(f"Cannot write '{path}': it is a folder. Name a file.")
+    if not path.parent.is_dir():
+        raise UsageError(f"Cannot write '{path}': the folder '{path.parent}' does not exist.")
+    if not os.access(path.parent, os.W_OK):
+        raise UsageError(f"Cannot write '{path}': the folder is not writable.")
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot make the folder '{folder}': {error.strerror}.") from None
+
+
+def write_atomically(path: Path, content: bytes | memoryview) -> None:
+    target = path.resolve()  # Writes through a symbolic link, as a plain write would.
+    partial = target.with_name(f".{os.urandom(6).hex()}.partial")
+    try:
+        if target.exists() and not target.is_file():  # A device or pipe must not be replaced.
+            target.write_bytes(content)
+            return
+        with partial.open("xb") as file:
+            with suppress(OSError):  # There may be no earlier file, or no permissions on this disk.
+                shutil.copymode(target, partial)
+            file.write(content)
+            if target.exists():  # Slow, and needed only so that a power cut cannot lose both.
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(target)
+    except OSError as error:
+        raise UsageError(f"Cannot write '{path}': {error.strerror}.") from None
+    finally:
+        with suppress(OSError):
+            partial.unlink()

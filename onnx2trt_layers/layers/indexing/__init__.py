@@ -1,0 +1,1 @@
+"""Layers that read or write at indices, and those that make indices."""

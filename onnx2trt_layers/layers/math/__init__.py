@@ -1,0 +1,1 @@
+"""Reductions, products, sorting and other arithmetic over whole axes or on bits."""

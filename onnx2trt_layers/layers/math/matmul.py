@@ -1,0 +1,48 @@
+"""The matrix multiply layer."""
+
+from onnx2trt_layers.errors import Invalid
+from onnx2trt_layers.layers.indexing.fill import full
+from onnx2trt_layers.layers.math.reduce import reduce
+from onnx2trt_layers.layers.math.unaligned_products import safe_to_pad
+from onnx2trt_layers.layers.movement.broadcasting import broadcast_shape, same_type
+from onnx2trt_layers.layers.movement.shuffle import squeeze, unsqueeze, with_rank
+from onnx2trt_layers.network import Value, dims, dtypes
+
+#: 2 to the power of the fraction bits that float32 has and TF32 lacks.
+_TF32_STEP = 2.0**13
+
+
+def matmul(a: Value, b: Value) -> Value:
+    """As `numpy.matmul`."""
+    a, b = same_type(a, b)
+    net = a.net
+    if a.rank == 0 or b.rank == 0:
+        raise Invalid("a matrix product needs operands of rank 1 or more")
+    if b.rank == 1:
+        return squeeze(matmul(a, unsqueeze(b, [1])), [-1])
+    if a.rank == 1:
+        return squeeze(matmul(unsqueeze(a, [0]), b), [-2])
+    reason = f"cannot multiply the matrices {list(a.shape)} and {list(b.shape)}"
+    net.require(dims.equal(a.shape[-1], b.shape[-2]), reason)
+    shape = (*broadcast_shape(net, a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    if a.size == 0 or b.size == 0:
+        return full(net, shape, 0, a.dtype)
+    if not dtypes.is_float(a.dtype):  # The layer takes only floats, which would lose bits.
+        return reduce("SUM", unsqueeze(a, [-1]) * unsqueeze(b, [-3]), [-2])
+    a, b = safe_to_pad(a, b)
+    plain = net.trt.MatrixOperation.NONE
+    a, b = with_rank(a, len(shape)), with_rank(b, len(shape))
+    return net.add("matrix_multiply", a, plain, b, plain, dtype=a.dtype, shape=shape)
+
+
+def full_precision_matmul(a: Value, b: Value) -> Value:
+    """Three TF32 products that make one float32 product."""
+    (a_high, a_low), (b_high, b_low) = _split(a), _split(b)
+    return matmul(a_high, b_high) + (matmul(a_low, b_high) + matmul(a_high, b_low))
+
+
+def _split(x: Value) -> tuple[Value, Value]:
+    """The leading bits, which TF32 holds exactly, and the rest."""
+    large = x * _TF32_STEP
+    high = (large + x) - large
+    return high, x - high

@@ -1,0 +1,1 @@
+"""Layers that only move elements: shuffle, slice, concatenation and padding."""

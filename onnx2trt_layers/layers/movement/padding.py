@@ -1,0 +1,93 @@
+"""Padding: the padding layer where it fits, else a slice that reads past the edges."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx2trt_layers.layers.movement.shuffle import static_shape
+from onnx2trt_layers.layers.movement.slice import expand, strided_slice
+from onnx2trt_layers.network import Size, Value, dims, dtypes
+
+
+@dataclass(frozen=True)
+class Bordered:
+    """The origin of `source` [N, C, *spatial] padded on its spatial axes. No `fill` means 0."""
+
+    source: Value
+    pre: tuple[int, ...]
+    post: tuple[int, ...]
+    fill: Value | None
+
+
+def pad(
+    x: Value,
+    before: Sequence[Size],
+    after: Sequence[Size],
+    mode: str = "FILL",
+    fill: Value | None = None,
+) -> Value:
+    """Pads each axis; a negative amount crops, and cropping comes first.
+
+    `mode` names a `trt.SampleMode`. `fill` is for "FILL", and defaults to zero.
+    """
+    net = x.net
+    if all(amount == 0 for amount in (*before, *after)):
+        return x
+    shape = [n + b + a for n, b, a in zip(x.shape, before, after, strict=True)]
+    for size in shape:
+        net.require_at_least(size, 0, "the pads crop more than the axis holds")
+    if mode != "FILL":
+        return _pad_from_edges(x, before, after, mode)
+    if (
+        fill is not None
+        and fill.array is not None
+        and not np.frombuffer(fill.array.tobytes(), np.uint8).any()
+    ):
+        fill = None
+    if x.size == 0:
+        return expand(net.constant(0, x.dtype) if fill is None else fill, shape)
+    pre, post = static_shape(before), static_shape(after)
+
+    def add_layer() -> Value:
+        if fill is None and pre and post and _fits_padding_layer(x, pre, post) and 0 not in shape:
+            return net.add("padding_nd", x, pre[-2:], post[-2:], dtype=x.dtype, shape=shape)
+        return strided_slice(x, [-amount for amount in before], shape, mode="FILL", fill=fill)
+
+    if pre and post and x.known is None and dtypes.is_float(x.dtype) and _is_border(pre, post):
+        _ = x.tensor  # Added now, or a long chain would be added by deep recursion.
+        return net.defer(x.dtype, shape, add_layer, Bordered(x, pre[2:], post[2:], fill))
+    return add_layer()
+
+
+def _is_border(pre: tuple[int, ...], post: tuple[int, ...]) -> bool:
+    return min(pre + post) >= 0 and not any(pre[:2] + post[:2])
+
+
+def _fits_padding_layer(x: Value, pre: tuple[int, ...], post: tuple[int, ...]) -> bool:
+    on_last_two = not any(pre[:-2] + post[:-2])
+    keeps_data = all(
+        dims.less(-min(b, 0) - min(a, 0), n) != 0
+        for n, b, a in zip(x.shape, pre, post, strict=True)
+    )
+    return (
+        x.known is None and x.rank >= 4 and dtypes.is_float(x.dtype) and on_last_two and keeps_data
+    )
+
+
+def _pad_from_edges(x: Value, before: Sequence[Size], after: Sequence[Size], mode: str) -> Value:
+    kept = [
+        n + dims.minimum(b, 0) + dims.minimum(a, 0)
+        for n, b, a in zip(x.shape, before, after, strict=True)
+    ]
+    added = [(dims.maximum(b, 0), dims.maximum(a, 0)) for b, a in zip(before, after, strict=True)]
+    for size, (b, a) in zip(kept, added, strict=True):
+        x.net.require(
+            dims.at_most(dims.minimum(b + a, 1), size), "an empty axis has no edge to pad from"
+        )
+        if mode == "REFLECT" and (b, a) != (0, 0):
+            # Other runtimes reject longer reflections, so default shape ranges avoid them.
+            x.net.prefer(dims.less(dims.maximum(b, a), size), "the reflection outgrows the axis")
+    x = strided_slice(x, [dims.maximum(-b, 0) for b in before], kept)
+    shape = [size + b + a for size, (b, a) in zip(kept, added, strict=True)]
+    return strided_slice(x, [-b for b, _ in added], shape, mode=mode)

@@ -1,0 +1,1 @@
+"""The layers of neural networks: convolutions, pools, normalizations, attention and the like."""

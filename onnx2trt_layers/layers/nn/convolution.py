@@ -1,0 +1,103 @@
+"""The convolution layer, and what it shares with the deconvolution layer."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from onnx2trt_layers.errors import Invalid, Unsupported
+from onnx2trt_layers.layers.movement.broadcasting import same_type
+from onnx2trt_layers.layers.movement.shuffle import (
+    along,
+    squeeze,
+    static_shape,
+    unsqueeze,
+    with_static_axis,
+)
+from onnx2trt_layers.layers.nn.windows import Window, padding_attributes
+from onnx2trt_layers.network import Size, Value, dims, dtypes
+from onnx2trt_layers.target import faults
+
+
+def convolution(
+    x: Value, kernel: Value, bias: Value | None, window: Window, groups: int = 1
+) -> Value:
+    """Convolves `x` [N, C, *spatial] with `kernel` [M, C / groups, *window.kernel]."""
+    maps = kernel.static(0, "the number of output channels")
+    channels = kernel.static(1, "the number of input channels") * groups
+    check_operands(x, kernel, bias, groups, channels, maps)
+    if window.rank == 1:
+        x, kernel = unsqueeze(x, [3]), unsqueeze(kernel, [3])
+        return squeeze(convolution(x, kernel, bias, window.with_trailing_axis(), groups), [3])
+    if _is_dynamic_row(x, window) and x.net.target.has(faults.DYNAMIC_ROW_CONVOLUTION):
+        x, kernel = squeeze(x, [2]), squeeze(kernel, [2])
+        return unsqueeze(convolution(x, kernel, bias, window.on_axis(1), groups), [2])
+    pre, post = (static_shape(amounts) for amounts in window.padding(x.shape[2:]))
+    if pre is not None and post is not None:
+        window = replace(window, pre=pre, post=post, same=None)
+    shape = (x.shape[0], maps, *window.output_sizes(x.net, x.shape[2:]))
+    x = with_static_axis(x, 1, channels)
+    x.net.facts.has_convolutions = True
+    return add_filter_layer("convolution_nd", x, kernel, bias, window, groups, shape)
+
+
+def _is_dynamic_row(x: Value, window: Window) -> bool:
+    is_row = window.rank == 2 and x.shape[2] == window.kernel[0] == 1 and x.shape[3] != 1
+    return is_row and window.pre[0] == window.post[0] == 0 and static_shape(x.shape) is None
+
+
+def check_operands(
+    x: Value, kernel: Value, bias: Value | None, groups: int, channels: int, maps: int
+) -> None:
+    same_type(x, kernel, *([] if bias is None else [bias]))
+    if x.rank != kernel.rank or x.rank < 3:
+        raise Invalid(f"the input has rank {x.rank} and the weights have rank {kernel.rank}")
+    if x.rank > 5:
+        raise Unsupported(f"TensorRT convolves up to 3 spatial axes, not {x.rank - 2}")
+    if groups < 1 or maps % groups or channels % groups:
+        raise Invalid(f"group {groups} does not divide the weights {list(kernel.shape)}")
+    reason = f"the input has {x.shape[1]} channels, but the weights expect {channels}"
+    x.net.require(dims.equal(x.shape[1], channels), reason)
+    if bias is not None:
+        check_bias(bias, maps)
+
+
+def check_bias(bias: Value, maps: Size) -> None:
+    reason = f"the bias has shape {list(bias.shape)}, but there are {maps} output channels"
+    bias.net.require(dims.equal(bias.size, maps), reason)
+
+
+def add_filter_layer(
+    kind: str,
+    x: Value,
+    kernel: Value,
+    bias: Value | None,
+    window: Window,
+    groups: int,
+    shape: Sequence[Size],
+) -> Value:
+    """Adds a convolution or deconvolution whose output has `shape`."""
+    net, carrier = x.net, dtypes.carrier(x.dtype)
+    stored = {
+        name: dtypes.convert(operand.array, carrier)
+        for name, operand in (("kernel", kernel), ("bias", bias))
+        if operand is not None and operand.array is not None
+    }
+    weights = (
+        net.weights.hold(stored[name]) if name in stored else net.trt.Weights(x.tensor.dtype)
+        for name in ("kernel", "bias")
+    )
+    layer = net.layer(
+        kind,
+        x,
+        shape[1],
+        window.kernel,
+        *weights,
+        inputs=None if "kernel" in stored else {1: kernel},
+        stride_nd=window.strides,
+        dilation_nd=window.dilations,
+        num_groups=groups,
+        **padding_attributes(net, window),
+    )
+    for name, array in stored.items():
+        net.weights.record(layer, name, array)
+    result = net.wrap(net.output_of(layer), x.dtype, shape)
+    return result if bias is None or "bias" in stored else result + along(bias, 1, x.rank)

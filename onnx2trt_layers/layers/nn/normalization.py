@@ -1,0 +1,149 @@
+"""The normalization and scale layers, and the same statistics spelled out where they do not fit."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnx2trt_layers.layers.elementwise.cast import cast, widened
+from onnx2trt_layers.layers.elementwise.operations import binary, unary
+from onnx2trt_layers.layers.math.cumulative import shifted
+from onnx2trt_layers.layers.math.reduce import axes_mask, reduce
+from onnx2trt_layers.layers.movement.broadcasting import broadcast_shape
+from onnx2trt_layers.layers.movement.shuffle import (
+    along,
+    reshape,
+    static_shape,
+    with_rank,
+    with_static_axis,
+)
+from onnx2trt_layers.layers.movement.slice import expand
+from onnx2trt_layers.network import Size, Value, dims, dtypes
+from onnx2trt_layers.target.target import Capability
+
+_SECOND_VERSION = Capability.of_layer("normalization_v2")
+
+
+def moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
+    """The mean, `x` less the mean, and the variance; in float32 at least, with the axes kept."""
+    x = widened(x)
+    mean = reduce("AVG", x, axes, keep=True)
+    centred = x - mean
+    return mean, centred, reduce("AVG", centred * centred, axes, keep=True)
+
+
+def inverse_root(x: Value) -> Value:
+    return unary("RECIP", unary("SQRT", x))
+
+
+def layer_norm(x: Value, axis: int, scale: Value, bias: Value | None, epsilon: float) -> Value:
+    """Normalizes over the axes from `axis` on. `scale` and `bias` broadcast to `x`."""
+    axis = x.axis(axis)
+    axes = range(axis, x.rank)
+    scale = cast(scale, x.dtype)
+    bias = x.net.constant(0, x.dtype) if bias is None else cast(bias, x.dtype)
+    weights = broadcast_shape(x.net, (1,) * x.rank, scale.shape, bias.shape)
+    reason = f"the scale and bias, {list(weights)}, do not broadcast to {list(x.shape)}"
+    x.net.require(int(len(weights) == x.rank), reason)
+    for size, given in zip(x.shape, weights, strict=True):
+        x.net.require(dims.maximum(dims.equal(given, size), dims.equal(given, 1)), reason)
+    sizes = (x.shape[i] if weights[i] == 1 else weights[i] for i in axes)
+    normalized = (*[1] * axis, *sizes)
+    if set(weights[:axis]) - {1} or static_shape(normalized) is None or not _needs_layer(x):
+        return _spelled_out(x, axes, scale, bias, epsilon)
+    return _add_layer(x, axes, expand(scale, normalized), expand(bias, normalized), epsilon)
+
+
+def instance_norm(x: Value, scale: Value, bias: Value, epsilon: float) -> Value:
+    """Normalizes each channel of each sample. `scale` and `bias` are vectors along axis 1."""
+    return _per_channel_norm(x, scale, bias, epsilon, 1)
+
+
+def group_norm(x: Value, groups: int, scale: Value, bias: Value, epsilon: float) -> Value:
+    """Normalizes `groups` runs of channels. `scale` and `bias` have an element a channel."""
+    net, channels = x.net, scale.size
+    # To the layer, one group means no grouping; and its first version scales by group.
+    if groups > 1 and net.target.has(_SECOND_VERSION) and _fits_channel_layer(x, channels):
+        return _per_channel_norm(x, scale, bias, epsilon, groups)
+    grouped = reshape(x, [x.shape[0], groups, channels // groups * dims.product(x.shape[2:])])
+    ones, zeros = (net.constant(np.full(groups, n), x.dtype) for n in (1, 0))
+    normalized = instance_norm(grouped, ones, zeros, epsilon)
+    return scale_channels(reshape(normalized, x.shape), scale, bias)
+
+
+def _per_channel_norm(x: Value, scale: Value, bias: Value, epsilon: float, groups: int) -> Value:
+    axes, channels = range(2, x.rank), scale.size
+    scale, bias = (along(cast(vector, x.dtype), 1, x.rank) for vector in (scale, bias))
+    if isinstance(channels, int) and _fits_channel_layer(x, channels):
+        return _add_layer(with_static_axis(x, 1, channels), axes, scale, bias, epsilon, groups)
+    return _spelled_out(x, axes, scale, bias, epsilon)
+
+
+def rms_norm(x: Value, axis: int, scale: Value, epsilon: float) -> tuple[Value, Value]:
+    """The result, in the type of `scale`, and the inverse of the root mean square."""
+    wide = widened(x)
+    mean_square = reduce("AVG", wide * wide, range(x.axis(axis), x.rank), keep=True)
+    factor = inverse_root(mean_square + epsilon)
+    return cast(wide * factor, scale.dtype) * scale, factor
+
+
+def local_response_norm(x: Value, size: int, alpha: float, beta: float, bias: float) -> Value:
+    """Divides by `(bias + alpha * mean square of size neighbouring channels) ** beta`."""
+    in_range = size in range(1, 16, 2) and 0.01 <= beta <= 1e5 and 1e-5 <= bias <= 1e10
+    if in_range and x.rank == 4 and isinstance(x.shape[1], int) and _needs_layer(x):
+        x = with_static_axis(x, 1, x.shape[1])
+        return x.net.add("lrn", x, size, alpha, beta, bias, dtype=x.dtype, shape=x.shape)
+    wide = widened(x)
+    total = squares = wide * wide
+    for offset in range(-((size - 1) // 2), size // 2 + 1):
+        if offset:
+            total += shifted(squares, 1, -offset, 0)
+    return cast(wide * binary("POW", total * (alpha / size) + bias, -beta), x.dtype)
+
+
+def _fits_channel_layer(x: Value, channels: Size) -> bool:
+    return x.rank > 2 and isinstance(channels, int) and _needs_layer(x)
+
+
+def _needs_layer(x: Value) -> bool:
+    return x.array is None and 0 not in x.shape
+
+
+def _spelled_out(x: Value, axes: Sequence[int], scale: Value, bias: Value, epsilon: float) -> Value:
+    _, centred, variance = moments(x, axes)
+    return cast(centred * inverse_root(variance + epsilon), x.dtype) * scale + bias
+
+
+def _add_layer(
+    x: Value, axes: Sequence[int], scale: Value, bias: Value, epsilon: float, groups: int = 1
+) -> Value:
+    """The layer keeps its statistics in float32, whatever the type of `x`."""
+    net = x.net
+    kind = "normalization_v2" if net.target.has(_SECOND_VERSION) else "normalization"
+    operands = x, with_rank(scale, x.rank), with_rank(bias, x.rank), axes_mask(axes)
+    return net.add(
+        kind, *operands, dtype=x.dtype, shape=x.shape, epsilon=epsilon, num_groups=groups
+    )
+
+
+def scale_channels(x: Value, scale: Value, shift: Value) -> Value:
+    """`x * scale + shift` for vectors along axis 1. A scale layer merges into a convolution."""
+    net = x.net
+    if scale.array is not None and shift.array is not None:
+        arrays = [dtypes.convert(a, dtypes.carrier(x.dtype)) for a in (shift.array, scale.array)]
+        if x.rank in (4, 5) and _needs_layer(x) and np.isfinite(arrays).all():
+            x = with_static_axis(x, 1, scale.array.size)
+            weights = [net.weights.hold(array) for array in arrays]
+            layer = net.layer(
+                "scale_nd",
+                x,
+                net.trt.ScaleMode.CHANNEL,
+                *weights,
+                net.weights.hold(arrays[0][:0]),
+                1,
+            )
+            for name, array in zip(("shift", "scale"), arrays, strict=True):
+                net.weights.record(layer, name, array)
+            return net.wrap(net.output_of(layer), x.dtype, x.shape)
+    wide = widened(x)
+    scale, shift = (along(cast(vector, wide.dtype), 1, x.rank) for vector in (scale, shift))
+    return cast(wide * scale + shift, x.dtype)

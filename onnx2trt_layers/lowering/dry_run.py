@@ -1,0 +1,127 @@
+"""Lowers a graph into a scratch network, to see what it gives: TensorRT takes no layer back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from onnx2trt_layers.errors import CONTROL_FLOW
+from onnx2trt_layers.frontend.graph import Declared
+from onnx2trt_layers.layers.networks import new_network
+from onnx2trt_layers.lowering.refusals import Refused
+from onnx2trt_layers.lowering.scope import Item
+from onnx2trt_layers.network import Dim, DType, Network, Shape, Value, dims, dtypes
+from onnx2trt_layers.network.facts import Facts
+
+MAX_ATTEMPTS = 16
+
+
+@dataclass(frozen=True)
+class DryRun:
+    #: Only their types, shapes and known elements mean anything outside the trial.
+    outputs: list[Item]
+    facts: Facts
+
+    def has_ranks(self, declared: Sequence[Declared | None]) -> bool:
+        return all(
+            len(wanted.shape) == output.rank
+            for output, wanted in zip(self.outputs, declared, strict=False)
+            if isinstance(output, Value) and wanted is not None and wanted.shape is not None
+        )
+
+
+@dataclass(frozen=True)
+class _Varying:
+    """The origin of a placeholder."""
+
+
+def varying(net: Network, dtype: DType, shape: Shape) -> Value:
+    """A placeholder, for dry runs only, of a tensor that changes from trip to trip of a loop."""
+
+    def no_tensor() -> None:
+        raise TypeError("a placeholder has no tensor")
+
+    return Value(net, dtype, shape, no_tensor, origin=_Varying())
+
+
+class Scratch:
+    """A network for one trial, with stand-ins for the values of the real one."""
+
+    def __init__(self, real: Network) -> None:
+        self.net = new_network(real.target, real.settings)
+        self.net.label = real.label
+        self.net.inputs.update(real.inputs)
+        self.net.sizes.inputs_read = real.sizes.inputs_read  # Shared, so that it is known early.
+        self._symbols: set[dims.Symbol] = set()
+
+    def stand_in(self, item: Item) -> Item:
+        if not isinstance(item, Value):
+            return None if item is None else [self.stand_in(part) for part in item]
+        net = self.net
+        if item.array is not None:
+            return net.constant(item.array)
+        for size in (*item.shape, *([] if item.known is None else item.known.flat)):
+            for symbol in dims.symbols_of(size) - self._symbols:
+                self._symbols.add(symbol)
+                self._input(dtypes.FLOAT32, (symbol.dim,))
+        if item.known is not None:
+            return net.constant(item.known, item.dtype)
+
+        def make() -> Value:
+            fed = self._input(item.dtype, item.shape)
+            is_placeholder = isinstance(item.origin, _Varying)
+            sources = frozenset([CONTROL_FLOW]) if is_placeholder else item.sources
+            net.set_sources(fed.tensor, sources)
+            return fed
+
+        return net.defer(item.dtype, item.shape, make)
+
+    def _input(self, dtype: DType, shape: Shape) -> Value:
+        return self.net.add_input(f"<stand-in {len(self.net.inputs)}>", dtype, shape)
+
+
+class Guesses:
+    """The truths assumed for conditions on sizes whose branches no single engine can hold."""
+
+    def __init__(self) -> None:
+        self._answers: dict[Dim, bool] = {}
+
+    def answer(self, condition: Dim, likely: bool) -> bool:
+        return self._answers.setdefault(condition, likely)
+
+    def search(self, attempt: Callable[[], DryRun], declared: Sequence[Declared]) -> DryRun:
+        """Revises the guesses that `attempt` makes, latest first, until the graph is valid.
+
+        Outputs of the `declared` ranks are preferred. If nothing helps, the first guesses stand.
+        """
+        settled = len(self._answers)
+        revised: set[Dim] = set()
+        outcomes: list[tuple[DryRun | Refused, dict[Dim, bool]]] = []
+        while len(outcomes) < MAX_ATTEMPTS:
+            try:
+                result = attempt()
+                if result.has_ranks(declared):
+                    return result
+                outcomes.append((result, dict(self._answers)))
+            except Refused as refused:
+                outcomes.append((refused, dict(self._answers)))
+            if not self._revise(settled, revised):
+                break
+        best, self._answers = min(outcomes, key=lambda outcome: _badness(outcome[0]))
+        if isinstance(best, Refused):
+            raise best
+        return best
+
+    def _revise(self, settled: int, revised: set[Dim]) -> bool:
+        while len(self._answers) > settled:
+            condition, truth = self._answers.popitem()
+            if condition not in revised:
+                revised.add(condition)
+                self._answers[condition] = not truth
+                return True
+            revised.remove(condition)
+        return False
+
+
+def _badness(outcome: DryRun | Refused) -> int:
+    return 1 + outcome.invalid if isinstance(outcome, Refused) else 0

@@ -1,0 +1,114 @@
+"""Adds layers to an INetworkDefinition. Everything here works on TensorRT's own tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from onnx2trt_layers.errors import Unsupported
+from onnx2trt_layers.network import dtypes
+from onnx2trt_layers.network.axes import check_shape
+from onnx2trt_layers.network.dtypes import Array
+from onnx2trt_layers.network.lineage import Lineages
+from onnx2trt_layers.network.weights import WeightStore
+from onnx2trt_layers.target import log
+from onnx2trt_layers.target.target import Target
+
+#: Layers keep the end of a longer node name.
+LONGEST_LABEL = 200
+
+
+class Definition:
+    """Labels layers, keeps their weights alive, and checks each one as it is added."""
+
+    def __init__(self, target: Target, definition: Any) -> None:
+        self.target = target
+        #: The TensorRT module and its INetworkDefinition.
+        self.trt, self.definition = target.trt, definition
+        #: The name of the node being converted; layers carry it as their metadata.
+        self.label = ""
+        self.weights = WeightStore(target.trt)
+        self.lineages = Lineages()
+        #: The layer that writes each tensor, by the tensor's name.
+        self.producers: dict[str, Any] = {}
+        self._constants: dict[Hashable, Any] = {}
+
+    def constant_tensor(self, array: Array, label: str = "") -> Any:
+        """Equal constants share a layer, which carries `label` if no node is being converted."""
+        check_shape(array.shape)
+        key = self.weights.identity(array)
+        if key not in self._constants:
+            with self.labelled(self.label or label):
+                self._constants[key] = self._add_constant(array)
+        return self._constants[key]
+
+    def _add_constant(self, array: Array) -> Any:
+        if array.size > 1024 and 0 in array.strides:  # A broadcast view: store it once.
+            core = array[tuple(slice(None if step else 1) for step in array.strides)]
+            if core.size < array.size:
+                steps = [min(abs(step), 1) for step in array.strides]
+                start = [0] * array.ndim
+                layer = self.layer("slice", self.constant_tensor(core), start, array.shape, steps)
+                return self.output_of(layer)
+        return self.stored_constant(dtypes.convert(array, dtypes.carrier(array.dtype)))
+
+    def stored_constant(self, array: Array) -> Any:
+        """The tensor of a constant layer that stores `array` in its own type."""
+        layer = self.layer("constant", array.shape, self.weights.hold(array))
+        self.weights.record(layer, "weights", array)
+        return self.output_of(layer)
+
+    def layer(
+        self, kind: str, *args: Any, inputs: Mapping[int, Any] | None = None, **attributes: Any
+    ) -> Any:
+        """Calls `add_<kind>`, then sets further inputs and attributes."""
+        args = tuple(map(self._operand, args))
+        extra = {index: self._operand(given) for index, given in (inputs or {}).items()}
+        layer = self.adopt(getattr(self.definition, f"add_{kind}")(*args))
+        for name, attribute in attributes.items():
+            setattr(layer, name, attribute)
+        for index, tensor in extra.items():
+            layer.set_input(index, tensor)
+        if log.has_errors():  # A rejected attribute would keep its default without a word.
+            raise Unsupported(f"TensorRT rejects the layer: {log.take_errors()}")
+        return layer
+
+    def adopt(self, layer: Any) -> Any:
+        """Names a layer that was just made, also by a loop or a conditional."""
+        if layer is None:
+            raise Unsupported(f"TensorRT rejects the layer: {log.take_errors()}")
+        kind = self.trt.ILayer.type.fget(layer).name.lower()
+        layer.name = f"{self.label[-LONGEST_LABEL:]} [{kind} {self.definition.num_layers}]"
+        layer.metadata = self.label[-LONGEST_LABEL:]
+        return layer
+
+    def output_of(self, layer: Any, index: int = 0) -> Any:
+        """A layer's output tensor, once TensorRT has accepted the layer."""
+        tensor = layer.get_output(index)
+        try:
+            len(tensor.shape)
+        except (RuntimeError, ValueError):
+            raise Unsupported(f"TensorRT rejects the layer: {log.take_errors()}") from None
+        fed = [t.name for t in map(layer.get_input, range(layer.num_inputs)) if t is not None]
+        self.lineages.extend(tensor.name, self.trt.ILayer.type.fget(layer).name, fed)
+        self.producers[tensor.name] = layer
+        return tensor
+
+    def sources(self, tensor: Any) -> frozenset[str]:
+        return self.lineages[tensor.name].sources
+
+    def set_sources(self, tensor: Any, names: frozenset[str]) -> None:
+        self.lineages.start(tensor.name, names)
+
+    @contextmanager
+    def labelled(self, label: str) -> Iterator[None]:
+        outer, self.label = self.label, label
+        try:
+            yield
+        finally:
+            self.label = outer
+
+    def _operand(self, given: Any) -> Any:
+        """What TensorRT gets for an argument of `layer`."""
+        return given

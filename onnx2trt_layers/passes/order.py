@@ -1,0 +1,112 @@
+"""The passes in their order, and the record of what each one changed."""
+
+import zlib
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from onnx2trt_layers.errors import UsageError
+from onnx2trt_layers.frontend.graph import Graph, Model, Node
+from onnx2trt_layers.frontend.loading import ModelSource, read_model
+from onnx2trt_layers.frontend.validation import validate
+from onnx2trt_layers.passes.remove_dead_nodes import remove_dead_nodes
+from onnx2trt_layers.passes.shortcuts_first import shortcuts_first
+from onnx2trt_layers.passes.upgrade_opset import upgrade_opset
+from onnx2trt_layers.passes.user_passes import UserPass, name_of, run_user_pass
+
+Pass: TypeAlias = Callable[[Model], Model]
+
+#: The user's own passes run between these two lists.
+FIRST: tuple[Pass, ...] = (upgrade_opset,)
+LAST: tuple[Pass, ...] = (remove_dead_nodes, shortcuts_first)
+#: These need the shapes that lowering finds, so `compiler/stages` runs them, in this order.
+FOR_STAGES = MASKS_TO_SELECT, PAD_SELECTIONS, SPLIT_PRODUCTS = (
+    "masks_to_select",
+    "pad_selections",
+    "split_products",
+)
+
+
+def load_model(source: ModelSource, *, external_data: Path | None = None) -> Model:
+    """The model after the built-in passes."""
+    return apply_passes(read_model(source, external_data=external_data))
+
+
+def apply_passes(model: Model, own: Sequence[UserPass] = (), skip: Collection[str] = ()) -> Model:
+    passes: list[tuple[str, Pass]] = [
+        *((each.__name__, each) for each in FIRST),
+        *((name_of(each), partial(run_user_pass, each)) for each in own),
+        *((each.__name__, each) for each in LAST),
+    ]
+    names = [*(name for name, _ in passes), *FOR_STAGES]
+    for name in set(skip) - set(names):
+        raise UsageError(f"There is no pass '{name}' to skip. The passes are: {', '.join(names)}.")
+    model = replace(model, skipped_passes=model.skipped_passes.union(skip))
+    for name, rewrite in passes:
+        if name not in model.skipped_passes:
+            model = recorded(name, model, rewrite(model))
+    validate(model)
+    return model
+
+
+def recorded(name: str, before: Model, after: Model) -> Model:
+    """`after`, with what the pass changed. A user's pass is listed even if it changed nothing."""
+    if after is before:
+        return after
+    if after.proto is before.proto:
+        changed = _changed(
+            *([(_place(n), n.label) for n in m.all_nodes()] for m in (before, after))
+        )
+    else:
+        changed = _changed(_contents(before), _contents(after))
+    return (
+        with_changes(after, name, changed) if changed or after.proto is not before.proto else after
+    )
+
+
+def with_changes(model: Model, name: str, changed: Iterable[str]) -> Model:
+    labels = tuple(dict.fromkeys([*model.changes.get(name, ()), *changed]))
+    return replace(model, changes={**model.changes, name: labels})
+
+
+def _place(node: Node) -> Hashable:
+    return node.domain, node.op, node.inputs, node.outputs
+
+
+def _contents(model: Model) -> list[tuple[Hashable, str]]:
+    """Each node with its attributes, and each weight, input and output, beside its name."""
+    graph = model.graph
+    nodes = [
+        ((_place(node), _digest(sorted(node.attributes.items()))), node.label)
+        for node in model.all_nodes()
+    ]
+    read = {name for node in graph.nodes for name in node.reads}
+    weights = [
+        ((n, _digest(graph.initializers[n]())), n) for n in sorted(read & {*graph.initializers})
+    ]
+    return [*nodes, *weights, *((each, each.name) for each in (*graph.inputs, *graph.outputs))]
+
+
+def _digest(item: Any) -> Hashable:
+    if isinstance(item, np.ndarray) and not item.dtype.hasobject:
+        return item.dtype, item.shape, zlib.crc32(item.tobytes())
+    if isinstance(item, list | tuple):
+        return tuple(map(_digest, item))
+    return None if isinstance(item, Graph) else repr(item)  # Its nodes are listed on their own.
+
+
+def _changed(before: list[tuple[Hashable, str]], after: list[tuple[Hashable, str]]) -> list[str]:
+    """The names of what is gone, what is new, and what has overtaken something."""
+    old, new = ({key: index for index, (key, _) in enumerate(side)} for side in (before, after))
+    changed = [name for key, name in before if key not in new]
+    changed += (name for key, name in after if key not in old)
+    earliest, moved = len(before), []
+    for key in filter(old.__contains__, sorted(new, key=new.__getitem__, reverse=True)):
+        if old[key] > earliest:
+            moved.append(before[old[key]][1])
+        earliest = min(earliest, old[key])
+    return changed + moved[::-1]

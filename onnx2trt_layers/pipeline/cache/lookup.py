@@ -1,0 +1,29 @@
+"""Takes an engine from the cache, or makes it and stores it."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from onnx2trt_layers.pipeline.cache.digest import Uncacheable
+from onnx2trt_layers.pipeline.cache.entries import Entry
+from onnx2trt_layers.pipeline.cache.keys import key_of
+from onnx2trt_layers.pipeline.job import Job
+from onnx2trt_layers.pipeline.steps import make_engine
+from onnx2trt_layers.runtime.engine import Engine
+
+_log = logging.getLogger(__name__)
+
+
+def through_cache(job: Job, folder: Path) -> Engine:
+    try:
+        entry = Entry(folder, key_of(job))
+    except Uncacheable as reason:
+        _log.warning("The cache is not used: %s", reason)
+        return make_engine(job)
+    if stored := entry.read():
+        _log.info("Found the engine in the cache")
+        return Engine(job.target.trt, stored[0], replace(stored[1], cached=True))
+    engine = make_engine(job)
+    assert engine.report is not None
+    entry.write(engine.plan, engine.report)
+    return engine

@@ -1,0 +1,30 @@
+"""A model that has been read, with all that the later steps need."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from onnx2trt_layers.frontend.graph import Model
+from onnx2trt_layers.network import Array
+from onnx2trt_layers.pipeline.options import Options
+from onnx2trt_layers.runtime.engine import Engine
+from onnx2trt_layers.runtime.plan_tag import settings_of
+from onnx2trt_layers.runtime.profiles import ShapeRequest
+from onnx2trt_layers.target.target import Target
+
+
+@dataclass(frozen=True)
+class Job:
+    target: Target
+    model: Model
+    samples: Sequence[Mapping[str, Array]]
+    options: Options
+
+    def for_engine(self, engine: Engine) -> "Job":
+        """With the shape ranges and the settings of a finished engine, which needs a GPU."""
+        runner = engine._runner
+        options = replace(
+            self.options,
+            profiles=tuple(map(ShapeRequest.matching, runner.profiles)),
+            settings=settings_of(runner.engine.name, self.options.settings),
+        )
+        return replace(self, target=Target(engine._trt), options=options)

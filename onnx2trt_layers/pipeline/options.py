@@ -1,0 +1,82 @@
+"""Everything that a user may choose about one conversion, checked and frozen."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from onnx2trt_layers.accuracy.compare import Tolerance
+from onnx2trt_layers.accuracy.input_files import Samples
+from onnx2trt_layers.errors import UsageError
+from onnx2trt_layers.layers.nn.deconvolution_rule import DECONVOLUTION
+from onnx2trt_layers.lowering.plugins import Plugin, collect
+from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.passes.user_passes import UserPass
+from onnx2trt_layers.quantization.native_layers import QUANTIZATION
+from onnx2trt_layers.runtime.profiles import ShapeRequest
+
+#: The words that each option takes.
+_WORDS: dict[str, tuple[str | None, ...]] = {
+    "precision": (None, "fp16", "bf16"),
+    "fallback": (None, "onnxruntime"),
+    QUANTIZATION: ("auto", "native", "exact"),
+    DECONVOLUTION: ("auto", "layer", "convolution"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    #: A further folder that the model's external data may come from.
+    external_data: Path | None = None
+    tensorrt: str = "auto"
+    compute_capabilities: tuple[str, ...] = ()
+    #: The user's own passes, and the names of passes to leave out.
+    passes: tuple[UserPass, ...] = ()
+    skip_passes: tuple[str, ...] = ()
+    #: The wishes for each shape profile; there is at least one.
+    profiles: tuple[ShapeRequest, ...] = (ShapeRequest.of(),)
+    #: The choices that change which layers are made.
+    settings: Settings = field(default_factory=Settings)
+    inputs: Samples | None = None
+    cache: Path | None = None
+    verify: bool = True
+    tolerance: Tolerance = field(default_factory=Tolerance)
+
+    def with_builder(self, **changes: Any) -> "Options":
+        builder = replace(self.settings.builder, **changes)
+        return replace(self, settings=replace(self.settings, builder=builder))
+
+
+def model_options(
+    *,
+    precision: str | None,
+    keep_fp32: Iterable[str],
+    quantization: str,
+    deconvolution: str,
+    converters: Iterable[Plugin],
+    passes: Iterable[Plugin] = (),
+    skip_passes: Iterable[str],
+    fallback: str | None = None,
+    external_data: str | os.PathLike[str] | None,
+) -> Options:
+    """Those that say how a model is read and turned into layers, which every entry point takes."""
+    forms = {QUANTIZATION: quantization, DECONVOLUTION: deconvolution}
+    for name, word in {"precision": precision, "fallback": fallback, **forms}.items():
+        if word not in _WORDS[name]:
+            listed = ", ".join(f"'{each}'" for each in _WORDS[name] if each)
+            raise UsageError(f"The {name} is one of {listed}, not {word!r}.")
+    plugins = collect(converters, passes)
+    forced = {choice: form for choice, form in forms.items() if form != "auto"}
+    return Options(
+        external_data=None if external_data is None else Path(external_data),
+        passes=plugins.passes,
+        skip_passes=_names(skip_passes),
+        settings=Settings(
+            precision, _names(keep_fp32), forced, converters=plugins.converters, fallback=fallback
+        ),
+    )
+
+
+def _names(given: Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)

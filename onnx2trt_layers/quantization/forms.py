@@ -1,0 +1,161 @@
+"""Quantized convolutions and matrix products, in one of two forms.
+
+*Exact*: a float layer multiplies the levels, and the scales are applied to its sums.
+*Native*: the layer stands between quantize and dequantize layers, which TensorRT fuses into an
+INT8 kernel. That needs symmetric int8 operands and constant weights.
+"""
+
+from onnx2trt_layers.errors import Invalid, Unsupported
+from onnx2trt_layers.layers.elementwise.cast import cast
+from onnx2trt_layers.layers.math.matmul import full_precision_matmul
+from onnx2trt_layers.layers.movement.broadcasting import same_type
+from onnx2trt_layers.layers.movement.shuffle import along, reshape
+from onnx2trt_layers.layers.nn.convolution import check_bias
+from onnx2trt_layers.network import DType, Value, dtypes
+from onnx2trt_layers.network.dtypes import FLOAT32
+from onnx2trt_layers.quantization.exact_sums import exact_sums, half_sums, settled
+from onnx2trt_layers.quantization.levels import Levels, Scaled, known_scaled, roundings_of
+from onnx2trt_layers.quantization.native_layers import (
+    QUANTIZATION,
+    choose_native,
+    dequantized_constant,
+    why_no_int8_layers,
+)
+from onnx2trt_layers.quantization.products import (
+    Convolution,
+    Deconvolution,
+    MatrixProduct,
+    Product,
+    SplittableProduct,
+)
+from onnx2trt_layers.quantization.rounding import quantize, round_to_levels
+
+NATIVE = "Quantized natively: TensorRT's quantize and dequantize layers around an INT8 layer."
+EXACT = "Quantized exactly: whole numbers in a float layer, since {}."
+
+
+def requantized(
+    product: SplittableProduct,
+    x: Scaled,
+    weights: Scaled,
+    bias: Value | None,
+    scale: Value,
+    zero: Value,
+    dtype: DType = dtypes.INT8,
+) -> Value:
+    """The product plus an int32 bias, quantized to `dtype` with `scale` and `zero`."""
+    unit = _output_scale(product, x, weights)
+    if _choose_native(product, x, weights):
+        real_bias = None if bias is None else _real_bias(product, bias, unit)
+        return quantize(_native(product, x, weights, real_bias), scale, zero, dtype)
+    # One multiplier, made in this order, gives the same bits as onnxruntime.
+    steps = exact_sums(product, x.levels, weights.levels, bias, FLOAT32) * (unit / scale)
+    if not dtypes.is_integer(dtype):
+        return cast(steps + zero, dtype)
+    return round_to_levels(steps, zero, dtype).quantized()
+
+
+def rescaled(product: SplittableProduct, x: Scaled, weights: Scaled, bias: Value | None) -> Value:
+    """The product plus an int32 bias, as real numbers."""
+    unit = _output_scale(product, x, weights)
+    if _choose_native(product, x, weights):
+        return _native(
+            product, x, weights, None if bias is None else _real_bias(product, bias, unit)
+        )
+    return exact_sums(product, x.levels, weights.levels, bias, FLOAT32) * unit
+
+
+def integer_product(product: SplittableProduct, x: Levels, weights: Levels) -> Value:
+    if x.value.net.settings.precision != "fp16":
+        x.value.net.note(EXACT.format("INT8 layers do not give their int32 sums"))
+    return exact_sums(product, x, weights, None, dtypes.INT32)
+
+
+def float_product(product: Product, x: Value, weights: Value, bias: Value | None = None) -> Value:
+    """A product of floats, on their levels if both were dequantized: TF32 then loses nothing.
+
+    The model asks for float sums here, so long ones may round and are not split.
+    """
+    same_type(x, weights, *([] if bias is None else [bias]))
+    a, b = known_scaled(x), known_scaled(weights)
+    if a is None and b is None and bias is None and _disturbs_dynamic_scales(product, x, weights):
+        x.net.note("Computed without TF32, as three products: dynamic quantization follows.")
+        return full_precision_matmul(x, weights)
+    if a is None or b is None or not (a.levels.fits_tf32 and b.levels.fits_tf32):
+        return product(x, weights, bias)
+    if (unit := product.output_scale(a, b)) is None:
+        return product(x, weights, bias)
+    bias = None if bias is None else cast(bias, FLOAT32)
+    if _choose_native(product, a, b):
+        return cast(_native(product, a, b, bias), x.dtype)
+    integers = dtypes.is_integer(a.levels.dtype) and dtypes.is_integer(b.levels.dtype)
+    if (
+        x.net.settings.precision == "fp16"
+        and integers
+        and isinstance(product, Convolution | MatrixProduct)
+    ):
+        result = half_sums(product, a.levels, b.levels) * unit
+    else:
+        sums = product(a.levels.operand, b.levels.operand, None)
+        result = (settled(sums) if integers else sums) * unit
+    if bias is not None:
+        check_bias(bias, result.shape[1])
+        result += along(bias, 1, result.rank)
+    return cast(result, x.dtype)
+
+
+def _disturbs_dynamic_scales(product: Product, x: Value, y: Value) -> bool:
+    """Whether this is a product of activations, as in attention, amid dynamic quantization.
+
+    TF32's error there moves the next scale, and so the rounding of every later element.
+    """
+    net = x.net
+    of_activations = isinstance(product, MatrixProduct) and x.array is None and y.array is None
+    exact = net.settings.precision is None and x.dtype == FLOAT32
+    return of_activations and exact and roundings_of(net).has_dynamic_scales
+
+
+def _output_scale(product: Product, x: Scaled, weights: Scaled) -> Value:
+    if (scale := product.output_scale(x, weights)) is None:
+        raise Invalid("a scale varies along an axis that is summed over")
+    return scale
+
+
+def _real_bias(product: Product, bias: Value, unit: Value) -> Value:
+    per_channel = isinstance(product, Convolution)
+    return cast(bias, FLOAT32) * (reshape(unit, [unit.size]) if per_channel else unit)
+
+
+def _native(product: Product, x: Scaled, weights: Scaled, bias: Value | None) -> Value:
+    levels = weights.levels.value.constant("the weights")
+    return product(x.native, dequantized_constant(levels, weights.scale), bias)
+
+
+def _choose_native(product: Product, x: Scaled, weights: Scaled) -> bool:
+    """Chooses the form, and reports it."""
+    net, unfit = x.scale.net, _why_not_native(product, x, weights)
+    forced = net.settings.forced_form(QUANTIZATION, net.label)
+    if unfit is None and isinstance(product, Convolution):
+        unfit = why_no_int8_layers(net)
+        if unfit and forced == "native":
+            hint = "Set the quantization to auto or exact, or upgrade TensorRT"
+            raise Unsupported(unfit, hint=hint)
+    # Where it was measured, an INT8 matrix product was no faster than TF32.
+    on_request = "INT8 matrix products are used only on request"
+    native = choose_native(net, unfit, on_request if isinstance(product, MatrixProduct) else None)
+    if native or net.settings.precision != "fp16":
+        net.note(NATIVE if native else EXACT.format(net.picks[-1].reason))
+    return native
+
+
+def _why_not_native(product: Product, x: Scaled, weights: Scaled) -> str | None:
+    if weights.levels.value.array is None or x.levels.value.array is not None:
+        return "INT8 layers need constant weights and a computed input"
+    per_channel = sum(size != 1 for size in weights.scale.shape) <= 1
+    if not (x.is_symmetric_int8 and weights.is_symmetric_int8 and per_channel):
+        return "INT8 layers need symmetric int8 operands with constant scales"
+    if isinstance(product, Deconvolution):
+        return "transposed convolutions have no native lowering"
+    if isinstance(product, MatrixProduct) and weights.levels.value.rank != 2:
+        return "INT8 weights must be one matrix"
+    return None

@@ -1,0 +1,77 @@
+"""TensorRT's own quantize and dequantize layers, which know only symmetric, positive scales."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from onnx2trt_layers.layers.movement.shuffle import reshape
+from onnx2trt_layers.layers.networks import trial_build
+from onnx2trt_layers.layers.nn.convolution import convolution
+from onnx2trt_layers.layers.nn.windows import Window
+from onnx2trt_layers.network import Array, DType, Network, Size, Value, dtypes
+from onnx2trt_layers.network.choices import Form
+from onnx2trt_layers.network.dtypes import FLOAT32
+
+#: Smaller constants stay float32: the kernel that widens them would outweigh what it saves.
+MIN_COMPACT_ELEMENTS = 2**16
+
+_INT4: DType = np.dtype(ml_dtypes.int4)
+
+
+#: The choice between these layers and whole numbers in floats.
+QUANTIZATION = "quantization"
+NO_INT8_CONVOLUTIONS = "this TensorRT cannot build INT8 convolutions"
+
+
+def choose_native(net: Network, unfit: str | None, avoided: str | None = None) -> bool:
+    return net.choose(QUANTIZATION, Form("native", True, unfit, avoided), Form("exact", False))
+
+
+def why_no_int8_layers(net: Network) -> str | None:
+    return None if net.target.has(int8_convolution) else NO_INT8_CONVOLUTIONS
+
+
+def quantize_layer(x: Value, scale: Value) -> Any:
+    """The int8 tensor of `x / scale`. It is no `Value`, since those carry int8 in int32."""
+    return x.net.output_of(x.net.layer("quantize", x, scale, x.net.trt.int8))
+
+
+def dequantize_layer(tensor: Any, scale: Value, shape: Sequence[Size]) -> Value:
+    """`scale` may vary along one axis."""
+    net = scale.net
+    varying = [axis for axis, size in enumerate(scale.shape) if size != 1]
+    flat = reshape(scale, [scale.size] if varying else [])
+    per_axis = {"axis": varying[0]} if varying else {}
+    return net.add(
+        "dequantize", tensor, flat, net.trt.float32, dtype=FLOAT32, shape=shape, **per_axis
+    )
+
+
+def dequantized_constant(levels: Array, scale: Value, stored: DType = dtypes.INT8) -> Value:
+    tensor = scale.net.stored_constant(dtypes.convert(levels, stored))
+    return dequantize_layer(tensor, scale, levels.shape)
+
+
+def compact_constant(levels: Value, zero: Array) -> Value:
+    """A float32 constant that the plan holds in 4 or 8 bits, if it or it plus `zero` fits them."""
+    net, array = levels.net, levels.constant("the weights")
+    if array.size < MIN_COMPACT_ELEMENTS or np.any(array != np.rint(array)):
+        return levels
+    for stored in (_INT4, dtypes.INT8) if array.shape[-1] % 2 == 0 else (dtypes.INT8,):
+        low, high = dtypes.integer_range(stored)
+        for shift in (np.zeros((), FLOAT32), zero, zero + low):
+            shifted = array + shift
+            if low <= shifted.min() and shifted.max() <= high:
+                widened = dequantized_constant(shifted, net.constant(1, FLOAT32), stored)
+                return widened - shift if shift.any() else widened
+    return levels
+
+
+@trial_build
+def int8_convolution(net: Network) -> Value:
+    x, scale = net.add_input("x", FLOAT32, (1, 32, 8, 8)), net.constant(0.5, FLOAT32)
+    x = dequantize_layer(quantize_layer(x, scale), scale, x.shape)
+    kernel = dequantized_constant(np.ones((32, 32, 3, 3), np.int8), scale)
+    return convolution(x, kernel, None, Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1)))

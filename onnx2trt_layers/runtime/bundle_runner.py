@@ -1,0 +1,94 @@
+"""Runs a bundle on the GPU: all of its engines on one stream, reading back only sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from onnx2trt_layers.errors import EngineError
+from onnx2trt_layers.network import Array, DType, dtypes
+from onnx2trt_layers.runtime.bundle import Bundle, is_bundle
+from onnx2trt_layers.runtime.bundle_steps import Compute, Stage, execute
+from onnx2trt_layers.runtime.device_arrays import device_view, to_host
+from onnx2trt_layers.runtime.runner import Runner
+from onnx2trt_layers.runtime.signature import Feeds, Port, Signature, by_name, typed_feeds
+from onnx2trt_layers.target import cuda
+from onnx2trt_layers.target.tensorrt import Plan
+
+
+class BundleRunner:
+    """A loaded bundle. Threads may share it, as they may a `Runner`."""
+
+    def __init__(self, trt: Any, content: Plan) -> None:
+        bundle = Bundle.unpack(content)
+        self.inputs, self.outputs, self.steps = bundle.inputs, bundle.outputs, bundle.steps
+        self.profile, self.profiles = bundle.profile, [bundle.profile]
+        self.signature = Signature(*(_ports(side) for side in (self.inputs, self.outputs)))
+        #: By position in `steps`.
+        self.runners: dict[int, Runner] = {}
+        self._sessions: dict[int, Stage] = {}
+        for position, step in enumerate(self.steps):
+            if isinstance(step, Compute) and step.kind == "engine":
+                self.runners[position] = Runner(trt, bundle.files[position])
+            elif isinstance(step, Compute):
+                from onnx2trt_layers.runtime.onnxruntime_stage import Session
+
+                self._sessions[position] = Session(bytes(bundle.files[position]))
+        if not self.runners:
+            raise EngineError("The bundle holds no engine. Convert the model again.")
+        self._last = self.runners[max(self.runners)]
+        #: The last stage, whose name holds the settings that were asked for.
+        self.engine = self._last.engine
+
+    def run(self, feeds: Any, stream: Any = None, cuda_graph: bool = False) -> dict[str, Any]:
+        """As `Runner.run`, but each size that is read back waits for the stream."""
+        handle = self._last.thread.stream.handle if stream is None else cuda.stream_handle(stream)
+        given = by_name(feeds, list(self.inputs))
+        on_host = {n: array for n, array in given.items() if device_view(n, array, handle) is None}
+        typed = typed_feeds(on_host, {name: self.inputs[name] for name in on_host})
+        tensors = self._execute(given | typed, handle, cuda_graph)
+        if len(on_host) == len(given):
+            return {
+                n: dtypes.convert(to_host(tensors[n], handle), t) for n, t in self.outputs.items()
+            }
+        if stream is None:
+            cuda.synchronize(handle)
+        return {name: tensors[name] for name in self.outputs}
+
+    def trace(self, feeds: Feeds) -> dict[str, Array]:
+        """Every tensor that a run is fed or passes on, on the host and in the model's type."""
+        handle = self._last.thread.stream.handle
+        tensors = self._execute(typed_feeds(feeds, self.inputs), handle, cuda_graph=False)
+        arrays = {name: to_host(tensor, handle) for name, tensor in tensors.items()}
+        for port in (port for runner in self.runners.values() for port in runner.signature.outputs):
+            arrays[port.name] = dtypes.convert(arrays[port.name], port.dtype)
+        return arrays
+
+    def _execute(self, feeds: Mapping[str, Any], stream: int, cuda_graph: bool) -> dict[str, Any]:
+        engines = {
+            position: partial(runner.run, stream=stream, cuda_graph=cuda_graph, on_gpu=True)
+            for position, runner in self.runners.items()
+        }
+        fetch = partial(to_host, stream=stream)
+        return execute(self.steps, {**self._sessions, **engines}, feeds, fetch)
+
+
+def _ports(types: Mapping[str, DType]) -> tuple[Port, ...]:
+    return tuple(Port(name, name, dtype, ()) for name, dtype in types.items())
+
+
+def each_engine(runner: Runner | BundleRunner, feeds: Feeds) -> list[tuple[Runner, Feeds]]:
+    """The engines that a run goes through, each with the inputs that it then gets."""
+    if isinstance(runner, Runner):
+        return [(runner, feeds)]
+    tensors = runner.trace(feeds)
+    return [
+        (engine, {port.name: tensors[port.name] for port in engine.signature.inputs})
+        for engine in runner.runners.values()
+        if any(tensors[port.name].size for port in engine.signature.outputs)
+    ]
+
+
+def open_runner(trt: Any, content: Plan) -> Runner | BundleRunner:
+    return BundleRunner(trt, content) if is_bundle(content) else Runner(trt, content)

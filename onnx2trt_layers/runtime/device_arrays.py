@@ -1,0 +1,137 @@
+"""Arrays that stay on the GPU, exchanged through DLPack or `__cuda_array_interface__`."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnx2trt_layers.errors import UsageError
+from onnx2trt_layers.network import Array, DType
+from onnx2trt_layers.target import cuda
+
+_DLPACK_CUDA = 2
+_SPARE_BUFFERS = 4
+
+
+@cache
+def _view_class() -> Any:
+    from cuda.core.utils import StridedMemoryView
+
+    return StridedMemoryView
+
+
+def device_view(name: str, given: Any, stream: int) -> Any:
+    """A view of a GPU array, ready to read on `stream`; None for anything on the host."""
+    if isinstance(given, np.ndarray):
+        return None
+    if isinstance(given, DeviceArray):
+        return given.view(stream)
+    exports = hasattr(type(given), "__dlpack__") or hasattr(given, "__cuda_array_interface__")
+    if not exports:
+        return None
+    try:
+        view = _view_class().from_any_interface(given, stream or cuda.LEGACY_STREAM)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise UsageError(f"The input '{name}' cannot be shared: {error}") from None
+    return view if view.is_device_accessible else None
+
+
+def to_host(given: Any, stream: int) -> Array:
+    """The elements of any array, once the work on `stream` has written them."""
+    if (view := device_view("", given, stream)) is None:
+        return np.asarray(given)
+    check_contiguous("", view.shape, view.strides)
+    array = np.empty(view.shape, view.dtype)
+    cuda.copy(array.ctypes.data, int(view.ptr), array.nbytes, stream)
+    cuda.synchronize(stream)
+    return array
+
+
+def check_contiguous(name: str, shape: tuple[int, ...], strides: tuple[int, ...] | None) -> None:
+    step = 1
+    for size, stride in zip(reversed(shape), reversed(strides or ()), strict=False):
+        if size > 1 and stride != step and 0 not in shape:
+            raise UsageError(f"The input '{name}' is not contiguous. Make a contiguous copy.")
+        step *= size
+
+
+class _View(NamedTuple):
+    """What is read of a `StridedMemoryView`, for our own arrays."""
+
+    ptr: int
+    shape: tuple[int, ...]
+    dtype: DType
+    device_id: int
+    strides: None = None
+
+
+class BufferPool:
+    """Memory for one output. A buffer is reused only once its array is no longer referenced."""
+
+    def __init__(self) -> None:
+        self.spare: list[cuda.DeviceBuffer] = []
+
+    def take(self, size: int) -> cuda.DeviceBuffer:
+        while self.spare:
+            if (buffer := self.spare.pop()).size >= size:
+                return buffer
+        return cuda.DeviceBuffer(size)
+
+
+class DeviceArray:
+    """An output on the GPU. `torch.from_dlpack` and `cupy.asarray` take it without a copy."""
+
+    __slots__ = ("_buffer", "_pool", "_stream", "dtype", "shape")
+
+    def __init__(
+        self,
+        buffer: cuda.DeviceBuffer,
+        pool: BufferPool,
+        shape: tuple[int, ...],
+        dtype: DType,
+        stream: int | None,
+    ) -> None:
+        self._buffer, self._pool, self.shape, self.dtype = buffer, pool, shape, dtype
+        self._stream = stream  # Where it may still be being written.
+
+    def __del__(self) -> None:
+        if len(self._pool.spare) < _SPARE_BUFFERS:
+            self._pool.spare.append(self._buffer)
+
+    def __repr__(self) -> str:
+        return f"DeviceArray({self.dtype.name}{list(self.shape)})"
+
+    def view(self, stream: int) -> _View:
+        if self._stream not in (None, stream):
+            cuda.order_streams(self._stream or cuda.LEGACY_STREAM, stream or cuda.LEGACY_STREAM)
+        return _View(self._buffer.address, self.shape, self.dtype, self._buffer.device)
+
+    def numpy(self) -> Array:
+        """A copy on the host, once the engine has written it."""
+        array = np.empty(self.shape, self.dtype)
+        cuda.copy(array.ctypes.data, self._buffer.address, array.nbytes, self._stream or 0)
+        cuda.synchronize(self._stream or 0)
+        return array
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "typestr": self.dtype.str,
+            "data": (self._buffer.address, False),
+            "stream": None if self._stream is None else self._stream or cuda.LEGACY_STREAM,
+        }
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CUDA, self._buffer.device
+
+    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
+        from cuda.core import Buffer
+
+        if self._stream is not None and stream != -1:
+            cuda.order_streams(self._stream, stream or cuda.LEGACY_STREAM)
+        memory = Buffer.from_handle(self._buffer.address, self._buffer.size, owner=self)
+        return _view_class().from_buffer(memory, self.shape, dtype=self.dtype).__dlpack__(**options)

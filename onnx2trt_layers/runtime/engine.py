@@ -1,0 +1,59 @@
+"""The engine that the user holds."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from onnx2trt_layers.errors import UsageError
+from onnx2trt_layers.files import write_atomically
+from onnx2trt_layers.runtime.bundle_runner import BundleRunner, open_runner
+from onnx2trt_layers.runtime.report import Report
+from onnx2trt_layers.runtime.runner import Runner
+from onnx2trt_layers.target.tensorrt import Plan, load_tensorrt
+
+
+class Engine:
+    """A TensorRT plan to save or run. Get one from `convert` or `load_engine`."""
+
+    def __init__(self, trt: Any, plan: Plan, report: Report | None = None) -> None:
+        self._trt, self._plan = trt, plan
+        #: What the conversion found; None for a loaded engine.
+        self.report = report
+
+    @property
+    def plan(self) -> bytes:
+        """The serialized plan, which any TensorRT runtime of the same release loads.
+
+        For a model in stages it is a bundle of plans, which `load_engine` opens.
+        """
+        self._plan = bytes(self._plan)
+        return self._plan
+
+    @cached_property
+    def _runner(self) -> Runner | BundleRunner:
+        return open_runner(self._trt, self._plan)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the plan. An existing file is replaced whole or not at all."""
+        write_atomically(Path(path), self._plan)
+
+    def run(self, inputs: Any, *, stream: Any = None, cuda_graph: bool = False) -> dict[str, Any]:
+        """Runs on the GPU. Takes arrays by name or in the model's order, and gives them by name.
+
+        NumPy arrays give NumPy arrays. GPU arrays (DLPack or `__cuda_array_interface__`) are read
+        in place and give GPU arrays; then with `stream` the call returns without waiting.
+        `cuda_graph` replays a recording while shapes and addresses repeat. Threads may share it.
+        """
+        return self._runner.run(inputs, stream, cuda_graph)
+
+
+def load_engine(source: str | os.PathLike[str] | bytes, *, tensorrt: str = "auto") -> Engine:
+    """Opens a bundle, or anyone's saved plan. It reaches the GPU when it is first run."""
+    try:
+        plan = source if isinstance(source, bytes) else Path(source).read_bytes()
+    except OSError as error:
+        raise UsageError(f"Cannot read '{error.filename}': {error.strerror}.") from None
+    return Engine(load_tensorrt(tensorrt), plan)

@@ -1,0 +1,53 @@
+"""What a plan's name says of it: the model's own types, and the settings that a check needs.
+
+docs/api.md describes the format.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from onnx2trt_layers.errors import EngineError
+from onnx2trt_layers.network.settings import Settings
+
+_PREFIX = "onnx2trt-layers:"
+_VERSION = 1
+_LONGEST_NAME = 4096
+#: The choices that have flags of their own, whose forms are among the settings.
+_FLAGS = ("quantization", "deconvolution")
+
+
+def make_tag(tensors: Mapping[str, Any], settings: Settings) -> str:
+    """`tensors` are those whose name or type in the plan is not the model's."""
+    flags = {choice: settings.forms.get(choice) for choice in _FLAGS}
+    stored = {"precision": settings.precision, "keep_fp32": settings.keep_fp32, **flags}
+    stored["fallback"] = settings.fallback
+    forms = {choice: form for choice, form in settings.forms.items() if choice not in _FLAGS}
+    tag = {"version": _VERSION, "tensors": tensors}
+    full = {**tag, "settings": {key: value for key, value in stored.items() if value}}
+    name = _PREFIX + json.dumps(full | ({"forms": forms} if forms else {}))
+    return name if len(name) < _LONGEST_NAME else _PREFIX + json.dumps(tag)
+
+
+def read_tag(plan_name: str) -> dict[str, Any]:
+    if not plan_name.startswith(_PREFIX):
+        return {}
+    tag = json.loads(plan_name.removeprefix(_PREFIX))
+    if tag["version"] > _VERSION:
+        raise EngineError("The engine was made by a newer onnx2trt-layers. Upgrade to load it.")
+    return dict(tag)
+
+
+def settings_of(plan_name: str, given: Settings) -> Settings:
+    """The settings that a plan was built with, as far as it says and `given` leaves them open."""
+    tag = read_tag(plan_name)
+    stored = tag.get("settings", {})
+    flags = {choice: stored[choice] for choice in _FLAGS if choice in stored}
+    return replace(
+        given,
+        precision=given.precision or stored.get("precision"),
+        keep_fp32=given.keep_fp32 or tuple(stored.get("keep_fp32", ())),
+        fallback=given.fallback or stored.get("fallback"),
+        forms={**tag.get("forms", {}), **flags, **given.forms},
+    )

@@ -1,0 +1,83 @@
+"""What a conversion made, as plain data."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from onnx2trt_layers.accuracy_report import AccuracyReport
+from onnx2trt_layers.network.choices import Pick
+from onnx2trt_layers.runtime.profiles import Profile, Range
+
+
+@dataclass(frozen=True)
+class TensorReport:
+    name: str
+    #: The type in the model, and the type in the plan.
+    dtype: str
+    plan_dtype: str
+    #: Sizes, and the names of dynamic axes ("?" if they have none).
+    shape: tuple[int | str, ...]
+    #: For an input, its smallest, tuned and largest shape in the first profile.
+    shapes: Range | None = None
+    #: For an input that feeds shapes, its smallest, tuned and largest elements.
+    values: Range | None = None
+    #: Its name in the plan, if that differs.
+    plan_name: str | None = None
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    #: The nodes that it is about, if any.
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class AppliedPass:
+    name: str
+    #: The nodes and weights that it removed, added, moved or edited.
+    changed: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Report:
+    tensorrt: str
+    inputs: tuple[TensorReport, ...]
+    outputs: tuple[TensorReport, ...]
+    notes: tuple[Note, ...]
+    engine_bytes: int
+    #: None if the check was turned off.
+    accuracy: AccuracyReport | None
+    #: The ranges of the inputs in each of the engine's profiles.
+    profiles: tuple[Profile, ...] = ()
+    #: Whether the engine and this report come from the cache.
+    cached: bool = False
+    #: Your own passes, and those of ours that changed something, in order.
+    passes: tuple[AppliedPass, ...] = ()
+    #: The form of each node that has several.
+    picks: tuple[Pick, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that `json.dumps` takes."""
+        result = dict(plain(asdict(self)))
+        if self.accuracy is not None:
+            result["accuracy"] = accuracy_dict(self.accuracy)
+        return result
+
+
+def accuracy_dict(accuracy: AccuracyReport) -> dict[str, Any]:
+    fields = asdict(replace(accuracy, failing_inputs=None))
+    del fields["failing_inputs"]
+    return {"passed": accuracy.passed, **plain(fields)}
+
+
+def plain(data: Any) -> Any:
+    if isinstance(data, Range):
+        data = data._asdict()
+    if isinstance(data, dict):
+        return {key: plain(value) for key, value in data.items()}
+    if isinstance(data, tuple | list):
+        return [plain(item) for item in data]
+    return None if isinstance(data, float) and not math.isfinite(data) else data

@@ -1,0 +1,152 @@
+"""Runs a plan on the GPU."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from onnx2trt_layers.errors import EngineError, UsageError
+from onnx2trt_layers.network import dtypes
+from onnx2trt_layers.runtime.context import Context
+from onnx2trt_layers.runtime.device_arrays import DeviceArray, check_contiguous, device_view
+from onnx2trt_layers.runtime.profiles import Profile, Range, spell
+from onnx2trt_layers.runtime.signature import Port, Signature, by_name, typed_feeds
+from onnx2trt_layers.target import cuda, log
+from onnx2trt_layers.target.target import Target, trial_plan
+from onnx2trt_layers.target.tensorrt import Plan, describe
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.stream = cuda.Stream()
+        self.contexts: dict[tuple[int, bool], Context] = {}
+        self.latest: dict[bool, Context] = {}
+
+
+class Runner:
+    """A loaded plan. Each thread that runs it gets its own context, stream and buffers."""
+
+    def __init__(self, trt: Any, plan: Plan) -> None:
+        if reason := cuda.missing_gpu():
+            raise EngineError(f"Running an engine needs a GPU, and {reason}.")
+        log.take_errors()
+        self._trt, self._runtime = trt, trt.Runtime(log.logger(trt))
+        self.engine = self._runtime.deserialize_cuda_engine(plan)
+        if self.engine is None:
+            raise EngineError(
+                f"{describe(trt)} cannot load the engine on this {cuda.device_name()}: "
+                f"{log.take_errors()}. A plan loads only in the TensorRT release that built it, "
+                "on a GPU that it was built for: convert the model again here."
+            )
+        self.signature = Signature.of_engine(self.engine)
+        self._names = [port.name for port in self.signature.inputs]
+        self.profiles = [
+            self._read_profile(i) for i in range(self.engine.num_optimization_profiles)
+        ]
+        self.profile = self.profiles[0]
+        self._device = cuda.current_device()
+        self.thread = _PerThread()
+
+    def _read_profile(self, index: int) -> Profile:
+        engine = self.engine
+        return Profile(
+            {n: Range(*map(tuple, engine.get_tensor_profile_shape(n, index))) for n in self._names},
+            {
+                name: Range(*map(tuple, engine.get_tensor_profile_values(index, name)))
+                for name in self._names
+                if engine.is_shape_inference_io(name)
+            },
+        )
+
+    def run(
+        self, feeds: Any, stream: Any = None, cuda_graph: bool = False, *, on_gpu: bool = False
+    ) -> dict[str, Any]:
+        """NumPy arrays for host inputs; `DeviceArray`s if one input is on the GPU, or `on_gpu`."""
+        thread = self.thread
+        handle = thread.stream.handle if stream is None else cuda.stream_handle(stream)
+        given, inputs = by_name(feeds, self._names), {}
+        key: list[object] = []
+        for port in self.signature.inputs:
+            name = port.name
+            if (view := device_view(name, given[name], handle)) is None:
+                array = typed_feeds({name: given[name]}, {name: port.dtype})[name]
+                inputs[name] = array = dtypes.convert(array, dtypes.boundary(port.dtype))
+                key.append((array.shape, array.tobytes() if name in self.profile.values else None))
+            else:
+                inputs[name], on_gpu = view, True
+                key.append((view.shape, view.strides, view.dtype, view.device_id))
+        if on_gpu and stream is None:  # Other libraries usually work on the default stream.
+            cuda.order_streams(cuda.LEGACY_STREAM, handle)
+        context = thread.latest.get(cuda_graph)
+        if context is None or context.key != key:
+            context = thread.latest[cuda_graph] = self._context_for(inputs, handle, cuda_graph)
+            context.configure(key, inputs)
+        results = context.run(inputs, handle, wait=on_gpu and stream is None, graph=cuda_graph)
+        if on_gpu:
+            return {port.name: results[port.tensor_name] for port in self.signature.outputs}
+        arrays = {n: a.numpy() if isinstance(a, DeviceArray) else a for n, a in results.items()}
+        return self.signature.from_tensors(arrays)
+
+    def _context_for(self, inputs: Mapping[str, Any], stream: int, eager: bool) -> Context:
+        for port in self.signature.inputs:
+            if not isinstance(inputs[port.name], np.ndarray):
+                self._check_view(port, inputs[port.name])
+        problems = [_outside(profile, inputs) for profile in self.profiles]
+        if all(problems):
+            raise UsageError(
+                f"{' Or: '.join(filter(None, problems))} For other ranges, convert again with "
+                "--min-shapes and --max-shapes."
+            )
+        holding = [index for index, problem in enumerate(problems) if problem is None]
+        index = min(holding, key=lambda index: self.profiles[index].distance(inputs))
+        contexts = self.thread.contexts
+        if (index, eager) not in contexts:
+            contexts[index, eager] = Context(self._trt, self.engine, index, stream, eager=eager)
+        return contexts[index, eager]
+
+    def _check_view(self, port: Port, view: Any) -> None:
+        subject, dtype = f"The input '{port.name}'", dtypes.boundary(port.dtype)
+        if port.name in self.profile.values:
+            raise UsageError(f"{subject} feeds shapes, so pass it as a NumPy array.")
+        if view.dtype != dtype:
+            raise UsageError(f"{subject} must be {dtype.name} on the GPU, not {view.dtype}.")
+        if view.device_id != self._device:
+            raise UsageError(
+                f"{subject} is on GPU {view.device_id}, and the engine on GPU {self._device}."
+            )
+        check_contiguous(port.name, view.shape, view.strides)
+
+
+def _outside(profile: Profile, inputs: Mapping[str, Any]) -> str | None:
+    """What the profile does not hold, if anything."""
+    found = [("shape", name, array.shape, profile.shapes[name]) for name, array in inputs.items()]
+    found += [("values", n, inputs[n].ravel().tolist(), ends) for n, ends in profile.values.items()]
+    for what, name, numbers, ends in found:
+        if not ends.holds(numbers):
+            span = spell(ends.min) + ("" if ends.min == ends.max else f" to {spell(ends.max)}")
+            return (
+                f"The input '{name}' has the {what} {spell(numbers)}, but the engine takes {span}."
+            )
+    return None
+
+
+@cache
+def unusable_gpu(trt: Any) -> str | None:
+    """Why this TensorRT cannot run engines here, or None if it can.
+
+    A trivial engine tells a GPU that TensorRT refuses apart from a fault in the user's engine.
+    """
+    if reason := cuda.missing_gpu():
+        return reason
+    network = Target(trt).create_network()
+    negation = network.add_unary(network.add_input("x", trt.float32, [1]), trt.UnaryOperation.NEG)
+    network.mark_output(negation.get_output(0))
+    try:
+        Runner(trt, trial_plan(network) or b"").run([[1.0]])
+    except EngineError:
+        return f"{describe(trt)} does not run engines on this {cuda.device_name()}"
+    return None

@@ -1,0 +1,115 @@
+"""Faults in convolutions and deconvolutions."""
+
+from onnx2trt_layers.target.faults.entry import Fault, Reproducer
+
+GROUPED_DECONVOLUTION = Fault(
+    "grouped_deconvolution",
+    network="a deconvolution layer with groups",
+    symptom="no kernel, a crash, or wrong values",
+    remedy="another form of ConvTranspose",
+    reproducer=Reproducer(
+        """(float[1, 4, 5, 6] x) => (y) {
+            y = ConvTranspose<group = 2, strides = [2, 3]>(x, w)
+        }""",
+        {"w": (4, 3, 3, 2)},
+    ),
+)
+
+DECONVOLUTION_3D = Fault(
+    "deconvolution_3d",
+    network="a deconvolution layer in three dimensions",
+    symptom="no kernel",
+    remedy="another form of ConvTranspose",
+    reproducer=Reproducer(
+        """(float[1, 3, 4, 5, 6] x) => (y) {
+            y = ConvTranspose<strides = [2, 1, 3]>(x, w)
+        }""",
+        {"w": (3, 2, 3, 2, 2)},
+    ),
+)
+
+STRIDED_UNIT_AXIS = Fault(
+    "strided_unit_axis",
+    network="a deconvolution layer with a stride on an axis of size 1",
+    symptom="no kernel, or wrong values",
+    remedy="another form of ConvTranspose",
+    reproducer=Reproducer(
+        """(float[1, 3, 1, 6] x) => (y) {
+            y = ConvTranspose<strides = [3, 2]>(x, w)
+        }""",
+        {"w": (3, 2, 2, 3)},
+    ),
+)
+
+STRIDE_WITH_DILATION = Fault(
+    "stride_with_dilation",
+    network="a deconvolution layer with both a stride and a dilation",
+    symptom="no build",
+    remedy="the dilation is written into the kernel",
+    reproducer=Reproducer(
+        """(float[1, 3, 5, 6] x) => (y) {
+            y = ConvTranspose<strides = [2, 2], dilations = [2, 2]>(x, w)
+        }""",
+        {"w": (3, 2, 2, 2)},
+    ),
+    in_builder=True,
+)
+
+RESIDUAL_RACE = Fault(
+    "residual_race",
+    network="a static FP32 convolution plus a tensor that the kernel before it writes",
+    symptom="most runs but the first add stale values",
+    remedy="the sum waits for a tiny kernel that reads that tensor",
+    reproducer=Reproducer(
+        """(float[8, 256, 14, 14] x) => (y) {
+            a = Conv<pads = [1, 1, 1, 1]>(x, u)
+            b = Relu(a)
+            c = Conv<pads = [1, 1, 1, 1]>(b, v)
+            shortcut = Conv(x, w)
+            d = Add(c, shortcut)
+            e = Relu(d)
+            f = Conv<pads = [1, 1, 1, 1]>(e, v)
+            g = Relu(f)
+            h = Conv<pads = [1, 1, 1, 1]>(g, u)
+            y = Add(h, g)
+        }""",
+        {"u": (256, 256, 3, 3), "v": (256, 256, 3, 3), "w": (256, 256, 1, 1)},
+        feeds=({}, {}),
+    ),
+)
+
+DYNAMIC_ROW_CONVOLUTION = Fault(
+    "dynamic_row_convolution",
+    network="a dynamic convolution on a height of 1",
+    symptom="wrong values at some shapes",
+    remedy="the row becomes a column",
+    reproducer=Reproducer(
+        """(float[n, 16, 1, t] x) => (y) {
+            a = Conv<pads = [0, 1, 0, 1]>(x, w, bias)
+            b = Relu(a)
+            c = Conv<pads = [0, 1, 0, 1], strides = [1, 2]>(b, w, bias)
+            d = Relu(c)
+            e = Conv<pads = [0, 1, 0, 1], strides = [1, 2]>(d, w, bias)
+            f = Relu(e)
+            y = Conv<pads = [0, 1, 0, 1]>(f, w, bias)
+        }""",
+        {"w": (16, 16, 1, 3), "bias": (16,)},
+        [{"x": (n, 16, 1, t)} for n, t in ((1, 1), (2, 1), (3, 4), (16, 9))],
+    ),
+)
+
+CONV1D_BIAS = Fault(
+    "conv1d_bias",
+    network="a number added to a dynamic 1-D convolution",
+    symptom="no build",
+    remedy="it is added with the convolution's fourth axis put back",
+    reproducer=Reproducer(
+        """(float[n, 16, t] x) => (y) <float half = {0.5}> {
+            c = Conv(x, w)
+            y = Add(c, half)
+        }""",
+        {"w": (16, 16, 5)},
+        [{"x": (1, 16, 9)}, {"x": (2, 16, 30)}],
+    ),
+    in_builder=True,
+)

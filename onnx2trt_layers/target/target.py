@@ -1,0 +1,104 @@
+"""The one value that says what a build is for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from onnx2trt_layers.errors import UsageError
+from onnx2trt_layers.target import cuda, log
+from onnx2trt_layers.target.faults import Fault
+from onnx2trt_layers.target.tensorrt import describe
+
+
+@dataclass(frozen=True)
+class Capability:
+    """Something that only some TensorRTs can do. It is probed, never read from a version."""
+
+    probe: Callable[[Target], bool]
+
+    @classmethod
+    def of_layer(cls, kind: str) -> Capability:
+        return cls(lambda target: hasattr(target.trt.INetworkDefinition, f"add_{kind}"))
+
+
+@dataclass(frozen=True)
+class Target:
+    #: The TensorRT module.
+    trt: Any
+    #: Such as "89", or only "current". None leaves the choice to TensorRT.
+    compute_capabilities: tuple[str, ...] = ()
+    #: Faults to leave without their remedies, so as to see them.
+    unremedied: frozenset[Fault] = frozenset()
+
+    def __post_init__(self) -> None:
+        self.builder_capabilities()  # A wrong one is refused before the long steps.
+
+    @property
+    def name(self) -> str:
+        return describe(self.trt)
+
+    def has(self, trait: Capability | Fault) -> bool:
+        if isinstance(trait, Fault):
+            return trait not in self.unremedied and trait.affects(self.name)
+        return _probed(self.trt, trait)
+
+    def create_network(self) -> Any:
+        """An empty, strongly typed INetworkDefinition."""
+        builder = self.trt.Builder(log.logger(self.trt))
+        typed = getattr(self.trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
+        return builder.create_network(0 if typed is None else 1 << int(typed))
+
+    def builder_capabilities(self) -> list[Any]:
+        """The `trt.ComputeCapability` members to build for."""
+        names = self.compute_capabilities
+        if "current" in names and len(names) > 1:
+            raise UsageError("The compute capability 'current' cannot be combined with others.")
+        if "current" in names and (reason := cuda.missing_gpu()):
+            raise UsageError(f"Building for the current GPU needs one, and {reason}.")
+        if not hasattr(self.trt, "ComputeCapability"):
+            if names not in ((), ("current",)):
+                raise UsageError(
+                    f"{self.name} builds for the GPU that is present. Only TensorRT-RTX takes "
+                    "compute capabilities."
+                )
+            return []
+        members = self.trt.ComputeCapability.__members__.items()
+        known = {name.lower().removeprefix("sm"): each for name, each in members if name != "NONE"}
+        for name in names:
+            if name not in known:
+                raise UsageError(
+                    f"{self.name} has no compute capability '{name}'. It has: {', '.join(known)}."
+                )
+        return [known[name] for name in names]
+
+    def other_gpu(self) -> str | None:
+        """Why the GPU that is present is not one that the plan is for, if so."""
+        names = self.compute_capabilities
+        if not names or cuda.missing_gpu() or {"current", cuda.compute_capability()} & set(names):
+            return None
+        listed = ", ".join(names)
+        return f"it is built for compute capability {listed}, not this {cuda.device_name()}"
+
+
+@cache
+def _probed(trt: Any, capability: Capability) -> bool:
+    return capability.probe(Target(trt))
+
+
+def trial_plan(definition: Any) -> bytes | None:
+    """The plan of a small static network, if it builds."""
+    builder = definition.builder
+    with log.muted_stderr():
+        plan = builder.build_serialized_network(definition, builder.create_builder_config())
+    log.take_errors()
+    return None if plan is None else bytes(plan)
+
+
+def parse_compute_capabilities(given: Iterable[str | float] | str | float) -> tuple[str, ...]:
+    """One spelling for 89, 8.9, "sm_89" and "SM89", also in a list with commas."""
+    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    names = (name.strip().lower() for item in listed for name in str(item).split(","))
+    return tuple(sorted({n.removeprefix("sm").lstrip("_").replace(".", "") for n in names}))

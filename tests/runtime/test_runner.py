@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+
+import onnx2trt_layers as o2t
+from onnx2trt_layers.target import cuda
+from tests.support.files import parse
+
+pytestmark = pytest.mark.gpu
+X = np.arange(-6, 6, dtype=np.float32).reshape(4, 3)
+
+
+@pytest.fixture(scope="module")
+def engine():
+    model = parse("(float[N,3] x) => (float[3,N] y) { t = Transpose(x) y = Add(t, t) }")
+    return o2t.convert(model, max_shapes={"x": (64, 3)}, verify=False)
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.mark.parametrize(
+    ("feeds", "cause"),
+    [
+        ({"z": X}, "no input 'z'"),
+        ({"x": X.astype(np.float64)}, "must be float32, not float64"),
+        ({"x": np.zeros((65, 3), "f")}, "has the shape 65x3, but the engine takes 1x3 to 64x3"),
+        ({"x": X[0]}, "has the shape 3,"),
+    ],
+)
+def test_wrong_inputs_leave_it_usable(engine, feeds, cause):
+    with pytest.raises(o2t.UsageError, match=cause):
+        engine.run(feeds)
+    np.testing.assert_array_equal(engine.run([X])["y"], 2 * X.T)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda plan: plan[:100], lambda plan: b"", lambda plan: plan[::-1]]
+)
+def test_a_foreign_plan_says_what_to_do(engine, damage):
+    with pytest.raises(o2t.EngineError, match="convert the model again"):
+        o2t.load_engine(damage(engine.plan)).run([X])
+
+
+@pytest.mark.parametrize("cuda_graph", [False, True])
+def test_changing_shapes_and_values(engine, cuda_graph):
+    for step, rows in enumerate([2, 2, 2, 2, 4, 4, 4, 2, 2, 2]):
+        x = X[::-1][:rows] + step
+        np.testing.assert_array_equal(engine.run([x], cuda_graph=cuda_graph)["y"], 2 * x.T)
+
+
+@pytest.mark.parametrize("cuda_graph", [False, True])
+def test_gpu_arrays_on_the_callers_stream(engine, torch, cuda_graph):
+    stream = torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        x, kept = torch.tensor(X, device="cuda"), []
+        for _ in range(6):
+            x += 1
+            kept.append(
+                torch.from_dlpack(engine.run([x], stream=stream, cuda_graph=cuda_graph)["y"])
+            )
+        for step, y in enumerate(kept, 1):
+            np.testing.assert_array_equal(y.cpu().numpy(), 2 * (X + step).T)
+
+
+def test_gpu_arrays_are_not_copied(engine, torch):
+    x = torch.tensor(X, device="cuda")
+    y = engine.run({"x": x})["y"]
+    assert engine._runner.thread.latest[False].execution.get_tensor_address("x") == x.data_ptr()
+    assert torch.from_dlpack(y).data_ptr() == y.__cuda_array_interface__["data"][0]
+    np.testing.assert_array_equal(y.numpy(), 2 * X.T)
+
+
+def test_cuda_array_interface_both_ways(engine):
+    cupy = pytest.importorskip("cupy")
+    array = cupy.asarray(X)
+
+    class OnlyTheInterface:
+        __cuda_array_interface__ = array.__cuda_array_interface__
+
+    np.testing.assert_array_equal(
+        cupy.asarray(engine.run([OnlyTheInterface()])["y"]).get(), 2 * X.T
+    )
+
+
+def test_an_output_feeds_another_engine(engine):
+    cupy = pytest.importorskip("cupy")
+
+    once = engine.run([cupy.asarray(X[:3])])["y"]
+    np.testing.assert_array_equal(engine.run([once])["y"].numpy(), 4 * X[:3])
+
+
+def test_unaligned_strided_and_mistyped_gpu_arrays(engine, torch):
+    x = torch.tensor(X, device="cuda")
+    np.testing.assert_array_equal(engine.run([x[1:]])["y"].numpy(), 2 * X[1:].T)
+    np.testing.assert_array_equal(engine.run([x.cpu()])["y"], 2 * X.T)
+    with pytest.raises(o2t.UsageError, match="not contiguous"):
+        engine.run([x[::2]])
+    with pytest.raises(o2t.UsageError, match="must be float32 on the GPU"):
+        engine.run([x.half()])
+
+
+def test_memory_is_steady_over_10000_calls(engine, monkeypatch):
+    """Counts this process's own buffers: other tests share the GPU, and its free memory."""
+    live, real = {}, cuda.DeviceBuffer
+
+    class Counted(real):
+        def __init__(self, size):
+            super().__init__(size)
+            live[id(self)] = size
+
+        def __del__(self):
+            live.pop(id(self), None)
+
+    monkeypatch.setattr(cuda, "DeviceBuffer", Counted)
+    fresh = o2t.load_engine(engine.plan)
+    for call in range(10_000):
+        fresh.run([np.ones((1 + call // 10 % 64, 3), np.float32)])
+    assert sum(live.values()) == 2 * 64 * 3 * 4

@@ -1,0 +1,57 @@
+"""Whatever stops a write, the earlier file stays whole."""
+
+import signal
+import stat
+
+import pytest
+
+from onnx2trt_layers.files import write_atomically
+from tests.support.files import run_python
+
+# Passing the limit on file sizes raises SIGXFSZ, which gives a moment in the middle of the write.
+STOPPED_WRITE = """
+import os, pathlib, resource, signal, sys
+from onnx2trt_layers.files import write_atomically
+
+def stop(*details):
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    os.kill(os.getpid(), int(sys.argv[2]))
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGXFSZ, stop)
+resource.setrlimit(resource.RLIMIT_FSIZE, (2**16, 2**16))
+write_atomically(pathlib.Path(sys.argv[1]), bytes(2**20))
+"""
+
+
+@pytest.fixture
+def engine(tmp_path):
+    (tmp_path / "model.engine").write_bytes(b"earlier")
+    return tmp_path / "model.engine"
+
+
+@pytest.mark.parametrize(
+    ("sent", "status", "message"),
+    [(0, 1, "UsageError: Cannot write"), (signal.SIGINT, -signal.SIGINT, "KeyboardInterrupt")],
+    ids=["full disk", "Ctrl-C"],
+)
+def test_a_stopped_write_leaves_no_trace(engine, sent, status, message):
+    result = run_python("-c", STOPPED_WRITE, engine, int(sent))
+    assert (result.returncode, message in result.stderr) == (status, True)
+    assert {path: path.read_bytes() for path in engine.parent.iterdir()} == {engine: b"earlier"}
+
+
+@pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGKILL])
+def test_a_killed_write_keeps_the_earlier_file(engine, sent):
+    assert run_python("-c", STOPPED_WRITE, engine, int(sent)).returncode == -sent
+    assert engine.read_bytes() == b"earlier"
+    assert [path.stat().st_size for path in engine.parent.glob(".*.partial")] == [2**16]
+
+
+def test_links_and_permissions_are_kept(engine):
+    engine.chmod(0o640)
+    link = engine.with_name("current.engine")
+    link.symlink_to(engine)
+    write_atomically(link, b"later")
+    assert (link.is_symlink(), engine.read_bytes()) == (True, b"later")
+    assert stat.S_IMODE(engine.stat().st_mode) == 0o640
