@@ -3,7 +3,7 @@ VENV ?= .venv
 # The oldest TensorRT-RTX that is supported, and the newest that runs on Hopper GPUs.
 OLDEST_RTX = 1.6.1.120
 
-.PHONY: demo test lint test-oldest test-models operators
+.PHONY: demo test lint test-oldest test-models docs
 
 demo: $(VENV)/installed
 	$(VENV)/bin/convert models/examples/upsampler.onnx -o upsampler.engine
@@ -23,8 +23,9 @@ test-oldest:
 test-models: $(VENV)/installed
 	$(VENV)/bin/pytest --models tests/models
 
-operators: $(VENV)/installed
+docs: $(VENV)/installed
 	$(VENV)/bin/python -m benchmarks.operator_table
+	$(VENV)/bin/python -m benchmarks.fault_table
 
 # The tests use only the schema in tritonclient, whose requirements would hold back ml_dtypes.
 $(VENV)/installed: pyproject.toml

@@ -15,7 +15,7 @@ BODIES = "## By their function bodies"
 _INTRODUCTION = """\
 # Operators
 
-`make operators` writes this page from the registry, and `onnx2trt-layers ops` prints the same list
+`make docs` writes this page from the registry, and `onnx2trt-layers ops` prints the same list
 for your installation. A listed operator can still be refused for an attribute, a type or a shape
 that no engine can hold: `onnx2trt-layers check model.onnx` lists such nodes with their reasons.
 """

@@ -96,16 +96,17 @@ def _while_loop(
     loop = Loop(net)
     if not net.target.has(faults.TWO_TRIP_LIMITS):  # The count is in the condition anyway.
         loop.run_times(limit)
-    copies = _COUNTER_COPIES if net.target.has(faults.SCALAR_TRIP_COUNTER) else 1
-    first = (net.constant([0] * copies, dtypes.INT64), going & (limit > 0), *initial)
+    zero = [0] * _COUNTER_COPIES if net.target.has(faults.SCALAR_TRIP_COUNTER) else 0
+    first = (net.constant(zero, dtypes.INT64), going & (limit > 0), *initial)
     trips, goes_on, *states = (loop.carry(value) for value in first)
+    copies = range(trips.rank)
     with loop.body():
         loop.run_while(goes_on)
-        cond, *results = body(layers.reduce("MAX", trips, [0]), net.constant(True), *states)
+        cond, *results = body(layers.reduce("MAX", trips, copies), net.constant(True), *states)
         following = trips + 1
         loop.update(trips, following)
         within = layers.cast(_condition(cond) & (following < limit), dtypes.INT32)
-        loop.update(goes_on, layers.reduce("MAX", within, [0]) > 0)
+        loop.update(goes_on, layers.reduce("MAX", within, copies) > 0)
         for state, new in zip(states, tensors(results, "a carried value"), strict=True):
             loop.update(state, new)
     return tuple(map(loop.last, states))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,12 +22,14 @@ from onnx2trt_layers.lowering.model_io import lower_model
 from onnx2trt_layers.network import Array, Network
 from onnx2trt_layers.network.choices import Pick
 from onnx2trt_layers.network.settings import Settings
-from onnx2trt_layers.replay import Noise, Replay
-from onnx2trt_layers.replay.evaluator import Hook
 from onnx2trt_layers.runtime.profiles import Profile, ShapeRequest
 from onnx2trt_layers.runtime.signature import Feeds, Signature
 from onnx2trt_layers.target import faults, log
 from onnx2trt_layers.target.target import Target
+
+if TYPE_CHECKING:
+    from onnx2trt_layers.replay import Noise, Replay
+    from onnx2trt_layers.replay.evaluator import Hook
 
 _log = logging.getLogger(__name__)
 
@@ -58,6 +61,8 @@ class Lowered:
 
     @cached_property
     def replayer(self) -> Replay:
+        from onnx2trt_layers.replay import Replay  # Only a check needs it.
+
         return Replay(self.net.trt, self.net.definition, self.net.weights.unreadable)
 
     def replay(

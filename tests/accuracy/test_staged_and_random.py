@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from onnx import TensorProto
-from tests.compiler.stages.test_cuts import lowered_with, stretcher
 
 import onnx2trt_layers
 from onnx2trt_layers import converter, layers
@@ -16,6 +15,7 @@ from onnx2trt_layers.accuracy.samples import draw_inputs
 from onnx2trt_layers.compiler.lowered import lower
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.replay import Noise
+from tests.compiler.stages.test_cuts import lowered_with, stretcher
 from tests.support.graphs import Graph
 from tests.support.harness import check, target
 

@@ -100,4 +100,4 @@ def test_the_operator_table_is_current():
     stored, fresh = operator_table.PAGE.read_text(), operator_table.page()
     if operator_table.onnx_release(onnx.__version__) not in stored:  # Its function bodies differ.
         stored, fresh = (text.partition(operator_table.BODIES)[0] for text in (stored, fresh))
-    assert stored == fresh, "Run: make operators"
+    assert stored == fresh, "Run: make docs"

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.files import parse
+from tests.support.graphs import Graph
 from tests.support.harness import check, refusal
 
 X = np.sin(np.arange(54, dtype=np.float32)).reshape(2, 3, 3, 3)
@@ -66,3 +67,10 @@ def test_a_model_from_before_opsets():
 )
 def test_what_cannot_be_upgraded(body, cause):
     assert cause in refusal(old(body, 1))
+
+
+def test_on_and_off():
+    g = Graph(5)
+    model, feeds = g.finish(g.op("Add", g.input((2, 3, 4)), g.data((3,)), broadcast=1, axis=1))
+    assert check(model, feeds).model.changes == {"upgrade_opset": ("Add_0",)}
+    assert "Do not skip the pass upgrade_opset" in refusal(model, feeds, skip=["upgrade_opset"])

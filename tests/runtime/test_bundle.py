@@ -6,7 +6,6 @@ from functools import cache
 
 import numpy as np
 import pytest
-from tests.compiler.stages.test_cuts import lowered_with, stretcher
 
 import onnx2trt_layers
 from models.detector import detector
@@ -15,6 +14,7 @@ from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.bench.runs import bench_engine
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.runtime.bundle import Bundle
+from tests.compiler.stages.test_cuts import lowered_with, stretcher
 
 IMAGE = np.random.default_rng(3).standard_normal((1, 3, 64, 64), np.float32)
 

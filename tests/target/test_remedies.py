@@ -1,13 +1,11 @@
-"""Networks that TensorRT builds wrongly when they are written the obvious way.
-
-The replay cannot show these faults: only a run on a GPU guards against them.
-"""
+"""The remedies for TensorRT's faults, on relatives of the catalogue's reproducers."""
 
 import numpy as np
 import pytest
 
+from onnx2trt_layers.network.settings import Settings
 from tests.support.graphs import Graph, single
-from tests.support.harness import check, layer_kinds
+from tests.support.harness import check, layer_kinds, layers_of
 
 
 @pytest.mark.parametrize(
@@ -64,6 +62,52 @@ def test_a_function_before_an_unaligned_matrix_product(op, rows):
     g = Graph()
     operands = g.input(*((2, n, 281) for n in rows)), g.input((2, 281, 2))
     check(*g.finish(g.op("MatMul", *(g.op(op, x, *[3.0] * (op == "Add")) for x in operands))))
+
+
+def guards(lowered):
+    """Each guard of an unaligned product compares one element with itself."""
+    return sum(layer.op.name == "LESS" for layer in layers_of(lowered, "ELEMENTWISE"))
+
+
+@pytest.mark.parametrize("lengths", [[281], [13, 281]])
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda g, x: g.op("Slice", x, [0], [1], [0]),
+        lambda g, x: g.op("Concat", x, x, axis=1),
+        lambda g, x: g.op("PRelu", x, 0.3),
+        lambda g, x: g.op("Gather", x, [2, 0], axis=1),
+        lambda g, x: g.op("Transpose", g.op("Relu", g.op("Transpose", x))),
+        lambda g, x: g.op("MaxPool", x, kernel_shape=[1]),
+        lambda g, x: g.op("Where", g.op("Greater", x, -9.0), x, g.op("Neg", x)),
+    ],
+)
+def test_the_guard_of_a_product_survives_the_layers_before_it(between, lengths):
+    g = Graph()
+    a, b = g.input(*((2, 3, n) for n in lengths)), g.input(*((2, n, 2) for n in lengths))
+    logarithm = g.op("Log", g.op("Abs", a))
+    assert guards(check(*g.finish(g.op("MatMul", between(g, logarithm), b)))) == 1
+
+
+@pytest.mark.parametrize("kept", ["Exp", "MatMul"])
+def test_the_guard_of_a_product_survives_a_change_of_precision(kept):
+    g = Graph()
+    a, b = g.input((2, 3, 13), (2, 3, 281)), g.input((2, 13, 2), (2, 281, 2))
+    case = g.finish(g.op("MatMul", g.op("Exp", a), g.op("Exp", b)))
+    assert guards(check(*case, settings=Settings("bf16", (kept,)))) == 1
+
+
+def test_weights_do_not_cancel_a_logarithm_of_zero():
+    g = Graph()
+    logarithm = g.op("Log", g.op("Abs", g.input((2, 281, 2))))
+    assert guards(check(*g.finish(g.op("MatMul", g.data((16, 281)), logarithm)))) == 1
+
+
+def test_attention_and_linear_layers_need_no_guard():
+    g = Graph()
+    scores, x = g.input((2, 3, 13), (2, 3, 281)), g.input((2, 13, 5), (2, 281, 5))
+    values = g.op("Add", g.op("MatMul", g.op("Sigmoid", x), g.data((5, 4))), g.data((4,)))
+    assert guards(check(*g.finish(g.op("MatMul", g.op("Softmax", scores), values)))) == 0
 
 
 @pytest.mark.parametrize("row", [(), (1,)])

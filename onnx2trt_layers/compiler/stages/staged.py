@@ -6,15 +6,18 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.network import Array
 from onnx2trt_layers.network.choices import Pick
-from onnx2trt_layers.replay import Noise
-from onnx2trt_layers.replay.evaluator import Hook
 from onnx2trt_layers.runtime.bundle import Bundle
 from onnx2trt_layers.runtime.bundle_steps import Measure, Stage, Step, execute
 from onnx2trt_layers.runtime.signature import Feeds, typed_feeds
+
+if TYPE_CHECKING:
+    from onnx2trt_layers.replay import Noise
+    from onnx2trt_layers.replay.evaluator import Hook
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -56,8 +56,8 @@ class Loop:
         """
         if self._outer is None:
             return x.tensor
-        other = x.is_all(0) and self._net.target.has(faults.SELECT_OF_EQUAL_CONSTANTS)
-        return select(self._outer, x, int(other)).tensor
+        has_fault = self._net.target.has(faults.SELECT_OF_EQUAL_CONSTANTS)
+        return select(self._outer, x, int(x.is_all(0)) if has_fault else x).tensor
 
     def run_times(self, count: Value) -> None:
         self._limit(cast(count, dtypes.INT32), self._net.trt.TripLimit.COUNT)

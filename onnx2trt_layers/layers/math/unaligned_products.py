@@ -12,13 +12,19 @@ import numpy as np
 
 from onnx2trt_layers.layers.elementwise.select import select
 from onnx2trt_layers.layers.movement.slice import strided_slice
-from onnx2trt_layers.network import Array, Network, Value
+from onnx2trt_layers.network import Array, Network, Value, dtypes
 from onnx2trt_layers.target import faults
 
 _ALIGNMENT = 8
 #: No padding moves before these.
-_BARRIERS = ("MATRIX_MULTIPLY", "CONVOLUTION", "DECONVOLUTION", "POOLING", "REDUCE", "SOFTMAX")
-_MOVES = ("SHUFFLE", "SLICE", "CONCATENATION", "GATHER", "PADDING", "IDENTITY", "CAST")
+_BARRIERS = ("MATRIX_MULTIPLY", "CONVOLUTION", "DECONVOLUTION", "SOFTMAX")
+#: Pools and reductions are among them, as TensorRT drops those that combine nothing.
+_KEEP_ZEROS = (
+    *("SHUFFLE", "SLICE", "CONCATENATION", "GATHER", "PADDING", "IDENTITY", "CAST"),
+    *("POOLING", "REDUCE"),
+)
+_FINITE_LAYERS = ("ACTIVATION", "PARAMETRIC_RELU", "SCALE", "NORMALIZATION")
+_FINITE_FUNCTIONS = ("ABS", "NEG", "SIGN", "ROUND", "FLOOR", "CEIL", "EXP", "ERF", "SIN", "COS")
 
 
 class _Padding(IntEnum):
@@ -33,14 +39,15 @@ def safe_to_pad(a: Value, b: Value) -> tuple[Value, Value]:
     """Operands with the same product."""
     length = a.shape[-1]
     is_aligned = isinstance(length, int) and length % _ALIGNMENT == 0
-    has_weights = any(x.array is not None and x.rank == 2 for x in (a, b))
-    if is_aligned or has_weights or not a.net.target.has(faults.UNALIGNED_PRODUCT):
+    if is_aligned or not a.net.target.has(faults.UNALIGNED_PRODUCT):
         return a, b
-    (of_a, starts), (of_b, _) = _trace(a), _trace(b)
-    # In attention the weights' zeros cancel the values' bias. A guard would stop its fusion.
-    if starts == {"SOFTMAX"} and of_a is _Padding.ZERO and of_b is _Padding.FINITE:
-        return a, b
-    return _guarded(a) if of_a else a, _guarded(b) if of_b else b
+    (of_a, a_has_zeros), (of_b, b_has_zeros) = _trace(a), _trace(b)
+    # True zeros on one side cancel any finite number, and a needless guard would stop a fusion.
+    if of_a is _Padding.ANYTHING or (of_a is _Padding.FINITE and not b_has_zeros):
+        a, a_has_zeros = _guarded(a), True
+    if of_b is _Padding.ANYTHING or (of_b is _Padding.FINITE and not a_has_zeros):
+        b = _guarded(b)
+    return a, b
 
 
 def _guarded(x: Value) -> Value:
@@ -49,29 +56,33 @@ def _guarded(x: Value) -> Value:
     return x * select(corner < corner, 0, x.net.constant(1, x.dtype))
 
 
-def _trace(x: Value) -> tuple[_Padding, set[str]]:
-    """Follows an operand back to the barriers, whose kinds it gives too."""
-    net, worst, barriers = x.net, _Padding.ZERO, set[str]()
+def _trace(x: Value) -> tuple[_Padding, bool]:
+    """Follows an operand back to the barriers. Also tells if it is only weights or a softmax."""
+    net, worst, has_zeros = x.net, _Padding.ZERO, True
     pending, seen = [] if x.array is not None else [x.tensor], set()
     while pending and worst is not _Padding.ANYTHING:
-        name = pending.pop().name
-        if name in seen:
+        tensor = pending.pop()
+        if tensor.name in seen:
             continue
-        seen.add(name)
-        kind = _kind(net, name)
+        seen.add(tensor.name)
+        kind = _kind(net, tensor.name)
         if kind in (*_BARRIERS, "INPUT"):
-            barriers.add(kind)
+            has_zeros &= kind == "SOFTMAX"
         elif kind != "CONSTANT":
-            padding, operands = _through(net, net.producers[name], kind)
+            padding, operands = _through(net, net.producers[tensor.name], kind)
             worst, pending = max(worst, padding), pending + operands
-    return worst, barriers
+    return worst, has_zeros and worst is _Padding.ZERO
 
 
 def _through(net: Network, layer: Any, kind: str) -> tuple[_Padding, list[Any]]:
     """What one layer makes of zeros, and the inputs that would bring them."""
     inputs = [each for each in map(layer.get_input, range(layer.num_inputs)) if each is not None]
-    if kind in _MOVES or (kind == "ACTIVATION" and layer.type.name == "RELU"):
+    if kind == "CAST" and not dtypes.is_float(dtypes.from_tensorrt(inputs[0].dtype)):
+        return _Padding.FINITE, []
+    if kind in _KEEP_ZEROS or (kind == "ACTIVATION" and layer.type.name == "RELU"):
         return _Padding.ZERO, inputs if kind == "CONCATENATION" else inputs[:1]
+    if kind in _FINITE_LAYERS or (kind == "UNARY" and layer.op.name in _FINITE_FUNCTIONS):
+        return _Padding.FINITE, inputs[:1]
     if kind == "SELECT":
         op, inputs = "SUM", inputs[1:]
     elif kind == "ELEMENTWISE":

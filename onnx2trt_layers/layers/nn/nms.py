@@ -40,14 +40,17 @@ def suppress(
     first = candidates, net.constant(0, INT32), full(net, scores.shape, -1, INT32)
     alive, trip, ranks = map(loop.carry, first)
     with loop.body():
-        if not is_counted:
-            loop.run_while(reduce("MAX", alive, [0, 1, 2]) & (trip < reshape(limit, ())))
         top = reduce("MAX", select(alive, scores, -np.inf), [2], keep=True)
         best = first_true(alive & equal(scores, top), 2)
         chosen = [unsqueeze(gather_elements(edge, best, 1, in_range=True), [2]) for edge in edges]
         is_best = alive & equal(places, unsqueeze(best, [2]))
         loop.update(ranks, select(is_best, trip, ranks))
-        loop.update(alive, alive & ~is_best & ~_overlap(chosen, others, threshold))
+        left = alive & ~is_best & ~_overlap(chosen, others, threshold)
+        loop.update(alive, left)
+        if not is_counted:
+            going = loop.carry(reduce("MAX", candidates & (limit > 0), [0, 1, 2]))
+            loop.run_while(going)
+            loop.update(going, reduce("MAX", left & (trip + 1 < limit), [0, 1, 2]))
         loop.update(trip, trip + 1)
     final = loop.last(ranks)
     kept = final > -1

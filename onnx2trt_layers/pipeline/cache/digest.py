@@ -82,7 +82,8 @@ class Digest:
             return [item.__name__]
         if dataclasses.is_dataclass(item):
             fields = {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
-            return [getattr(item, "__dict__", {}) | fields]
+            is_ours = type(item).__module__.startswith(f"{_PACKAGE}.")  # Ours only cache there.
+            return [fields if is_ours else getattr(item, "__dict__", {}) | fields]
         pickler = _Pickler(buffer := io.BytesIO())
         try:
             pickler.dump(item)

@@ -60,7 +60,8 @@ EARLY_LOOP_END = Fault(
     symptom="the loop ends early",
     remedy="the trips are counted beforehand",
     reproducer=Reproducer(
-        """(float[1, 6, 4] boxes, float[1, 1, 6] scores) => (y) <int64 most = {5}, float iou = {0.5}> {
+        """(float[1, 6, 4] boxes, float[1, 1, 6] scores) => (y)
+        <int64 most = {5}, float iou = {0.5}> {
             y = NonMaxSuppression(boxes, scores, most, iou)
         }""",
         feeds=({}, {}),
@@ -69,9 +70,9 @@ EARLY_LOOP_END = Fault(
 
 SELECT_OF_EQUAL_CONSTANTS = Fault(
     "select_of_equal_constants",
-    network="a select between equal constants that enters an inner loop",
+    network="a select between a constant and itself, where it enters an inner loop",
     symptom="no build",
-    remedy="the constant that is never taken is another",
+    remedy="the side that is never taken is another constant",
     reproducer=Reproducer(
         """(float[4, 2, 3] x) => (y) <int64 trips = {2}, int64[1] axis = {1}> {
             y = Loop<body = body (int64 i, bool on, v) => (bool goes_on, next) {
@@ -91,20 +92,17 @@ SELECT_IN_SHAPE = Fault(
     symptom="a crash",
     remedy="sizes are chosen by arithmetic",
     reproducer=Reproducer(
-        """(float[n, m] x) => (y, shape) <int64 one = {1}, int64 five = {5}> {
+        """(float[n, m] x) => (y) <int64 one = {1}, int64 five = {5}> {
             sizes = Shape(x)
             width = Gather(sizes, one)
             short = Less(width, five)
-            chosen = If<
+            y = If<
                 then_branch = a () => (wide) { wide = Concat<axis = 1>(x, x) },
                 else_branch = b () => (turned) { turned = Transpose(x) }
             >(short)
-            y = Relu(chosen)
-            shape = Shape(chosen)
         }""",
         feeds=[{"x": (2, 3)}, {"x": (2, 6)}, {"x": (3, 4)}],
     ),
-    in_builder=True,
 )
 
 NESTED_CONDITIONAL = Fault(
@@ -133,29 +131,24 @@ NESTED_CONDITIONAL = Fault(
 LOOP_IN_CONDITIONAL = Fault(
     "loop_in_conditional",
     network="a loop inside a conditional",
-    symptom="no build",
+    symptom="wrong values",
     remedy="both branches and a select",
     reproducer=Reproducer(
-        """(float[n, 3] x, bool flag) => (y) <int64 trips = {3}> {
+        """(float[4, 2, 3] x, bool flag) => (y) {
             y = If<
-                then_branch = a () => (power) {
-                    power = Loop<body = body (int64 i, bool on, v) => (bool goes_on, next) {
-                        goes_on = Identity(on)
-                        next = Mul(v, x)
-                    }>(trips, , x)
-                },
-                else_branch = b () => (r) { r = Tanh(x) }
+                then_branch = a () => (p) { p = LSTM<hidden_size = 3>(x, w, r) },
+                else_branch = b () => (q) { m = Neg(x)  q = LSTM<hidden_size = 3>(m, w, r) }
             >(flag)
         }""",
-        feeds=[{"x": (2, 3), "flag": 1}, {"x": (4, 3), "flag": 0}],
+        {"w": (1, 12, 3), "r": (1, 12, 3)},
+        [{"flag": 0}, {"flag": 1}],
     ),
-    in_builder=True,
 )
 
 CONVOLUTION_IN_CONDITIONAL = Fault(
     "convolution_in_conditional",
     network="a convolution inside a conditional",
-    symptom="no build, or no run",
+    symptom="no run",
     remedy="both branches and a select",
     reproducer=Reproducer(
         """(float[n, 8, 9] x, bool flag) => (y) {
@@ -172,7 +165,7 @@ CONVOLUTION_IN_CONDITIONAL = Fault(
 CONDITION_FEEDS_SHAPES = Fault(
     "condition_feeds_shapes",
     network="a conditional whose condition comes from an input that feeds shapes",
-    symptom="no build, or no run",
+    symptom="no build",
     remedy="both branches and a select",
     reproducer=Reproducer(
         """(float[2, 3] x, int64 mode) => (y) <int64 two = {2}> {
@@ -184,6 +177,7 @@ CONDITION_FEEDS_SHAPES = Fault(
         }""",
         feeds=[{"mode": 1}, {"mode": 2}],
     ),
+    in_builder=True,
 )
 
 LAYERS_NEAR_CONDITIONAL = Fault(

@@ -9,9 +9,9 @@ UNALIGNED_PRODUCT = Fault(
     remedy="a product with a 1 that TensorRT cannot know to be one",
     reproducer=Reproducer(
         """(float[2, 3, 281] a, float[2, 281, 2] b) => (y) {
-            c = Exp(a)
-            d = Sigmoid(b)
-            y = MatMul(c, d)
+            positive = Abs(a)
+            logarithm = Log(positive)
+            y = MatMul(logarithm, b)
         }""",
     ),
 )
@@ -35,9 +35,11 @@ LOWEST_INTEGER = Fault(
     symptom="0 is added",
     remedy="the sign bit is flipped",
     reproducer=Reproducer(
-        """(int32[20] x) => (y) <int32 lowest = {-2147483648}> {
+        """(int32[5] x) => (y) <int32 lowest = {-2147483648}> {
             y = Add(x, lowest)
         }""",
+        feeds=[{"x": [0, -1, 7, -99, 1000]}],
+        exact=True,
     ),
 )
 
@@ -133,13 +135,15 @@ REPEATED_RESHAPE = Fault(
 REVERSED_EMPTY_AXIS = Fault(
     "reversed_empty_axis",
     network="a backward slice of an axis that may be empty",
-    symptom="no build, or no run",
+    symptom="no run",
     remedy="an empty axis is walked forwards",
     reproducer=Reproducer(
-        """(float[n, 3] x) => (y) <int64[1] last = {-1}, int64[1] end = {-99}> {
-            y = Slice(x, last, end, , last)
+        """(float[n, 2] x) => (y) <int64[1] last = {-1}, int64[1] first = {0}, int64 axis = {0},
+                                int64[1] end = {-9223372036854775807}> {
+            backwards = Slice(x, last, end, first, last)
+            sums = CumSum(backwards, axis)
+            y = ReduceSum(sums, first)
         }""",
-        feeds=[{"x": (0, 3)}, {"x": (4, 3)}],
+        feeds=[{"x": (3, 2)}, {"x": (0, 2)}],
     ),
-    in_builder=True,
 )

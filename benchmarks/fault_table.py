@@ -1,0 +1,42 @@
+"""Writes docs/faults.md from the catalogue: python -m benchmarks.fault_table"""
+
+from pathlib import Path
+
+from onnx2trt_layers.target.faults import CATALOGUE
+
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "faults.md"
+
+_INTRODUCTION = """\
+# Known faults of TensorRT
+
+TensorRT gets some valid networks wrong. The converter avoids each of these, and you need do
+nothing. Others remain, which only a run shows: convert or `verify` on the GPU that you deploy to.
+
+`make docs` writes this page from [the catalogue](../onnx2trt_layers/target/faults/), where each
+fault has a small model that shows it. `python -m benchmarks.faults` runs those models with the
+remedy off and on. The faults were found in {found_in}, on H100 and H200 GPUs.
+A remedy stays on for every TensorRT and GPU that has not been seen to be free of its fault.
+
+| Name | Network | Fault | Remedy |
+|---|---|---|---|
+"""
+_NOT_SHOWN = """
+## Faults that their models do not show
+
+With its remedy off, the model of each of these is right. The remedies stay on.
+
+| Name | Why |
+|---|---|
+"""
+
+
+def page() -> str:
+    entries = sorted(CATALOGUE.values(), key=lambda fault: fault.name)
+    found_in = " and ".join(sorted({fault.found_in for fault in entries}))
+    rows = (f"| `{f.name}` | {f.network} | {f.symptom} | {f.remedy} |\n" for f in entries)
+    reasons = (f"| `{f.name}` | {f.not_shown} |\n" for f in entries if f.not_shown)
+    return "".join([_INTRODUCTION.format(found_in=found_in), *rows, _NOT_SHOWN, *reasons])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

@@ -1,0 +1,68 @@
+"""Each entry of the catalogue, with its remedy on and off."""
+
+from dataclasses import replace
+
+import pytest
+
+from benchmarks import fault_table
+from benchmarks.faults import RIGHT, attempt, lower_reproducer, outcomes, without_remedy
+from onnx2trt_layers.diagnosis.inspection import inspect_network
+from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.target import faults
+from onnx2trt_layers.target.faults import CATALOGUE
+from tests.support.harness import target
+
+
+def each_fault(wanted=lambda fault: True):
+    chosen = list(filter(wanted, CATALOGUE.values()))
+    return pytest.mark.parametrize("fault", chosen, ids=lambda fault: fault.name)
+
+
+def layers_with(fault, target):
+    lowered = lower_reproducer(fault.reproducer, target, Settings())
+    engines = getattr(lowered, "engines", {0: lowered}).values()
+    return [
+        (layer.kind, layer.inputs, layer.outputs, layer.attributes)
+        for engine in engines
+        for node in inspect_network(engine)
+        for layer in node.layers
+    ]
+
+
+def assert_it_shows(fault):
+    if not target.name.startswith(fault.found_in):
+        pytest.skip(f"it was found in {fault.found_in}")
+    (outcome,) = outcomes([(fault.name, False)])
+    assert outcome not in (RIGHT, "wrong replay"), "the entry is stale"
+
+
+@each_fault()
+def test_with_its_remedy_the_reproducer_is_right(fault):
+    assert attempt(fault.reproducer, target) == RIGHT
+
+
+@each_fault(lambda fault: fault is not faults.LAYERS_NEAR_CONDITIONAL)  # It acts after a build.
+def test_the_remedy_is_in_the_network(fault):
+    assert layers_with(fault, target) == layers_with(fault, target)
+    assert layers_with(fault, target) != layers_with(fault, without_remedy(fault))
+
+
+@each_fault(lambda fault: fault.in_builder and not fault.not_shown)
+def test_without_its_remedy_the_build_fails(fault):
+    assert_it_shows(fault)
+
+
+@pytest.mark.gpu
+@each_fault(lambda fault: not fault.in_builder and not fault.not_shown)
+def test_without_its_remedy_the_engine_fails(fault):
+    assert_it_shows(fault)
+
+
+def test_a_remedy_is_off_only_where_the_fault_is_known_to_be_absent():
+    release = ".".join(target.name.split(".")[:2])
+    assert not target.has(replace(faults.MERGED_ELUS, absent_from=(release,)))
+    assert target.has(replace(faults.MERGED_ELUS, absent_from=(release[:-1], "TensorRT 9")))
+
+
+def test_the_page_is_current():
+    assert fault_table.PAGE.read_text() == fault_table.page(), "run `make docs`"
