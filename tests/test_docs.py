@@ -11,7 +11,7 @@ from onnx2trt_layers.runtime.runner import unusable_gpu
 from tests.support.files import EXAMPLE, ROOT, command
 from tests.support.harness import trt
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "models" / "README.md"]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "models" / "README.md"]
 NEEDS_GPU = "# Needs a GPU"
 
 

@@ -24,6 +24,8 @@ import numpy as np
 
 #: What Python and `dataclasses` keep in a class for themselves. Its other members say the same.
 _BOOKKEEPING = ("__dataclass_fields__", "__dataclass_params__", "__firstlineno__", "_abc_impl")
+#: Py_TPFLAGS_IMMUTABLETYPE, which no class that is written in Python has.
+_COMPILED = 1 << 8
 _PACKAGE = "onnx2trt_layers"
 
 
@@ -92,7 +94,7 @@ class Digest:
         return [buffer.getvalue(), pickler.code, getattr(item, "__wrapped__", None)]
 
     def _parts_of_code(self, item: FunctionType | ModuleType | type) -> Sequence[object]:
-        home = item.__name__ if isinstance(item, ModuleType) else item.__module__ or ""
+        home = item.__name__ if isinstance(item, ModuleType) else str(item.__module__)
         top, names = home.partition(".")[0], [home, item.__name__]
         if id(item) in self._seen or top == _PACKAGE or _is_standard(top, item):
             return names
@@ -102,6 +104,8 @@ class Digest:
             defaults = [item.__defaults__, item.__kwdefaults__, item.__annotations__]
             cells = inspect.getclosurevars(item).nonlocals
             return [*names, item.__code__, used, defaults, vars(item), cells]
+        if isinstance(item, type) and item.__flags__ & _COMPILED:
+            return names
         if isinstance(item, type):
             members = {name: each for name, each in vars(item).items() if name not in _BOOKKEEPING}
             return [*names, item.__bases__, members]
