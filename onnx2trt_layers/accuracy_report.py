@@ -55,6 +55,8 @@ class Diagnosis:
         return cls(cause, None, None, None, detail)
 
     def __str__(self) -> str:
+        if self.cause == "pass":
+            return f"One of your passes is at fault. {self.detail}"
         verdict = "" if self.cause == "unknown" else f", and the {self.cause} is at fault"
         if self.node is None:
             return f"No first node that differs was found{verdict}. {self.detail}"
@@ -79,6 +81,8 @@ class AccuracyReport:
     diagnosis: Diagnosis | None = None
     #: The arrays on which the check failed, by name.
     failing_inputs: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
+    #: What the check could not show, although it may have passed.
+    warnings: tuple[str, ...] = ()
 
     @property
     def passed(self) -> bool:

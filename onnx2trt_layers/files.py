@@ -2,10 +2,13 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from onnx2trt_layers.errors import UsageError
 
@@ -14,7 +17,8 @@ _read: ContextVar[set[Path] | None] = ContextVar("files read", default=None)
 
 @contextmanager
 def recording_reads() -> Iterator[set[Path]]:
-    """Collects the user's files that are read meanwhile."""
+    """Collects the files that Python opens meanwhile, for a plugin too."""
+    _watch_opens()
     read: set[Path] = set()
     token = _read.set(read)
     try:
@@ -23,9 +27,13 @@ def recording_reads() -> Iterator[set[Path]]:
         _read.reset(token)
 
 
-def note_read(path: Path) -> None:
-    if (read := _read.get()) is not None:
-        read.add(path)
+@cache
+def _watch_opens() -> None:
+    def note(event: str, args: tuple[Any, ...]) -> None:
+        if event == "open" and (read := _read.get()) is not None and not isinstance(args[0], int):
+            read.add(Path(os.fsdecode(args[0])))
+
+    sys.addaudithook(note)
 
 
 def refuse_to_replace(outputs: Iterable[Path | None], read: Collection[Path]) -> None:

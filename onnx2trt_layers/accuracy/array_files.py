@@ -16,7 +16,6 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from onnx2trt_layers.errors import ConversionError, UsageError
-from onnx2trt_layers.files import note_read
 from onnx2trt_layers.frontend.external import ExternalData
 from onnx2trt_layers.frontend.tensors import read_tensor
 from onnx2trt_layers.network import Array
@@ -31,7 +30,6 @@ _BROKEN_ZIP = (zipfile.BadZipFile, zlib.error, RuntimeError)
 
 def read_arrays(path: Path) -> list[Arrays]:
     """Each set of arrays in a file, whose kind is told from its content."""
-    note_read(path)
     try:
         content = path.read_bytes()
     except OSError as error:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 
@@ -12,12 +13,14 @@ from onnx2trt_layers.accuracy.compare import (
     Tolerance,
     compare,
 )
+from onnx2trt_layers.accuracy.evaluation import ReferenceFailure
 from onnx2trt_layers.accuracy.near_ties import near_tie_check
 from onnx2trt_layers.accuracy.quantized import Quantization
-from onnx2trt_layers.accuracy.reference import Reference, ReferenceFailure
+from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.accuracy.repeated_runs import distinct_runs, judge_runs
 from onnx2trt_layers.accuracy.samples import make_sample
 from onnx2trt_layers.accuracy_report import ONLY_TIES, AccuracyReport, Comparison, OutputError
+from onnx2trt_layers.compiler.input_axes import Point
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.network import Array
@@ -105,6 +108,7 @@ def check_accuracy(
     skipped = "no engine was given" if plan is None else unusable_gpu(lowered.net.trt)
     name, device, error = "onnxruntime", None, None
     comparisons: list[Comparison] = []
+    warnings: tuple[str, ...] = ()
     latest: Arrays | None = None
     failing: dict[str, Arrays] = {}
 
@@ -116,7 +120,7 @@ def check_accuracy(
     try:
         reference = Reference(lowered.model)
         if reference.after_passes:
-            _log.warning("The check cannot vouch for your passes: %s", reference.after_passes)
+            warnings = (f"Your passes are not fully checked: {reference.after_passes}.",)
         near_ties = near_tie_check(lowered, tolerance)
         name = reference.name + (" (following our near ties)" if near_ties else "")
         runner = None if skipped or plan is None else open_runner(lowered.net.trt, plan)
@@ -150,7 +154,9 @@ def check_accuracy(
     if device is None:
         skipped = skipped or "the check stopped before it"
     inputs = failing.get("replay", failing.get("engine", latest))
-    return AccuracyReport(name, tuple(comparisons), device, skipped, error, failing_inputs=inputs)
+    return AccuracyReport(
+        name, tuple(comparisons), device, skipped, error, failing_inputs=inputs, warnings=warnings
+    )
 
 
 def _trials(
@@ -164,3 +170,16 @@ def _trials(
             raise UsageError(str(failure)) from None
     for seed, point in enumerate(lowered.unsampled if samples else lowered.probes):
         yield Trial(lowered, *make_sample(lowered, point, reference, seed), tolerance, quantization)
+    if (original := _original_sizes(lowered, reference)) is not None:
+        with suppress(ReferenceFailure):  # Those sizes may not go with the other axes'.
+            sample = make_sample(lowered, original, reference, 0)
+            yield Trial(lowered, *sample, tolerance, quantization)
+
+
+def _original_sizes(lowered: Lowered, reference: Reference) -> Point | None:
+    """Where the model before the user's passes runs, if they opened an axis and it is in range."""
+    wanted = {lowered.axes.shapes[name][axis]: n for (name, axis), n in reference.opened.items()}
+    sizes = {symbol: wanted[symbol.dim] for symbol in lowered.probes[0] if symbol.dim in wanted}
+    low, _, high = lowered.ends
+    inside = sizes and all(low[symbol] <= n <= high[symbol] for symbol, n in sizes.items())
+    return lowered.probes[0] | sizes if inside else None

@@ -14,7 +14,8 @@ import numpy as np
 import onnx
 
 from onnx2trt_layers.accuracy.compare import PEAK_MARGIN, are_rare_flips, base_tolerance
-from onnx2trt_layers.accuracy.reference import Reference, ReferenceFailure
+from onnx2trt_layers.accuracy.evaluation import ReferenceFailure
+from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.network import Array, Value, dtypes
 from onnx2trt_layers.quantization.levels import Levels, known_levels, known_scaled, roundings_of

@@ -12,8 +12,9 @@ import numpy as np
 
 from onnx2trt_layers.accuracy.check import Trial, check_accuracy
 from onnx2trt_layers.accuracy.compare import Tolerance
+from onnx2trt_layers.accuracy.evaluation import ReferenceFailure
 from onnx2trt_layers.accuracy.fixed_noise import with_fixed_noise
-from onnx2trt_layers.accuracy.reference import Reference, ReferenceFailure
+from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.accuracy.samples import make_sample
 from onnx2trt_layers.accuracy_report import AccuracyReport, Comparison, OutputError
 from onnx2trt_layers.compiler.lowered import Lowered, lower_and_build

@@ -1,161 +1,110 @@
-"""The right values: onnxruntime's, or ONNX's own evaluator's for what onnxruntime cannot load."""
+"""The right values of a model's outputs."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
 import onnx
-import onnxruntime
-from onnx import TensorProto
 
-from onnx2trt_layers.accuracy.reference_model import reference_copy, with_checked_locations
-from onnx2trt_layers.errors import Error
+from onnx2trt_layers.accuracy.evaluation import Evaluation, ReferenceFailure
+from onnx2trt_layers.frontend.decoding import decode_declared
 from onnx2trt_layers.frontend.graph import Declared, Model
-from onnx2trt_layers.frontend.protos import all_graphs, copy_of
-from onnx2trt_layers.frontend.tensors import embed_external_data
+from onnx2trt_layers.frontend.protos import copy_of
 from onnx2trt_layers.network import Array, dtypes
-
-#: Threads lose ScatterND's updates of repeated indices, and give each LSTM row a scale of its own.
-_ONE_THREAD = ("ScatterND", "DynamicQuantizeLSTM")
-
-Run = Callable[[dict[str, Array]], list[Any]]
-
-
-class ReferenceFailure(Error):
-    """The reference cannot load the model, or rejects these inputs."""
+from onnx2trt_layers.passes.remove_dead_nodes import without_dead_nodes
 
 
 class Reference:
     """Takes each output from the model as it was before the user's passes, where that can be."""
 
     def __init__(self, model: Model) -> None:
-        outputs = list(model.proto.graph.output)
-        self._names = [info.name for info in outputs]
-        self._sessions: list[_Session] = []
-        #: Why some outputs come from the model as the user's passes left it, if they do.
+        self._model, self._outputs = model, list(model.proto.graph.output)
+        self._original: Evaluation | None = None
+        self._edited: dict[tuple[str, ...], Evaluation] = {}
+        #: Why the model as the user's passes left it is used, if it is.
         self.after_passes: str | None = None
+        #: By input and axis, the original's fixed sizes that the passes made dynamic.
+        self.opened: dict[tuple[str, int], int] = {}
         if model.original is not None:
-            outputs = self._take_from_original(model.original, model, outputs)
-        if outputs:
-            self._sessions.append(_Session(_giving(model, outputs) if self._sessions else model))
-        self.name = self._sessions[0].name
-        if self.after_passes:
-            self.name += f" (after your passes{' in part' * (len(self._sessions) > 1)})"
-        elif model.original is not None:
-            self.name += " (before your passes)"
+            self._original = self._open_original(model.original)
+        self.name = (self._original or self._of_edited(self._outputs)).name
+        if model.original is not None:
+            when = "before and after" if self.after_passes else "before"
+            self.name += f" ({when if self._original else 'after'} your passes)"
 
-    def _take_from_original(
-        self, original: Model, model: Model, outputs: list[onnx.ValueInfoProto]
-    ) -> list[onnx.ValueInfoProto]:
-        """Gives the outputs that are left."""
-        fed = {declared.name: declared for declared in model.graph.inputs}
-        for declared in original.graph.inputs:
-            if not _accepts(declared, fed.get(declared.name)):
-                self.after_passes = f"they change the input '{declared.name}'"
-                return outputs
+    def _open_original(self, original: Model) -> Evaluation | None:
+        fed = {declared.name: declared for declared in self._model.graph.inputs}
+        live = without_dead_nodes(original.graph)
+        read = {name for node in live.nodes for name in node.reads}
+        read.update(declared.name for declared in live.outputs)
+        unused = {declared.name for declared in live.inputs} - read
+        opened: dict[tuple[str, int], int] = {}
+        for old in (declared for declared in live.inputs if declared.name in read):
+            if (axes := _opened_axes(old, fed.get(old.name))) is None:
+                self.after_passes = f"they change the input '{old.name}'"
+                return None
+            opened |= axes
         graph = original.proto.graph
         known = {name for node in graph.node for name in node.output}
         known.update(each.name for each in (*graph.input, *graph.initializer))
-        old, new = ([i for i in outputs if (i.name in known) == side] for side in (True, False))
-        if old:
-            try:
-                self._sessions.append(_Session(_giving(original, old)))
-            except ReferenceFailure as failure:
-                self.after_passes = f"before them, {failure}"
-                return outputs
-        if new:
-            self.after_passes = f"they add the output '{new[0].name}'"
-        return new
+        for info in self._outputs:
+            if info.name not in known:
+                self.after_passes = f"they add the output '{info.name}'"
+        if not (shared := [info for info in self._outputs if info.name in known]):
+            return None
+        try:
+            session = Evaluation(_giving(original, shared, without=unused - fed.keys()))
+        except ReferenceFailure as failure:
+            self.after_passes = f"before them, {failure}"
+            return None
+        self.opened = opened
+        for name, _ in opened:
+            self.after_passes = f"the model before them takes '{name}' in one size only"
+        return session
+
+    def _of_edited(self, outputs: Sequence[onnx.ValueInfoProto]) -> Evaluation:
+        key = tuple(info.name for info in outputs)
+        if key not in self._edited:
+            is_whole = len(outputs) == len(self._outputs)
+            self._edited[key] = Evaluation(
+                self._model if is_whole else _giving(self._model, outputs)
+            )
+        return self._edited[key]
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        results = {name: x for each in self._sessions for name, x in each.run(feeds).items()}
-        return {name: results[name] for name in self._names}
+        results = {}
+        fits = all(feeds[name].shape[axis] == size for (name, axis), size in self.opened.items())
+        if self._original is not None and fits:
+            results = self._original.run(feeds)
+            for declared in map(decode_declared, self._outputs):  # A pass may have cast it.
+                if declared.name in results and declared.dtype is not None:
+                    results[declared.name] = dtypes.convert(results[declared.name], declared.dtype)
+        if left := [info for info in self._outputs if info.name not in results]:
+            results |= self._of_edited(left).run(feeds)
+        return {info.name: results[info.name] for info in self._outputs}
 
 
-def _accepts(old: Declared, new: Declared | None) -> bool:
-    """Whether every array that fits `new` fits `old`."""
-    if new is None or new.dtype != old.dtype:
-        return False
-    if old.shape is None or new.shape is None:
-        return old.shape is None
-    axes = zip(old.shape, new.shape, strict=False)
-    return len(old.shape) == len(new.shape) and all(
-        a == b or not isinstance(a, int) for a, b in axes
-    )
+def _opened_axes(old: Declared, new: Declared | None) -> dict[tuple[str, int], int] | None:
+    """The fixed sizes of `old` that are dynamic in `new`. None if no array fits both."""
+    if new is None or new.dtype is None or old.dtype is None:
+        return None
+    if dtypes.is_float(new.dtype) != dtypes.is_float(old.dtype):
+        return None
+    if old.shape is None:
+        return {}
+    if new.shape is None or len(new.shape) != len(old.shape):
+        return None
+    pairs = enumerate(zip(old.shape, new.shape, strict=True))
+    changed = {axis: (a, b) for axis, (a, b) in pairs if isinstance(a, int) and a != b}
+    if any(isinstance(b, int) for _, b in changed.values()):
+        return None
+    return {(old.name, axis): a for axis, (a, _) in changed.items()}
 
 
-def _giving(model: Model, outputs: Sequence[onnx.ValueInfoProto]) -> Model:
+def _giving(
+    model: Model, outputs: Sequence[onnx.ValueInfoProto], without: Collection[str] = ()
+) -> Model:
     proto, own = copy_of(model.proto), {info.name: info for info in model.proto.graph.output}
-    del proto.graph.output[:]
+    del proto.graph.output[:], proto.graph.input[:]
+    proto.graph.input.extend(info for info in model.proto.graph.input if info.name not in without)
     proto.graph.output.extend(own.get(info.name, info) for info in outputs)
     return replace(model, proto=proto)
-
-
-class _Session:
-    def __init__(self, model: Model) -> None:
-        self._inputs = {info.name for info in model.proto.graph.input}
-        self._output_types = _output_types(model.proto)
-        proto = reference_copy(model)
-        try:
-            self._run = _onnxruntime(proto, model)
-            self.name = f"onnxruntime {onnxruntime.__version__}"
-        except Exception as error:  # onnxruntime's errors have no common base.
-            try:
-                self._run = _onnx_evaluator(proto, model)
-            except Exception:
-                raise ReferenceFailure(f"onnxruntime cannot load the model: {error}") from None
-            self.name = f"onnx {onnx.__version__}'s evaluator (onnxruntime cannot load the model)"
-
-    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        wide = {
-            name: array.astype(np.float32) if array.dtype == dtypes.BFLOAT16 else array
-            for name, array in feeds.items()
-            if name in self._inputs
-        }
-        try:
-            with np.errstate(all="ignore"):
-                results = map(np.asarray, self._run(wide))
-        except Exception as error:
-            raise ReferenceFailure(f"{self.name} rejects the inputs: {error}") from None
-        return {
-            name: result.astype(dtypes.BFLOAT16) if code == TensorProto.BFLOAT16 else result
-            for (name, code), result in zip(self._output_types, results, strict=True)
-        }
-
-
-def _output_types(proto: onnx.ModelProto) -> list[tuple[str, int]]:
-    if not all(info.type.tensor_type.elem_type for info in proto.graph.output):
-        with suppress(onnx.shape_inference.InferenceError, ValueError):
-            proto = onnx.shape_inference.infer_shapes(proto)
-    return [(info.name, info.type.tensor_type.elem_type) for info in proto.graph.output]
-
-
-def _onnxruntime(proto: onnx.ModelProto, model: Model) -> Run:
-    for declared in (*model.graph.inputs, *model.graph.outputs):
-        dtype = declared.dtype
-        if dtype is not None and dtype != dtypes.BFLOAT16 and dtype.type.__module__ != "numpy":
-            raise ReferenceFailure(f"it cannot exchange {dtype.name} arrays with Python")
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if any(node.op_type in _ONE_THREAD for graph in all_graphs(proto) for node in graph.node):
-        options.intra_op_num_threads = 1
-    proto, folder = with_checked_locations(proto, model.data)
-    if folder is not None:
-        key = "session.model_external_initializers_file_folder_path"
-        options.add_session_config_entry(key, str(folder))
-    session = onnxruntime.InferenceSession(
-        proto.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0
-    )
-    return lambda feeds: list(session.run(None, feeds))
-
-
-def _onnx_evaluator(proto: onnx.ModelProto, model: Model) -> Run:
-    from onnx.reference import ReferenceEvaluator  # Slow to import, and seldom needed.
-
-    embed_external_data(proto, model.data)
-    evaluator = ReferenceEvaluator(proto)
-    return lambda feeds: list(evaluator.run(None, feeds))

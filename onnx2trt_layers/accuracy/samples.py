@@ -6,7 +6,8 @@ from itertools import count
 
 import numpy as np
 
-from onnx2trt_layers.accuracy.reference import Reference, ReferenceFailure
+from onnx2trt_layers.accuracy.evaluation import ReferenceFailure
+from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.compiler.input_axes import Point, evaluate
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.network import Array, DType, dtypes

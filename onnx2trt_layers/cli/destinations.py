@@ -80,6 +80,9 @@ def load_job(
     refuse_to_replace(outputs, [model, *also_read])
     with recording_reads() as read:
         job = steps.load(model, options())
+    # Of a module that a plugin imports, Python may have opened only the compiled copy.
+    compiled = [path for path in read if path.parent.name == "__pycache__"]
+    read.update(path.parents[1] / f"{path.name.partition('.')[0]}.py" for path in compiled)
     stored = job.model.original or job.model
     refuse_to_replace(outputs, read | external_files(stored.proto, stored.data))
     return job

@@ -79,6 +79,7 @@ def accuracy_lines(accuracy: AccuracyReport) -> Iterator[str]:
             )
     yield f"Checked against {accuracy.reference}:"
     yield from table(rows)
+    yield from (f"Warning: {warning}" for warning in accuracy.warnings)
     if accuracy.engine_skipped:
         yield f"The engine was not run: {accuracy.engine_skipped}."
 

@@ -126,13 +126,20 @@ def lower_and_build(
 ) -> tuple[Lowered, memoryview]:
     """A plan, and the very network that it was built from: the one to check and to report."""
     lowered = lower_with(settings)
-    net = lowered.net
-    may_fail = net.facts.has_conditionals and net.target.has(faults.LAYERS_NEAR_CONDITIONAL)
-    if may_fail and BRANCHES not in settings.forms:
+    if (second_try := after_failed_build(lowered)) is not None:
         with suppress(BuildFailure), log.muted_stderr():
             return lowered, lowered.build()
-        lowered = lower_with(replace(settings, forms={**settings.forms, BRANCHES: BOTH_BRANCHES}))
+        lowered = lower_with(second_try)
         lowered.net.note(
             "TensorRT cannot build the conditionals: the engine computes both branches."
         )
     return lowered, lowered.build()
+
+
+def after_failed_build(lowered: Lowered) -> Settings | None:
+    """Settings with other forms, if some may build where these do not."""
+    net, forms = lowered.net, lowered.net.settings.forms
+    may_help = net.facts.has_conditionals and net.target.has(faults.LAYERS_NEAR_CONDITIONAL)
+    if not may_help or BRANCHES in forms:
+        return None
+    return replace(net.settings, forms={**forms, BRANCHES: BOTH_BRANCHES})

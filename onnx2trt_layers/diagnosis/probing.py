@@ -14,9 +14,10 @@ from onnx2trt_layers.accuracy.fixed_noise import is_random, with_fixed_noise
 from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.accuracy.repeated_runs import distinct_runs
 from onnx2trt_layers.accuracy_report import OutputError
-from onnx2trt_layers.compiler.lowered import Lowered
+from onnx2trt_layers.compiler.lowered import Lowered, after_failed_build
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.diagnosis.parts import value_info, varying_nodes
+from onnx2trt_layers.errors import BuildFailure
 from onnx2trt_layers.frontend.graph import Declared, Model, Node
 from onnx2trt_layers.frontend.protos import copy_of
 from onnx2trt_layers.layers.networks import new_network
@@ -141,7 +142,13 @@ class Prober:
         trial = Trial(probe, feeds, {t.name: expected[t.name] for t in tensors}, tolerance)
         errors = trial.judge("replay", trial.replayed()).outputs
         if self._engine is not None:
-            ran = trial.judge("engine", self._engine(probe, feeds)).outputs
+            try:
+                ran = trial.judge("engine", self._engine(probe, feeds)).outputs
+            except BuildFailure:
+                if (second_try := after_failed_build(probe)) is None:
+                    raise
+                self._settings = second_try
+                return self.measure(tensors, tolerance, alone=alone)
             # Where the network itself departs from the reference, the engine is right to follow.
             errors = tuple(
                 error if replayed.passed else replace(error, passed=True)

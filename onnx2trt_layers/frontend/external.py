@@ -9,7 +9,6 @@ import numpy as np
 from onnx import TensorProto
 
 from onnx2trt_layers.errors import ConversionError
-from onnx2trt_layers.files import note_read
 from onnx2trt_layers.network.dtypes import Array
 
 #: Each map holds a file descriptor, and some exporters write a file for each tensor.
@@ -82,7 +81,6 @@ class ExternalData:
         candidates = [_real(path) for path in self._candidates(location)]
         allowed = [path for path in candidates if any(map(path.is_relative_to, self._allowed))]
         if file := next(filter(os.path.isfile, allowed), None):
-            note_read(file)
             return file
         if candidates[0] not in allowed:
             raise ConversionError(

@@ -9,7 +9,6 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from onnx2trt_layers.errors import ConversionError, UsageError
-from onnx2trt_layers.files import note_read
 from onnx2trt_layers.frontend.decoding import decode_model
 from onnx2trt_layers.frontend.external import ExternalData
 from onnx2trt_layers.frontend.formats import HEAD_BYTES, foreign_format, why_unreadable
@@ -73,7 +72,6 @@ def refuse_folder(path: Path) -> None:
 
 def _read(path: Path) -> onnx.ModelProto:
     refuse_folder(path)
-    note_read(path)
     try:
         with path.open("rb") as file:
             _check_head(file.peek(HEAD_BYTES)[:HEAD_BYTES], path.stat().st_size, f"'{path}'")

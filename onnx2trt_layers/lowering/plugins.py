@@ -14,7 +14,6 @@ from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 from onnx2trt_layers.errors import Error, UsageError, describe_error, failure_in
-from onnx2trt_layers.files import note_read
 from onnx2trt_layers.lowering.arguments import Parameters
 from onnx2trt_layers.lowering.registry import Converter, Registry, built_in, marks, stand_in_for
 from onnx2trt_layers.network import Network, Value
@@ -41,13 +40,15 @@ def collect(plugins: Iterable[Plugin] | Plugin, passes: Iterable[Plugin] | Plugi
     sources = [
         Path(each) if isinstance(each, str | os.PathLike) else each for each in given + as_passes
     ]
-    found: dict[Callable[..., Any], bool] = {}
+    converters: dict[Callable[..., Any], None] = {}
+    own_passes: list[Callable[..., Any]] = []
     for index, source in enumerate(sources):
         if index >= len(given) and callable(source) and not marks(source):
-            found[source] = True
+            own_passes.append(source)
         elif source not in sources[:index]:
-            found |= {function: is_graph_pass(function) for function in _functions_of(source)}
-    converters = tuple(function for function, is_pass in found.items() if not is_pass)
+            found = _functions_of(source)
+            own_passes += filter(is_graph_pass, found)
+            converters |= dict.fromkeys(filter(marks, found))
     for entry in Registry(converters):
         try:
             Parameters(entry.function)
@@ -56,7 +57,7 @@ def collect(plugins: Iterable[Plugin] | Plugin, passes: Iterable[Plugin] | Plugi
                 f"The converter {entry.name} has an unusable signature ({error}). It takes the "
                 "network, the inputs, and then the attributes as keyword-only parameters."
             ) from error
-    return Plugins(converters, tuple(function for function, is_pass in found.items() if is_pass))
+    return Plugins(tuple(converters), tuple(own_passes))
 
 
 def _as_list(given: Any) -> list[Any]:
@@ -129,7 +130,6 @@ def _functions_of(plugin: object) -> list[Callable[..., Any]]:
 
 def _run_file(path: Path) -> ModuleType:
     """Runs the file afresh, as a module that nothing else can import."""
-    note_read(path)
     try:
         source = path.read_bytes()
     except OSError as error:

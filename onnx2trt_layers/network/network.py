@@ -175,7 +175,7 @@ class Operators(NamedTuple):
 
 
 class Network(Definition):
-    """A network that is being filled, in terms of values. `layers.new_network` makes one."""
+    """A network that is being filled, in terms of values. `layers/networks.py` makes one."""
 
     def __init__(
         self, target: Target, definition: Any, settings: Settings, operators: Operators

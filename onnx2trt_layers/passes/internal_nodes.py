@@ -30,7 +30,7 @@ def is_measure(node: Node) -> bool:
 
 
 def data_tensors(graph: Graph, sources: Iterable[str]) -> set[str]:
-    """The tensors that depend on chance, or on more of `sources` than their shapes."""
+    """The tensors that are random, or depend on more of `sources` than their shapes."""
     found = set(sources)
     for node in graph.nodes:
         inner = (each for subgraph in node.subgraphs() for each in subgraph.all_nodes())

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from onnx2trt_layers.errors import UsageError
+from onnx2trt_layers.errors import ConversionError, UsageError
 from onnx2trt_layers.frontend.graph import Graph, Model, Node
 from onnx2trt_layers.frontend.loading import ModelSource, read_model
 from onnx2trt_layers.frontend.validation import validate
@@ -49,7 +49,14 @@ def apply_passes(model: Model, own: Sequence[UserPass] = (), skip: Collection[st
     for name, rewrite in passes:
         if name not in model.skipped_passes:
             model = recorded(name, model, rewrite(model))
-    validate(model)
+    try:
+        validate(model)
+    except ConversionError as error:
+        if model.original is None:
+            raise
+        validate(remove_dead_nodes(model.original))
+        fault = str(error).partition(" Export ")[0]
+        raise UsageError(f"Your passes leave a model that is not valid. {fault}") from None
     return model
 
 

@@ -5,29 +5,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
-from onnx import AttributeProto
-
 from onnx2trt_layers.errors import UsageError, failure_in
 from onnx2trt_layers.frontend.decoding import redecoded
 from onnx2trt_layers.frontend.graph import Model
-from onnx2trt_layers.frontend.protos import all_nodes, copy_of, label_of, subgraphs
+from onnx2trt_layers.frontend.protos import copy_of, subgraphs
 from onnx2trt_layers.frontend.repairs import repaired
-from onnx2trt_layers.frontend.tensors import embed_external_data
 
 #: Edits a `gs.Graph` in place, or returns another.
 UserPass: TypeAlias = Callable[[Any], Any]
 Function = TypeVar("Function", bound=UserPass)
 
 _MARK = "_onnx2trt_pass"
-#: graphsurgeon drops attributes of these types.
-_DROPPED = (
-    AttributeProto.TYPE_PROTO,
-    AttributeProto.TYPE_PROTOS,
-    AttributeProto.SPARSE_TENSOR,
-    AttributeProto.SPARSE_TENSORS,
-    AttributeProto.TENSORS,
-    AttributeProto.GRAPHS,
-)
 
 
 def graph_pass(function: Function) -> Function:
@@ -48,52 +36,38 @@ def name_of(function: UserPass) -> str:
 
 
 def run_user_pass(function: UserPass, model: Model) -> Model:
-    import onnx_graphsurgeon as gs  # Most conversions have no use for it.
+    from onnx2trt_layers.passes import graphsurgeon  # Most conversions have no use for it.
 
     subject = f"The pass '{name_of(function)}'"
-    graph = _imported(gs, model, subject)
-    ends = {tensor.name: tensor for tensor in (*graph.inputs, *graph.outputs)}
+    try:
+        graph = graphsurgeon.to_graph(model)
+        renames = graphsurgeon.Renames(graph)
+    except Exception as error:  # graphsurgeon's errors have no common base.
+        reason = f"onnx-graphsurgeon cannot hold the model ({error})"
+        raise UsageError(f"{subject} cannot run: {reason}. Edit it with onnx instead.") from error
     try:
         result = function(graph)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise UsageError(f"{subject} fails{failure_in(function, error)}") from error
-    if result is not None and not isinstance(result, gs.Graph):
+    if result is not None and not isinstance(result, type(graph)):
         raise UsageError(f"{subject} returns {type(result).__name__}. Return a Graph, or nothing.")
     graph = graph if result is None else result
     try:
-        edited = redecoded(model, repaired(gs.export_onnx(graph, do_type_check=False)))
-    except Exception as error:  # graphsurgeon's errors have no common base.
-        raise UsageError(f"{subject} leaves a graph that is not valid ONNX: {error}") from error
-    names = {tensor.name for tensor in (*graph.inputs, *graph.outputs)}
-    renamed = {old: t.name for old, t in ends.items() if old not in names and t.name in names}
-    return replace(edited, original=_renamed(model.original or model, renamed))
-
-
-def _imported(gs: Any, model: Model, subject: str) -> Any:
-    for node in all_nodes(model.proto):
-        for attribute in node.attribute:
-            if attribute.type in _DROPPED:
-                raise UsageError(
-                    f"{subject} cannot run: onnx-graphsurgeon would drop the attribute "
-                    f"'{attribute.name}' of node '{label_of(node)}'. Edit the model with onnx."
-                )
-    proto = copy_of(model.proto)
-    embed_external_data(proto, model.data)  # graphsurgeon would look in the working directory.
-    try:
-        return gs.import_onnx(proto)
+        edited = redecoded(model, repaired(graphsurgeon.to_proto(graph, model)))
     except Exception as error:
-        reason = f"onnx-graphsurgeon cannot read the model ({error})"
-        raise UsageError(f"{subject} cannot run: {reason}.") from error
+        raise UsageError(f"{subject} leaves a graph that is not valid ONNX: {error}") from error
+    return replace(edited, original=_renamed(model.original or model, renames.found_in(graph)))
 
 
 def _renamed(original: Model, names: Mapping[str, str]) -> Model:
-    """Follows inputs and outputs that only got other names, so that the check still finds them."""
+    """Follows tensors that only got other names, so that the check still finds them."""
     if not names:
         return original
     proto = copy_of(original.proto)
     swaps = {**{new: f"{new}/original" for new in names.values()}, **names}
     for graph in (proto.graph, *subgraphs(proto.graph.node)):
-        for item in (*graph.input, *graph.output, *graph.initializer):
+        sparse = (tensor.values for tensor in graph.sparse_initializer)
+        for item in (*graph.input, *graph.output, *graph.initializer, *sparse):
             item.name = swaps.get(item.name, item.name)
         for node in graph.node:
             for side in (node.input, node.output):

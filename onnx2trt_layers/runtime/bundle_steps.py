@@ -82,7 +82,3 @@ def execute(
         else:
             tensors.update(stages[position]({name: to_host(tensors[name]) for name in step.inputs}))
     return tensors
-
-
-def bounds_of(steps: Sequence[Step]) -> list[Bound]:
-    return [bound for step in steps if isinstance(step, Measure) for bound in step.bounds]

@@ -112,18 +112,24 @@ def _from_numbers(name: str, given: Any, dtype: DType) -> Array:
     except ValueError:
         raise UsageError(f"The rows of the input '{name}' differ in length.") from None
     if dtypes.is_float(dtype) and array.dtype.kind in "biuf":
-        info = ml_dtypes.finfo(dtype)
+        wide, info = array.astype(np.float64), ml_dtypes.finfo(dtype)
         low, high = float(info.min), float(info.max)
-    elif (dtypes.is_integer(dtype) or dtype == dtypes.BOOL) and (
-        array.dtype.kind in "biu" or not array.size
-    ):
+        back = dtypes.convert(wide, dtype).astype(np.float64)
+        is_rounded = np.isfinite(back) & (np.abs(wide) / (1 + float(info.eps)) <= high)
+        misfits = wide[~(is_rounded | (back == wide) | (np.isnan(back) & np.isnan(wide)))]
+    elif dtypes.is_integer(dtype) or dtype == dtypes.BOOL:
+        if array.dtype.kind not in "biu":  # NumPy takes some mixes of large integers for floats.
+            whole = np.asarray(given, object)
+            if not all(isinstance(number, int) for number in whole.flat):
+                return array
+            array = whole
         low, high = (0, 1) if dtype == dtypes.BOOL else dtypes.integer_range(dtype)
+        ends = (int(array.min()), int(array.max())) if array.size else ()
+        misfits = np.array([number for number in ends if not low <= number <= high], object)
     else:
         return array
-    finite = array[np.isfinite(array)]
-    for number in (finite.min().item(), finite.max().item()) if finite.size else ():
-        if not low <= number <= high:
-            raise UsageError(
-                f"The input '{name}' is {dtype.name}, which holds {low} to {high}, not {number}."
-            )
+    if misfits.size:
+        raise UsageError(
+            f"The input '{name}' is {dtype.name}, which holds {low} to {high}, not {misfits[0]}."
+        )
     return array.astype(dtype)

@@ -28,7 +28,7 @@ class Capability:
 class Target:
     #: The TensorRT module.
     trt: Any
-    #: Such as "89", or only "current". None leaves the choice to TensorRT.
+    #: Such as "89", or only "current". Without any, TensorRT chooses.
     compute_capabilities: tuple[str, ...] = ()
     #: Faults to leave without their remedies, so as to see them.
     unremedied: frozenset[Fault] = frozenset()

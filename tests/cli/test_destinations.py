@@ -1,5 +1,7 @@
 """No output may replace a file that the run reads."""
 
+import py_compile
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -68,3 +70,15 @@ def test_earlier_engines_are_still_replaced(tmp_path):
     (tmp_path / "a.engine").write_bytes(b"old")
     assert command("convert", *models, "--no-verify").exit_code == 0
     assert (tmp_path / "a.engine").read_bytes() != b"old"
+
+
+@pytest.mark.parametrize("victim", ["helper_of_plugin.py", "table.npy"])
+def test_what_a_plugin_reads(tmp_path, monkeypatch, victim):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    np.save("table.npy", np.ones(3))
+    Path("helper_of_plugin.py").write_text("import numpy\nTABLE = numpy.load('table.npy')")
+    py_compile.compile("helper_of_plugin.py")
+    Path("plugin.py").write_text(f"import helper_of_plugin\n{PLUGIN}")
+    assert_refused(tmp_path, "convert", model(tmp_path), "--plugin", "plugin.py", "-o", victim)
+    del sys.modules["helper_of_plugin"]

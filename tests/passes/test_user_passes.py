@@ -1,4 +1,5 @@
 import json
+import sys
 
 import numpy as np
 import onnx
@@ -63,8 +64,8 @@ def test_passes_run_in_order_and_may_return_a_graph():
         return graph
 
     assert changes(o2t.convert(model(), passes=[look, copied]).report)["look"] == set()
-    o2t.convert(model(), passes=[copied, look], verify=False)
-    assert seen == ["Relu", "Max"]
+    o2t.convert(model(), passes=[look, copied, look], verify=False)
+    assert seen == ["Relu", "Relu", "Max"]
 
 
 @pytest.mark.parametrize("factor", [1, 2])
@@ -89,7 +90,7 @@ def test_a_model_that_only_runs_after_its_pass_says_so(tmp_path):
     assert result.exit_code == 0, result.stderr
     assert "(after your passes)" in result.stdout
     assert "Pass standard_gelu changed MyGelu:y, Gelu:y." in result.stdout
-    assert "cannot vouch for your passes" in result.stderr
+    assert "Warning: Your passes are not fully checked" in result.stdout
     assert command("check", path, "--plugin", plugin).exit_code == 0
     assert command("convert", path, "--plugin", plugin, "--skip-pass=standard_gelu").exit_code == 1
 
@@ -106,19 +107,70 @@ def add_output(graph):
     graph.outputs += graph.layer(op="Neg", inputs=graph.inputs, outputs=[gs.Variable("n", "f4")])
 
 
-@pytest.mark.parametrize("edit", [rename_ends, cut_before_relu, add_output])
-def test_a_wrong_pass_does_not_hide_behind_other_outputs(edit):
-    assert o2t.verify(model(), passes=[edit]).passed
-    assert not o2t.verify(model(), passes=[edit, double_weights]).passed
+def open_batch(graph):
+    graph.inputs[0].shape[0] = graph.outputs[0].shape[0] = "batch"
+
+
+def rename_in_a_copy(graph):
+    rename_ends(graph := graph.copy())
+    return graph
+
+
+def swap_names(graph):
+    x, p = graph.inputs[0], node(graph, "mul").outputs[0]
+    graph.outputs[0].name, x.name, p.name = "x", "y", "q"
+
+
+def replace_output(graph):
+    graph.outputs = node(graph, "act").outputs = [gs.Variable("z", np.float32)]
+
+
+def cast_ends(graph):
+    (x,), (y,) = graph.inputs, graph.outputs
+    x.name, y.name = "wide_x", "wide_y"
+    graph.inputs = [gs.Variable("x", np.float16, [2, 3])]
+    graph.outputs = [gs.Variable("y", np.float16)]
+    graph.layer(op="Cast", inputs=graph.inputs, outputs=[x], attrs={"to": 1})
+    graph.layer(op="Cast", inputs=[y], outputs=graph.outputs, attrs={"to": 10})
+
+
+def drop_unused_input(graph):
+    graph.cleanup(remove_unused_graph_inputs=True)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        *(rename_ends, rename_in_a_copy, swap_names, replace_output, cast_ends),
+        *(cut_before_relu, add_output, open_batch, drop_unused_input),
+    ],
+)
+def test_a_wrong_pass_does_not_hide_behind_other_inputs_or_outputs(edit):
+    given = model()
+    if edit is drop_unused_input:
+        given.graph.input.append(onnx.helper.make_tensor_value_info("spare", 1, [2]))
+    assert o2t.verify(given, passes=[edit]).passed
+    assert not o2t.verify(given, passes=[edit, double_weights]).passed
+
+
+def test_a_tensor_that_takes_the_name_of_an_output_is_held_to_it():
+    def drop_relu(graph):
+        cut_before_relu(graph)
+        graph.cleanup().outputs[0].name = "y"
+
+    assert not o2t.verify(model(), passes=[drop_relu]).passed
+
+
+def test_an_empty_list_attribute_survives():
+    given = parse("(float[2, 3] x) => (y) { y = ReduceMean<axes: ints = []>(x) }")
+    report = o2t.convert(given, passes=[lambda graph: None]).report
+    assert changes(report) == {"<lambda>": set()}
 
 
 def test_a_pass_may_make_the_batch_dynamic():
-    def open_batch(graph):
-        graph.inputs[0].shape[0] = graph.outputs[0].shape[0] = "batch"
-
     report = o2t.convert(model(), passes=[open_batch]).report
     assert report.inputs[0].shapes.max == (16, 3)
-    assert "after your passes" in report.accuracy.reference
+    assert "takes 'x' in one size only" in report.to_dict()["accuracy"]["warnings"][0]
 
 
 @pytest.mark.parametrize("op", ["RandomNormalLike", "Compress"])
@@ -134,7 +186,11 @@ def test_random_and_staged_models_are_compared_with_the_original_too(op):
     def to_sum(graph):
         node(graph, "Mul_0").op = "Add"
 
-    assert o2t.verify(g.finish(y)[0], passes=[lambda graph: graph.toposort()]).passed
+    def prefix_names(graph):
+        for tensor in graph.tensors().values():
+            tensor.name = f"new/{tensor.name}"
+
+    assert o2t.verify(g.finish(y)[0], passes=[prefix_names]).passed
     assert not o2t.verify(g.finish(y)[0], passes=[to_sum]).passed
 
 
@@ -172,6 +228,8 @@ def test_what_a_pass_prints_stays_out_of_the_json(tmp_path):
         ({"passes": [lambda graph: graph.nodes[9]]}, r"fails in line \d+ of test_user_passes.py"),
         ({"passes": [lambda graph: graph.nodes]}, "returns list"),
         ({"passes": [lambda graph: graph.nodes[0].attrs.update(a=object())]}, "not valid ONNX"),
+        ({"passes": [lambda graph: sys.exit(0)]}, "SystemExit"),
+        ({"passes": [lambda graph: graph.outputs.clear()]}, "Your passes leave a model"),
         ({"passes": [3]}, "not a function"),
         ({"skip_passes": ["nothing"]}, "The passes are: upgrade_opset, remove_dead_nodes"),
     ],
@@ -186,4 +244,11 @@ def test_an_attribute_that_graphsurgeon_would_drop_is_refused():
     kind = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [2])
     given.graph.node.append(onnx.helper.make_node("Optional", [], ["none"], type=kind))
     with pytest.raises(o2t.UsageError, match="would drop the attribute 'type'"):
+        o2t.convert(given, passes=[relu_as_max])
+
+
+def test_an_overload_that_graphsurgeon_would_drop_is_refused():
+    given = model()
+    given.graph.node[1].overload = "one"
+    with pytest.raises(o2t.UsageError, match="would drop the overload of node 'act'"):
         o2t.convert(given, passes=[relu_as_max])

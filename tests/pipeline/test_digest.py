@@ -11,7 +11,7 @@ import onnx2trt_layers as o2t
 from tests.support.files import parse
 
 HEAD = """
-import dataclasses, functools, typing
+import collections, dataclasses, functools, typing, numpy.typing
 from onnx2trt_layers import converter
 @converter("Neg")
 def negate(net, x): return scale(x)
@@ -27,13 +27,19 @@ HELPERS = {
     "classmethod": "class A:\n @classmethod\n def f(cls, x): return x * N\nscale = A.f",
     "property": "class A:\n @property\n def n(self): return N\nscale = lambda x: x * A().n",
     "partial": "def times(n, x): return x * n * N\nscale = functools.partial(times, 1)",
+    "class body": "K = 1 * N\ndef scale(x):\n class A: k = K\n return x * A.k",
+    "dict": "class A(dict): pass\na = A()\na.n = 1 * N\nscale = lambda x: x * a.n",
+    "factory": "a = collections.defaultdict(lambda: 1 * N)\nscale = lambda x: x * a.copy()[0]",
+    "generic": "class A(typing.Generic[typing.TypeVar('T')]): n = 1 * N\nscale = lambda x: x * A.n",
+    "annotated": "def scale(x: numpy.typing.NDArray[numpy.float32]) -> numpy.ndarray: return x * N",
     "member": "class A: pass\na = A()\na.f = lambda x: x * N\nscale = lambda x: a.f(x)",
 }
 
 
 @pytest.mark.parametrize("helper", HELPERS.values(), ids=HELPERS)
-def test_a_change_in_a_helper_is_a_miss(tmp_path, helper):
-    model, plugin = parse("(float[2] x) => (float[2] y) { y = Neg(x) }"), tmp_path / "plugin.py"
+@pytest.mark.parametrize("file", ["plugin.py", "select.py"])
+def test_a_change_in_a_helper_is_a_miss(tmp_path, helper, file):
+    model, plugin = parse("(float[2] x) => (float[2] y) { y = Neg(x) }"), tmp_path / file
 
     def is_cached(number):
         plugin.write_text(HEAD + helper.replace("* N", f"* {number}").replace("n N", f"n {number}"))

@@ -24,6 +24,9 @@ def typed(given, dtype):
         ([0.5], np.int32),
         ([1e5], np.float16),
         ([-1e39], np.float32),
+        (1e39, np.float32),
+        ([1.0, np.inf], ml_dtypes.float8_e4m3fn),
+        ([100.0], ml_dtypes.float4_e2m1fn),
         ([[1], [2, 3]], np.float32),
     ],
 )
@@ -36,7 +39,7 @@ def test_numbers_that_the_type_cannot_hold_are_refused(given, dtype):
     ("given", "dtype"),
     [
         ([0, 255], np.uint8),
-        ([2**64 - 1], np.uint64),
+        ([2**64 - 1, 1], np.uint64),
         ([-8, 7], ml_dtypes.int4),
         ([1, 0], np.bool_),
         ([True], np.int32),
@@ -47,6 +50,11 @@ def test_numbers_that_the_type_cannot_hold_are_refused(given, dtype):
 def test_numbers_that_fit_get_the_type(given, dtype):
     array = typed(given, dtype)
     assert (array.dtype, array.tolist()) == (dtype, given)
+
+
+def test_a_float_may_round_to_the_limit():
+    assert typed(-3.4028235e38, np.float32) == np.finfo(np.float32).min
+    assert typed([65510.0], np.float16).tolist() == [65504]
 
 
 def test_the_backend_and_the_samples_refuse_them_too():

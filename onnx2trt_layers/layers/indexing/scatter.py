@@ -1,4 +1,4 @@
-"""The scatter layer. Indices must be in range and not negative; see `gathering.from_start`.
+"""The scatter layer. Indices must be in range and not negative; see `gather.from_start`.
 
 Where two updates have one target, the layer does not say which of them wins.
 """

@@ -7,7 +7,9 @@ import inspect
 import io
 import pickle
 import sys
+import typing
 from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum
 from functools import cached_property
 from pathlib import Path
 from types import (
@@ -48,6 +50,9 @@ class Digest:
         self._write(type(item).__name__.encode())
         if type(item) is not np.ndarray and type(item).__module__ != "builtins":
             self.add(type(item))  # A tuple or a number may have methods too.
+            if isinstance(item, tuple | list | set | Mapping | str | int | float):
+                own = {} if isinstance(item, Enum) else dict(getattr(item, "__dict__", {}))
+                self.add([own, getattr(item, "default_factory", None)])
         if item is None or isinstance(item, str | int | float):
             self._write(ascii(item).encode())
         elif isinstance(item, bytes):
@@ -72,6 +77,10 @@ class Digest:
             return [item.co_code, item.co_consts, item.co_names, item.co_varnames]
         if isinstance(item, FunctionType | ModuleType | type):
             return self._parts_of_code(item)
+        if origin := typing.get_origin(item):
+            return [origin, typing.get_args(item)]
+        if type(item).__module__.startswith("typing"):
+            return [repr(item)]
         if isinstance(item, MethodType):
             return [item.__func__, item.__self__]
         if isinstance(item, staticmethod | classmethod):
@@ -136,13 +145,15 @@ def _is_standard(top: str, item: object) -> bool:
     if top not in sys.stdlib_module_names:
         return False
     space = getattr(sys.modules.get(top), "__dict__", None)
+    if isinstance(item, type) and item.__module__ == top and not item.__flags__ & _COMPILED:
+        return space is not None and space.get(item.__name__) is item
     return not isinstance(item, FunctionType) or item.__module__ != top or item.__globals__ is space
 
 
 def _globals(code: CodeType) -> Iterator[str]:
     """The global names that it reads, and the modules that it imports."""
     for step in dis.get_instructions(code):
-        if step.opname == "LOAD_GLOBAL":
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
             yield step.argval
         elif step.opname == "IMPORT_NAME":
             raise Uncacheable(f"the function {code.co_name} imports as it runs")

@@ -9,7 +9,7 @@ from onnx2trt_layers.backend import run_model
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.compiler.stages.staged import Staged
 from onnx2trt_layers.passes.order import load_model
-from onnx2trt_layers.runtime.bundle_steps import Measure, bounds_of
+from onnx2trt_layers.runtime.bundle_steps import Measure
 from onnx2trt_layers.runtime.profiles import ShapeRequest
 from tests.support.graphs import Graph, single
 from tests.support.harness import check, target
@@ -26,6 +26,10 @@ def stretcher(*rates):
     ramp = g.op("Cast", g.op("Range", 0, frames, 1), to=TensorProto.FLOAT)
     wave = g.op("Mul", g.op("Sin", ramp), g.op("ReduceMean", x, [2]))
     return g.finish(g.op("ConvTranspose", wave, g.data((2, 1, 4)), strides=[2]), durations)
+
+
+def bounds_of(steps):
+    return [bound for step in steps if isinstance(step, Measure) for bound in step.bounds]
 
 
 def lowered_with(model, samples=(), **wishes):
