@@ -34,6 +34,10 @@ SCALAR_TRIP_COUNTER = Fault(
         }""",
         feeds=[{"x": (2, 3)}, {"x": (4, 3)}, {"x": (1, 3)}],
     ),
+    not_shown=(
+        "It was seen on an H200, and its cause is unknown. On an H100, counters of one, two "
+        "and four elements all kept the limit."
+    ),
 )
 
 TWO_TRIP_LIMITS = Fault(
@@ -51,7 +55,10 @@ TWO_TRIP_LIMITS = Fault(
         }""",
         feeds=[{"x": (2, 3), "yes": 1}, {"x": (4, 3), "yes": 0}],
     ),
-    in_builder=True,
+    not_shown=(
+        "The network that failed is not on record. Small loops build with both limits, and "
+        "are right on an H100."
+    ),
 )
 
 EARLY_LOOP_END = Fault(
@@ -65,6 +72,10 @@ EARLY_LOOP_END = Fault(
             y = NonMaxSuppression(boxes, scores, most, iou)
         }""",
         feeds=({}, {}),
+    ),
+    not_shown=(
+        "It was seen on an H200, and its cause is unknown. On an H100 the loop was right for "
+        "2 to 100 boxes."
     ),
 )
 
@@ -102,6 +113,10 @@ SELECT_IN_SHAPE = Fault(
             >(short)
         }""",
         feeds=[{"x": (2, 3)}, {"x": (2, 6)}, {"x": (3, 4)}],
+    ),
+    not_shown=(
+        "The network that crashed is not on record. Such selects build before, in and after "
+        "small branches and loops."
     ),
 )
 

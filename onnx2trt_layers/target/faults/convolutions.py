@@ -13,6 +13,10 @@ GROUPED_DECONVOLUTION = Fault(
         }""",
         {"w": (4, 3, 3, 2)},
     ),
+    not_shown=(
+        "It was seen on an H200 at shapes that are not on record. On an H100, no random shape "
+        "showed it."
+    ),
 )
 
 DECONVOLUTION_3D = Fault(
@@ -25,6 +29,10 @@ DECONVOLUTION_3D = Fault(
             y = ConvTranspose<strides = [2, 1, 3]>(x, w)
         }""",
         {"w": (3, 2, 3, 2, 2)},
+    ),
+    not_shown=(
+        "It was seen on an H200 at shapes that are not on record. On an H100, no random shape "
+        "showed it."
     ),
 )
 
@@ -84,17 +92,18 @@ DYNAMIC_ROW_CONVOLUTION = Fault(
     symptom="wrong values at some shapes",
     remedy="the row becomes a column",
     reproducer=Reproducer(
-        """(float[n, 16, 1, t] x) => (y) {
-            a = Conv<pads = [0, 1, 0, 1]>(x, w, bias)
+        """(float[n, 129, 1, 2] x) => (y) {
+            a = Conv<pads = [0, 2, 0, 2]>(x, w, bias)
             b = Relu(a)
-            c = Conv<pads = [0, 1, 0, 1], strides = [1, 2]>(b, w, bias)
+            c = Conv<pads = [0, 2, 0, 2], strides = [1, 2]>(b, v, bias)
             d = Relu(c)
-            e = Conv<pads = [0, 1, 0, 1], strides = [1, 2]>(d, w, bias)
+            e = Conv<pads = [0, 2, 0, 2]>(d, v, bias)
             f = Relu(e)
-            y = Conv<pads = [0, 1, 0, 1]>(f, w, bias)
+            g = Conv<pads = [0, 2, 0, 2]>(f, v, bias)
+            y = Relu(g)
         }""",
-        {"w": (16, 16, 1, 3), "bias": (16,)},
-        [{"x": (n, 16, 1, t)} for n, t in ((1, 1), (2, 1), (3, 4), (16, 9))],
+        {"w": (128, 129, 1, 5), "v": (128, 128, 1, 5), "bias": (128,)},
+        [{"x": (n, 129, 1, 2)} for n in (1, 3, 16, 8, 2)],
     ),
 )
 

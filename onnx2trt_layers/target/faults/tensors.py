@@ -72,6 +72,10 @@ SCALE_BEFORE_TF32 = Fault(
         }""",
         exact=True,
     ),
+    not_shown=(
+        "It was seen on an H200. On an H100, integer products and convolutions of many shapes "
+        "were exact."
+    ),
 )
 
 RECIPROCAL_BEFORE_ROUNDING = Fault(
