@@ -36,8 +36,7 @@ class Walk:
 
     def lower_main(self, scope: Scope) -> list[Item]:
         """As `lower`, after finding out which branches the model needs, if it has any."""
-        graphs = [scope.graph, *(function.body for function in self._model.functions.values())]
-        if any(any(node.subgraphs()) for graph in graphs for node in graph.nodes):
+        if any(any(node.subgraphs()) for node in self._model.all_nodes()):
             with suppress(Refused):  # The real walk has the last word.
                 self.dry_run(scope)
         return self.lower(scope)

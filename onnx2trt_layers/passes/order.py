@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from onnx2trt_layers.errors import ConversionError, UsageError
-from onnx2trt_layers.frontend.graph import Graph, Model, Node
+from onnx2trt_layers.frontend.graph import Graph, Model
 from onnx2trt_layers.frontend.loading import ModelSource, read_model
 from onnx2trt_layers.frontend.validation import validate
 from onnx2trt_layers.passes.remove_dead_nodes import remove_dead_nodes
@@ -64,15 +64,10 @@ def recorded(name: str, before: Model, after: Model) -> Model:
     """`after`, with what the pass changed. A user's pass is listed even if it changed nothing."""
     if after is before:
         return after
-    if after.proto is before.proto:
-        changed = _changed(
-            *([(_place(n), n.label) for n in m.all_nodes()] for m in (before, after))
-        )
-    else:
-        changed = _changed(_contents(before), _contents(after))
-    return (
-        with_changes(after, name, changed) if changed or after.proto is not before.proto else after
-    )
+    is_users = after.proto is not before.proto and after.original is not None
+    entries = _contents if is_users else _places
+    changed = _changed(entries(before), entries(after))
+    return with_changes(after, name, changed) if changed or is_users else after
 
 
 def with_changes(model: Model, name: str, changed: Iterable[str]) -> Model:
@@ -80,21 +75,20 @@ def with_changes(model: Model, name: str, changed: Iterable[str]) -> Model:
     return replace(model, changes={**model.changes, name: labels})
 
 
-def _place(node: Node) -> Hashable:
-    return node.domain, node.op, node.inputs, node.outputs
+def _places(model: Model) -> list[tuple[Hashable, str]]:
+    """What each node computes from what, beside its name."""
+    return [((n.operator, n.inputs, n.outputs), n.label) for n in model.all_nodes()]
 
 
 def _contents(model: Model) -> list[tuple[Hashable, str]]:
-    """Each node with its attributes, and each weight, input and output, beside its name."""
+    """The same with the attributes, and then the weights, inputs and outputs."""
     graph = model.graph
     nodes = [
-        ((_place(node), _digest(sorted(node.attributes.items()))), node.label)
-        for node in model.all_nodes()
+        ((place, _digest(sorted(node.attributes.items()))), name)
+        for (place, name), node in zip(_places(model), model.all_nodes(), strict=True)
     ]
-    read = {name for node in graph.nodes for name in node.reads}
-    weights = [
-        ((n, _digest(graph.initializers[n]())), n) for n in sorted(read & {*graph.initializers})
-    ]
+    read = {name for node in graph.nodes for name in node.reads} & graph.initializers.keys()
+    weights = [((name, _digest(graph.initializers[name]())), name) for name in sorted(read)]
     return [*nodes, *weights, *((each, each.name) for each in (*graph.inputs, *graph.outputs))]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
-from onnx2trt_layers.errors import UsageError, failure_in
+from onnx2trt_layers.errors import Error, UsageError, failure_in
 from onnx2trt_layers.frontend.decoding import redecoded
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.protos import copy_of, subgraphs
@@ -42,6 +42,8 @@ def run_user_pass(function: UserPass, model: Model) -> Model:
     try:
         graph = graphsurgeon.to_graph(model)
         renames = graphsurgeon.Renames(graph)
+    except Error:
+        raise
     except Exception as error:  # graphsurgeon's errors have no common base.
         reason = f"onnx-graphsurgeon cannot hold the model ({error})"
         raise UsageError(f"{subject} cannot run: {reason}. Edit it with onnx instead.") from error
