@@ -4,6 +4,7 @@ import math
 import os
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,8 +12,9 @@ import numpy as np
 import onnx
 
 from benchmarks.workers import run_isolated
-from onnx2trt_layers.accuracy.check import check_accuracy
+from onnx2trt_layers.accuracy.check import Trial, check_accuracy
 from onnx2trt_layers.accuracy.compare import Tolerance
+from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.compiler.lowered import Lowered, lower_and_build
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.errors import BuildFailure, UsageError
@@ -21,13 +23,14 @@ from onnx2trt_layers.frontend.graph import Declared
 from onnx2trt_layers.network import Array, dtypes
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.passes.order import load_model
+from onnx2trt_layers.runtime.bundle_runner import open_runner
 from onnx2trt_layers.runtime.profiles import ShapeRequest
 from onnx2trt_layers.runtime.runner import unusable_gpu
 from onnx2trt_layers.target import cuda, faults
 from onnx2trt_layers.target.faults import CATALOGUE, Fault
 from onnx2trt_layers.target.faults.entry import Reproducer
 from onnx2trt_layers.target.target import Target
-from onnx2trt_layers.target.tensorrt import describe, load_tensorrt
+from onnx2trt_layers.target.tensorrt import Plan, describe, load_tensorrt
 
 RIGHT = "right"
 _HEADER = '<ir_version: 10, opset_import: ["": 18]> reproducer '
@@ -61,6 +64,8 @@ def make_case(reproducer: Reproducer) -> tuple[onnx.ModelProto, list[dict[str, A
 def lower_reproducer(reproducer: Reproducer, target: Target, settings: Settings) -> Lowered:
     """With shape ranges that span its inputs, and no more."""
     model, feeds = make_case(reproducer)
+    if target.unremedied:
+        settings = replace(settings, forms={**reproducer.faulty_forms, **settings.forms})
     low, high = (
         {name: tuple(end([f[name].shape for f in feeds], 0).tolist()) for name in feeds[0]}
         for end in (np.min, np.max)
@@ -79,14 +84,31 @@ def attempt(reproducer: Reproducer, target: Target) -> str:
         lowered, plan = lower_and_build(partial(lower_reproducer, reproducer, target), Settings())
     except BuildFailure:
         return "no build"
+    feeds = make_case(reproducer)[1]
     tolerance = Tolerance(0, 0) if reproducer.exact else Tolerance()
     try:
-        report = check_accuracy(lowered, plan, make_case(reproducer)[1], tolerance)
+        report = check_accuracy(lowered, plan, feeds, tolerance)
     except UsageError:
         return "no run"
     if (mismatch := report.first_mismatch()) is not None:
         return f"wrong {mismatch.stage}"
-    return RIGHT if report.passed else "no run"
+    if not report.passed:
+        return "no run"
+    is_right = unusable_gpu(target.trt) or _has_right_kernels(lowered, plan, feeds, tolerance)
+    return RIGHT if is_right else "wrong engine"
+
+
+def _has_right_kernels(
+    lowered: Lowered, plan: Plan, feeds: list[dict[str, Array]], tolerance: Tolerance
+) -> bool:
+    """A dynamic engine starts on general kernels. `cuda_graph` waits for each shape's own."""
+    runner, reference = open_runner(lowered.net.trt, plan), Reference(lowered.model)
+    return all(
+        Trial(lowered, feed, reference.run(feed), tolerance)
+        .judge("engine", runner.run(feed, cuda_graph=True))
+        .passed
+        for feed in feeds
+    )
 
 
 def _attempt_named(job: tuple[str, bool]) -> str:

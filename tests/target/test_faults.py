@@ -32,7 +32,8 @@ def layers_with(fault, target):
 def assert_it_shows(fault):
     if not target.name.startswith(fault.found_in):
         pytest.skip(f"it was found in {fault.found_in}")
-    (outcome,) = outcomes([(fault.name, False)])
+    tries = (outcomes([(fault.name, False)])[0] for _ in range(4))  # Some show only at times.
+    outcome = next((outcome for outcome in tries if outcome != RIGHT), RIGHT)
     assert outcome not in (RIGHT, "wrong replay"), "the entry is stale"
 
 

@@ -120,6 +120,26 @@ def test_convolutions_along_one_axis_that_shrinks_to_1(row):
     check(*g.finish(x))
 
 
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize(
+    ("size", "attributes", "taps"),
+    [
+        ((3, 5), {"pads": [1, 3, 1, 1]}, 1),
+        ((3, 3), {"pads": [2, 0, 2, 4], "dilations": [2, 2], "strides": [2, 3]}, 1),
+        ((2, 4), {"auto_pad": "SAME_LOWER"}, 1),
+        ((3, 3, 3), {"pads": [1] * 6}, 1),
+        ((2, 2), {"pads": [1] * 4, "dilations": [2, 2]}, 4),
+        ((3, 3), {"pads": [2] * 4}, 9),
+    ],
+)
+def test_a_dynamic_convolution_of_one_pixel_keeps_one_tap(size, attributes, taps, fed):
+    g = Graph()
+    x = g.input(*((n, 6, *[1] * len(size)) for n in (1, 5, 2)))
+    kernel = g.operand(g.data((4, 3, *size)), fed)
+    lowered = check(*g.finish(g.op("Conv", x, kernel, g.data((4,)), group=2, **attributes)))
+    assert [np.prod(tuple(c.kernel_size_nd)) for c in layers_of(lowered, "CONVOLUTION")] == [taps]
+
+
 @pytest.mark.parametrize("conv", ["Conv", "ConvTranspose"])
 @pytest.mark.parametrize("biased", [False, True])
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from onnx2trt_layers.layers.movement.shuffle import (
     unsqueeze,
     with_static_axis,
 )
+from onnx2trt_layers.layers.movement.slice import strided_slice
 from onnx2trt_layers.layers.nn.windows import Window, padding_attributes
 from onnx2trt_layers.network import Size, Value, dims, dtypes
 from onnx2trt_layers.target import faults
@@ -27,9 +28,12 @@ def convolution(
     if window.rank == 1:
         x, kernel = unsqueeze(x, [3]), unsqueeze(kernel, [3])
         return squeeze(convolution(x, kernel, bias, window.with_trailing_axis(), groups), [3])
-    if _is_dynamic_row(x, window) and x.net.target.has(faults.DYNAMIC_ROW_CONVOLUTION):
-        x, kernel = squeeze(x, [2]), squeeze(kernel, [2])
-        return unsqueeze(convolution(x, kernel, bias, window.on_axis(1), groups), [2])
+    if static_shape(x.shape) is None and x.net.target.has(faults.CONVOLUTION_OF_ONE_PIXEL):
+        if set(x.shape[2:]) == {1}:
+            kernel, window = _tap_of_one_pixel(x, kernel, window)
+        if _is_row(x, window):
+            x, kernel = squeeze(x, [2]), squeeze(kernel, [2])
+            return unsqueeze(convolution(x, kernel, bias, window.on_axis(1), groups), [2])
     pre, post = (static_shape(amounts) for amounts in window.padding(x.shape[2:]))
     if pre is not None and post is not None:
         window = replace(window, pre=pre, post=post, same=None)
@@ -39,9 +43,24 @@ def convolution(
     return add_filter_layer("convolution_nd", x, kernel, bias, window, groups, shape)
 
 
-def _is_dynamic_row(x: Value, window: Window) -> bool:
-    is_row = window.rank == 2 and x.shape[2] == window.kernel[0] == 1 and x.shape[3] != 1
-    return is_row and window.pre[0] == window.post[0] == 0 and static_shape(x.shape) is None
+def _tap_of_one_pixel(x: Value, kernel: Value, window: Window) -> tuple[Value, Window]:
+    """If one pixel gives one, the only tap that meets it: the others see padding."""
+    pre = static_shape(window.padding(x.shape[2:])[0])
+    if pre is None or set(window.output_sizes(x.net, x.shape[2:])) != {1}:
+        return kernel, window
+    steps = list(zip(pre, window.dilations, window.extents, strict=True))
+    if any(before % dilation or before >= extent for before, dilation, extent in steps):
+        return kernel, window
+    start = [0, 0, *(before // dilation for before, dilation, _ in steps)]
+    ones, zeros = (1,) * window.rank, (0,) * window.rank
+    tap = strided_slice(kernel, start, [*kernel.shape[:2], *ones])
+    return tap, Window(ones, ones, ones, zeros, zeros)
+
+
+def _is_row(x: Value, window: Window) -> bool:
+    is_flat = window.rank == 2 and x.shape[2] == window.kernel[0] == 1
+    is_wide = not x.shape[3] == window.kernel[1] == 1
+    return is_flat and is_wide and window.pre[0] == window.post[0] == 0
 
 
 def check_operands(

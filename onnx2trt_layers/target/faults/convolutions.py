@@ -8,14 +8,12 @@ GROUPED_DECONVOLUTION = Fault(
     symptom="no kernel, a crash, or wrong values",
     remedy="another form of ConvTranspose",
     reproducer=Reproducer(
-        """(float[1, 4, 5, 6] x) => (y) {
-            y = ConvTranspose<group = 2, strides = [2, 3]>(x, w)
+        """(float[n, 2, t] x) => (y) {
+            y = ConvTranspose<group = 2, strides = [2], pads = [1, 3]>(x, w)
         }""",
-        {"w": (4, 3, 3, 2)},
-    ),
-    not_shown=(
-        "It was seen on an H200 at shapes that are not on record. On an H100, no random shape "
-        "showed it."
+        {"w": (2, 2, 1)},
+        [{"x": (2, 2, 3)}, {"x": (3, 2, 5)}],
+        faulty_forms={"deconvolution": "layer"},
     ),
 )
 
@@ -86,24 +84,20 @@ RESIDUAL_RACE = Fault(
     ),
 )
 
-DYNAMIC_ROW_CONVOLUTION = Fault(
-    "dynamic_row_convolution",
-    network="a dynamic convolution on a height of 1",
-    symptom="wrong values at some shapes",
-    remedy="the row becomes a column",
+CONVOLUTION_OF_ONE_PIXEL = Fault(
+    "convolution_of_one_pixel",
+    network="a dynamic convolution of one pixel, with a kernel wider than 1",
+    symptom="wrong values, in some runs",
+    remedy="taps that see only padding are dropped, and a row becomes a column",
     reproducer=Reproducer(
-        """(float[n, 129, 1, 2] x) => (y) {
-            a = Conv<pads = [0, 2, 0, 2]>(x, w, bias)
+        """(float[n, 128, 1, 1] x) => (y) {
+            a = Conv<pads = [2, 2, 2, 2]>(x, v, bias)
             b = Relu(a)
-            c = Conv<pads = [0, 2, 0, 2], strides = [1, 2]>(b, v, bias)
-            d = Relu(c)
-            e = Conv<pads = [0, 2, 0, 2]>(d, v, bias)
-            f = Relu(e)
-            g = Conv<pads = [0, 2, 0, 2]>(f, v, bias)
-            y = Relu(g)
+            c = Conv<pads = [2, 2, 2, 2]>(b, w, bias)
+            y = Relu(c)
         }""",
-        {"w": (128, 129, 1, 5), "v": (128, 128, 1, 5), "bias": (128,)},
-        [{"x": (n, 129, 1, 2)} for n in (1, 3, 16, 8, 2)],
+        {"v": (128, 128, 5, 5), "w": (128, 128, 5, 5), "bias": (128,)},
+        [{"x": (n, 128, 1, 1)} for n in (1, 3, 16, 8, 2, 5, 4)],
     ),
 )
 

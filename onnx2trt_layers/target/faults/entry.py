@@ -19,6 +19,8 @@ class Reproducer:
     feeds: Sequence[Mapping[str, Feed]] = ({},)
     #: Whether the outputs must have onnxruntime's very bits.
     exact: bool = False
+    #: By choice, the faulty form, if a rule about speed would pass over it too for this model.
+    faulty_forms: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
