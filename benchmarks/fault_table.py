@@ -9,8 +9,8 @@ PAGE = Path(__file__).resolve().parents[1] / "docs" / "faults.md"
 _INTRODUCTION = """\
 # Known faults of TensorRT
 
-TensorRT gets some valid networks wrong. The converter avoids each of these, and you need do
-nothing. Others remain, which only a run shows: convert or `verify` on the GPU that you deploy to.
+TensorRT gets some valid networks wrong. The converter avoids those in this table by itself.
+Others remain, which only a run shows: convert or `verify` on the GPU that you deploy to.
 
 `make docs` writes this page from [the catalogue](../onnx2trt_layers/target/faults/), where each
 fault has a small model that shows it. `python -m benchmarks.faults` runs those models with the
@@ -28,6 +28,15 @@ With its remedy off, the model of each of these is right. The remedies stay on.
 | Name | Why |
 |---|---|
 """
+_NO_REMEDY = """
+## Faults without a remedy
+
+- With a dynamic batch, a 3x3 convolution of stride 2 that makes one pixel of 2x2, then Relu and a
+  second convolution, gave wrong values at 128 channels on an H100. The check can miss it. If your
+  feature maps shrink that far, compare `run(..., cuda_graph=True)` with onnxruntime at your shapes.
+- The builder crashes on an Expand or Reshape, inside a branch of If, to the dynamic shape of
+  another tensor.
+"""
 
 
 def page() -> str:
@@ -35,7 +44,8 @@ def page() -> str:
     found_in = " and ".join(sorted({fault.found_in for fault in entries}))
     rows = (f"| `{f.name}` | {f.network} | {f.symptom} | {f.remedy} |\n" for f in entries)
     reasons = (f"| `{f.name}` | {f.not_shown} |\n" for f in entries if f.not_shown)
-    return "".join([_INTRODUCTION.format(found_in=found_in), *rows, _NOT_SHOWN, *reasons])
+    introduction = _INTRODUCTION.format(found_in=found_in)
+    return "".join([introduction, *rows, _NO_REMEDY, _NOT_SHOWN, *reasons])
 
 
 if __name__ == "__main__":
