@@ -16,7 +16,6 @@ from onnx2trt_layers.diagnosis.probing import can_be_output, quietly
 from onnx2trt_layers.errors import BuildFailure, Error, Refusal
 from onnx2trt_layers.files import write_atomically
 from onnx2trt_layers.frontend.graph import Declared, Model, Node
-from onnx2trt_layers.frontend.loading import read_model
 from onnx2trt_layers.layers.networks import new_network
 from onnx2trt_layers.limits import MAX_SEARCH_SECONDS
 from onnx2trt_layers.lowering.model_io import main_scope
@@ -25,7 +24,7 @@ from onnx2trt_layers.lowering.refusals import Refused
 from onnx2trt_layers.lowering.scope import Item
 from onnx2trt_layers.lowering.walk import Walk
 from onnx2trt_layers.network import Value
-from onnx2trt_layers.passes.order import apply_passes
+from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.options import Options
@@ -65,8 +64,9 @@ class Bisection:
     def in_children(cls, path: Path, options: Callable[[], Options]) -> "Bisection":
         """`options` is called in each child, as the functions of a plugin do not pickle."""
         chosen = options()
-        model = read_model(path, external_data=chosen.external_data)
-        model = apply_passes(model, chosen.passes, chosen.skip_passes)
+        model = load_model(
+            path, external_data=chosen.external_data, passes=chosen.passes, skip=chosen.skip_passes
+        )
         return cls(model, lambda function: isolated(partial(_in_child, path, options, function)))
 
     def fails_whole(self) -> bool:

@@ -129,12 +129,11 @@ class _Case:
         if found.tensor.dtype == dtypes.FLOAT64:
             reason = "The model computes it in float64, and TensorRT in float32."
             return found.blame("unknown", reason)
+        passes = "" if self.model.original is None else " One of your passes may be at fault too."
         return found.blame(
             "mapping",
             "Its layers do not compute what the node means; `onnx2trt-layers inspect` shows them. "
-            "Correct or replace its converter."
-            + " One of your passes may be at fault too."
-            * (self.model.original is not None),
+            f"Correct or replace its converter.{passes}",
         )
 
     def _locate(self, prober: Prober, tolerance: Tolerance) -> _Found | None:

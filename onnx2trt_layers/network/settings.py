@@ -8,6 +8,7 @@ from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.network import dtypes
 
 _NARROW_TYPES = {None: None, "fp16": dtypes.FLOAT16, "bf16": dtypes.BFLOAT16}
+PRECISIONS = tuple(_NARROW_TYPES)
 
 
 @dataclass(frozen=True)

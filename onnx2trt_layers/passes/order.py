@@ -31,9 +31,15 @@ FOR_STAGES = MASKS_TO_SELECT, PAD_SELECTIONS, SPLIT_PRODUCTS = (
 )
 
 
-def load_model(source: ModelSource, *, external_data: Path | None = None) -> Model:
-    """The model after the built-in passes."""
-    return apply_passes(read_model(source, external_data=external_data))
+def load_model(
+    source: ModelSource,
+    *,
+    external_data: Path | None = None,
+    passes: Sequence[UserPass] = (),
+    skip: Collection[str] = (),
+) -> Model:
+    """The model after the built-in passes and the user's `passes`."""
+    return apply_passes(read_model(source, external_data=external_data), passes, skip)
 
 
 def apply_passes(model: Model, own: Sequence[UserPass] = (), skip: Collection[str] = ()) -> Model:

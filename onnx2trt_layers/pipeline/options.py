@@ -11,14 +11,14 @@ from onnx2trt_layers.accuracy.input_files import Samples
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.layers.nn.deconvolution_rule import DECONVOLUTION
 from onnx2trt_layers.lowering.plugins import Plugin, collect
-from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.network.settings import PRECISIONS, Settings
 from onnx2trt_layers.passes.user_passes import UserPass
 from onnx2trt_layers.quantization.native_layers import QUANTIZATION
 from onnx2trt_layers.runtime.profiles import ShapeRequest
 
 #: The words that each option takes.
 _WORDS: dict[str, tuple[str | None, ...]] = {
-    "precision": (None, "fp16", "bf16"),
+    "precision": PRECISIONS,
     "fallback": (None, "onnxruntime"),
     QUANTIZATION: ("auto", "native", "exact"),
     DECONVOLUTION: ("auto", "layer", "convolution"),

@@ -12,10 +12,10 @@ from onnx2trt_layers.compiler.lowered import Lowered, lower_and_build
 from onnx2trt_layers.compiler.several_profiles import Sample, join_profiles, share_out_samples
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.errors import AccuracyError, UsageError
-from onnx2trt_layers.frontend.loading import ModelSource, read_model
+from onnx2trt_layers.frontend.loading import ModelSource
 from onnx2trt_layers.lowering.precision import is_named
 from onnx2trt_layers.network.settings import Settings
-from onnx2trt_layers.passes.order import apply_passes
+from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.options import Options
 from onnx2trt_layers.pipeline.reporting import make_report
@@ -37,8 +37,9 @@ class CheckFailure(AccuracyError):
 def load(source: ModelSource, options: Options, target: Target | None = None) -> Job:
     """Reads the model, runs the passes, and reads the samples."""
     _log.info("Reading the model")
-    model = read_model(source, external_data=options.external_data)
-    model = apply_passes(model, options.passes, options.skip_passes)
+    model = load_model(
+        source, external_data=options.external_data, passes=options.passes, skip=options.skip_passes
+    )
     samples = read_samples(options.inputs, model)
     target = target or Target(load_tensorrt(options.tensorrt), options.compute_capabilities)
     return Job(target, model, samples, options)

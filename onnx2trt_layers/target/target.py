@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -44,6 +44,10 @@ class Target:
         if isinstance(trait, Fault):
             return trait not in self.unremedied and trait.affects(self.name)
         return _probed(self.trt, trait)
+
+    def first_fault(self, risks: Mapping[Fault, bool]) -> Fault | None:
+        """The first of its faults that the network at hand would meet."""
+        return next((fault for fault, met in risks.items() if met and self.has(fault)), None)
 
     def create_network(self) -> Any:
         """An empty, strongly typed INetworkDefinition."""

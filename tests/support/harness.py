@@ -19,10 +19,9 @@ from onnx2trt_layers.accuracy.repeated_runs import distinct_runs
 from onnx2trt_layers.compiler.lowered import lower, lower_and_build
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.errors import ConverterBug
-from onnx2trt_layers.frontend.loading import read_model
 from onnx2trt_layers.network import dtypes
 from onnx2trt_layers.network.settings import Settings
-from onnx2trt_layers.passes.order import apply_passes, load_model
+from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.runtime.bundle_runner import open_runner
 from onnx2trt_layers.runtime.profiles import Profile, ShapeRequest
 from onnx2trt_layers.runtime.runner import unusable_gpu
@@ -82,7 +81,7 @@ def _describe(case):
 
 def lower_for(model, feeds, settings=None, staged=False, target=target, skip=(), **options):
     """The model as a network whose shape ranges span the feeds, and no more."""
-    loaded = apply_passes(read_model(model), skip=skip)
+    loaded = load_model(model, skip=skip)
     shapes = {name: [feed[name].shape for feed in feeds] for name in feeds[0]}
     low, high = (
         {n: tuple(map(f, zip(*s, strict=True))) for n, s in shapes.items()} for f in (min, max)

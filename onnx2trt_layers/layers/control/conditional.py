@@ -59,7 +59,8 @@ class Conditional:
             faults.CONVOLUTION_IN_CONDITIONAL: any(facts.has_convolutions for facts in inside),
             faults.CONDITION_FEEDS_SHAPES: bool(net.sizes.inputs_read & self._condition.sources),
         }
-        return next((f.warning for f, met in risks.items() if met and net.target.has(f)), None)
+        fault = net.target.first_fault(risks)
+        return fault.warning if fault else None
 
     def branch(self, truth: bool) -> AbstractContextManager[None]:
         """The context in which to build a branch."""

@@ -60,7 +60,7 @@ def _fault(x: Value, window: Window, groups: int) -> Fault | None:
         faults.DECONVOLUTION_3D: window.rank == 3,
         faults.STRIDED_UNIT_AXIS: any(dims.bounds(size)[0] < 2 for size in strided),
     }
-    return next((fault for fault, met in risks.items() if met and x.net.target.has(fault)), None)
+    return x.net.target.first_fault(risks)
 
 
 def _convolution_is_faster(x: Value, window: Window, shape: Sequence[Size]) -> bool:
