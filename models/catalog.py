@@ -53,13 +53,14 @@ _MADE: dict[str, Recipe] = {
     "detector": detector.write,
     "minilm-uint8": _from("minilm.onnx", quantized.dynamic),
     "minilm-fp16": _from("minilm.onnx", quantized.half),
-    **{f"{name}-fp16": _exported(name, half=True) for name in ("resnet50", "vit")},
+    **{f"{name}-fp16": _exported(name, half=True) for name in ("resnet50", "vit", "segformer")},
     "minilm-4bit": _from("minilm.onnx", quantized.four_bit),
     **{
         name: _exported(name)
         for name in (*_BOTH_EXPORTERS, "dcgan", "fsrcnn", "hifigan", "resnet50")
     },
     **{f"{name}-dynamo": _exported(name, dynamo=True) for name in _BOTH_EXPORTERS},
+    **{name: _exported(name, dynamo=True) for name in ("dinov2", "smollm2")},
 }
 _RECIPES: dict[str, Recipe] = {
     **{file: partial(download, file) for file in DOWNLOADS},

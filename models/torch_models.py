@@ -145,6 +145,34 @@ def gpt2_step() -> Export:
     return Export(Wrapped(model, forward), inputs, ("logits", *(f"present_{n}" for n in names)))
 
 
+def segformer() -> Export:
+    """B0, for 19 classes."""
+    from transformers import SegformerConfig, SegformerForSemanticSegmentation
+
+    model = SegformerForSemanticSegmentation(SegformerConfig(num_labels=19))
+    module = Wrapped(model, lambda model, image: model(image).logits)
+    return Export(module, {"image": (torch.randn(4, 3, 512, 512), {})})
+
+
+def dinov2() -> Export:
+    """With its published weights."""
+    from transformers import Dinov2Model
+
+    module = Wrapped(Dinov2Model.from_pretrained("facebook/dinov2-small"), lambda m, x: m(x)[0])
+    return Export(module, {"image": (torch.randn(2, 3, 224, 280), _IMAGE)})
+
+
+def smollm2() -> Export:
+    """SmolLM2-135M with its published weights, and no cache."""
+    from transformers import AutoModelForCausalLM
+
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    module = Wrapped(model, lambda model, ids: model(ids, use_cache=False).logits)
+    ids = torch.randint(1000, (2, 9)), {0: "batch", 1: "sequence"}
+    return Export(module, {"input_ids": ids}, ("logits",))
+
+
 def export(architecture: str, target: Path, *, dynamo: bool = False, half: bool = False) -> None:
     torch.manual_seed(0)
     made: Export = globals()[architecture]()

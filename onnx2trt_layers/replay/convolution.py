@@ -10,7 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from onnx2trt_layers.network import Array
 from onnx2trt_layers.replay.kernel import Layer, ReplayError, kernel
 
-_MAX_PATCH_ELEMENTS = 2**24
+#: A larger patch matrix leaves the cache, and gets fresh pages from the system each time.
+_MAX_PATCH_ELEMENTS = 2**22
 
 
 def layer_padding(layer: Layer, same_totals: Sequence[int]) -> list[tuple[int, int]]:
@@ -40,7 +41,9 @@ def _weights(layer: Layer, fed: Array | None) -> Array:
 
 def _with_bias(layer: Layer, y: Array, fed: Array | None, spatial: int) -> Array:
     bias = layer.read("bias") if fed is None else fed
-    return y if bias is None else y + bias.reshape(-1, *[1] * spatial)
+    if bias is not None:
+        y += bias.reshape(-1, *[1] * spatial)
+    return y
 
 
 @kernel("CONVOLUTION", "IConvolutionLayer", "product")
@@ -56,7 +59,8 @@ def convolution(
     amounts = layer_padding(layer, same_totals(x.shape[2:], extents, strides))
     if layer.padding_mode.name == "EXPLICIT_ROUND_UP":
         amounts = [(b, a + s - 1) for (b, a), s in zip(amounts, strides, strict=True)]
-    padded = np.pad(layer.operand(x), [(0, 0), (0, 0), *amounts])
+    x = layer.operand(x)
+    padded = np.pad(x, [(0, 0), (0, 0), *amounts]) if np.any(amounts) else x
     windows: Any = sliding_window_view(padded, extents, tuple(range(2, 2 + rank)))
     windows = windows[(..., *(slice(None, None, n) for n in (*strides, *layer.dilation_nd)))]
     sizes = windows.shape[2 : 2 + rank]

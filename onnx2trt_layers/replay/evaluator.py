@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import logging
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -14,7 +16,10 @@ from onnx2trt_layers.replay.kernel import Layer, ReplayError, kernels, working
 from onnx2trt_layers.replay.rounding import Noise
 from onnx2trt_layers.replay.structure import Loop, Step, Structure
 
+_log = logging.getLogger(__name__)
+
 MAX_LOOP_TRIPS = 1_000_000
+_PROGRESS_SECONDS = 5
 
 #: Sees the inputs and the result of one layer, and gives the result to go on with.
 Hook = Callable[[Sequence[Array], Array], Array]
@@ -71,6 +76,7 @@ class _Run:
         self._replay, self._structure = replay, replay.structure
         self._values, self._noise, self._hooks = values, noise, hooks
         self._uses = Counter([*self._structure.reads, *kept])
+        self._done, self._told = 0, time.monotonic()
 
     def value(self, name: str) -> Array:
         """Evaluates on demand, with a stack of its own: networks are deeper than Python's."""
@@ -105,6 +111,13 @@ class _Run:
             self._run_kernel(step)
             if step.outputs[0] not in self._structure.varying:  # Else it will run again.
                 self._release(step)
+                self._show_progress()
+
+    def _show_progress(self) -> None:
+        self._done += 1
+        if (now := time.monotonic()) > self._told + _PROGRESS_SECONDS:
+            self._told = now
+            _log.info("Replayed %d of %d layers", self._done, len(self._structure.steps))
 
     def _release(self, step: Step) -> None:
         for name in filter(None, step.inputs):

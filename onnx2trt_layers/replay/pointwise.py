@@ -1,6 +1,6 @@
 """Layers that compute each element on its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from onnx2trt_layers.network import Array
 from onnx2trt_layers.replay.kernel import Layer, ReplayError, kernel
 
+_BLOCK = 2**14
 # Abramowitz and Stegun's formula 7.1.28 for erf; NumPy has none. Its error is below 3e-7.
 _ERF_POLYNOMIAL = (
     0.0000430638,
@@ -21,12 +22,30 @@ _ERF_POLYNOMIAL = (
 
 
 def _erf(x: Array) -> Any:
+    """In blocks, whose many steps then stay in the cache."""
+    flat = x.ravel()
+    result = np.empty_like(flat)
+    for start in range(0, flat.size, _BLOCK):
+        result[start : start + _BLOCK] = _erf_of_block(flat[start : start + _BLOCK])
+    return result.reshape(x.shape)
+
+
+def _erf_of_block(x: Array) -> Any:
     wide = np.minimum(np.abs(x, dtype=np.float64), 10)
-    near_zero = 2 / np.sqrt(np.pi) * wide * np.polyval([-1 / 42, 1 / 10, -1 / 3, 1], wide * wide)
-    total = np.polyval(_ERF_POLYNOMIAL, wide)
+    near_zero = _polynomial([-1 / 42, 1 / 10, -1 / 3, 1], wide * wide) * wide * (2 / np.sqrt(np.pi))
+    total = _polynomial(_ERF_POLYNOMIAL, wide)
     for _ in range(4):
         total *= total
     return np.copysign(np.where(wide < 0.25, near_zero, 1 - 1 / total), x)
+
+
+def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    """As `np.polyval`, but in place."""
+    total = np.full_like(x, coefficients[0])
+    for coefficient in coefficients[1:]:
+        total *= x
+        total += coefficient
+    return total
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -67,7 +86,7 @@ _UNARY: dict[str, Callable[[Array], Any]] = {
 
 _ACTIVATIONS: dict[str, Callable[[Array, float, float], Any]] = {
     "RELU": lambda x, a, b: np.maximum(x, 0),
-    "SIGMOID": lambda x, a, b: 1 / (1 + np.exp(-x)),
+    "SIGMOID": lambda x, a, b: 1 / (np.exp(-x) + 1),
     "TANH": lambda x, a, b: np.tanh(x),
     "LEAKY_RELU": lambda x, a, b: np.where(x >= 0, x, a * x),
     "ELU": lambda x, a, b: np.where(x >= 0, x, a * np.expm1(x)),

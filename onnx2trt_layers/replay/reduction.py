@@ -30,8 +30,10 @@ def reduce(layer: Layer, x: Array) -> Any:
 @kernel("SOFTMAX", "ISoftMaxLayer", "element")
 def softmax(layer: Layer, x: Array) -> Any:
     axes = axes_of(layer.axes)
-    powers = np.exp(x - x.max(axes, keepdims=True, initial=-np.inf))
-    return powers / powers.sum(axes, keepdims=True)
+    powers = x - x.max(axes, keepdims=True, initial=-np.inf)
+    np.exp(powers, out=powers)
+    powers /= powers.sum(axes, keepdims=True)
+    return powers
 
 
 @kernel("MATRIX_MULTIPLY", "IMatrixMultiplyLayer", "product")
@@ -39,23 +41,31 @@ def matrix_multiply(layer: Layer, a: Array, b: Array) -> Any:
     left, right = layer.op0.name, layer.op1.name
     a = a[..., None, :] if left == "VECTOR" else a.mT if left == "TRANSPOSE" else a
     b = b[..., None] if right == "VECTOR" else b.mT if right == "TRANSPOSE" else b
-    product = layer.operand(a) @ layer.operand(b)
+    a, b = layer.operand(a), layer.operand(b)
+    if a.size and b.size and b.size == b.shape[-2] * b.shape[-1]:  # One product serves the batch.
+        flat = a.reshape(-1, a.shape[-1]) @ b.reshape(b.shape[-2:])
+        product = flat.reshape(*a.shape[:-1], b.shape[-1])
+    else:
+        product = a @ b
     return product.squeeze(tuple(axis for axis, op in ((-2, left), (-1, right)) if op == "VECTOR"))
 
 
 @kernel("NORMALIZATION", "INormalizationLayer", "sum")
 def normalization(layer: Layer, x: Array, scale: Array, bias: Array) -> Any:
     axes, groups = axes_of(layer.axes), layer.num_groups
-    grouped = x.astype(np.float64)
+    grouped = x
     if groups != 1:  # The channels of a group join the axes that are named.
         grouped = grouped.reshape(x.shape[0], groups, x.shape[1] // groups, *x.shape[2:])
         axes = (2, *(axis + 1 for axis in axes if axis > 1))
         if scale.shape[1] == groups:
             scale, bias = (np.repeat(array, x.shape[1] // groups, 1) for array in (scale, bias))
     count = np.prod([grouped.shape[axis] for axis in axes])
-    centred = grouped - grouped.sum(axes, keepdims=True) / count
-    variance = (centred * centred).sum(axes, keepdims=True) / count
-    return (centred / np.sqrt(variance + layer.epsilon)).reshape(x.shape) * scale + bias
+    centred = grouped - grouped.sum(axes, np.float64, keepdims=True) / count
+    kept = [axis for axis in range(centred.ndim) if axis not in axes]
+    every = list(range(centred.ndim))
+    variance = np.expand_dims(np.einsum(centred, every, centred, every, kept), axes) / count
+    centred /= np.sqrt(variance + layer.epsilon)
+    return centred.astype(np.float32).reshape(x.shape) * scale + bias
 
 
 @kernel("LRN", "ILRNLayer", "element")

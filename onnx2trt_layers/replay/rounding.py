@@ -37,8 +37,11 @@ class Noise:
         if not self._gpu or array.dtype != dtypes.FLOAT32:
             return array
         bits = np.ascontiguousarray(array).view(np.uint32)
-        rounded = ((bits + self._half_step) & np.uint32(0xFFFFE000)).view(np.float32)
-        return np.where(np.isfinite(array), rounded.reshape(array.shape), array)
+        bits = bits + self._half_step
+        bits &= np.uint32(0xFFFFE000)
+        rounded = bits.view(np.float32).reshape(array.shape)
+        np.copyto(rounded, array, where=np.isnan(array))  # A carry may have run out of its bits.
+        return rounded
 
     def result(
         self, array: Array, dtype: DType, rounding: Rounding, function: str, terms: Array | None
@@ -54,7 +57,7 @@ class Noise:
         spread = np.abs(np.atleast_1d(array), dtype=np.float32)
         shake = self._shake(spread)
         inexact = np.floor(spread) < spread  # False for NaN and infinity too.
-        spread[~inexact] = 0
+        np.copyto(spread, 0, where=~inexact)
         # The error of a sum follows its terms, not its result.
         is_sum = rounding in ("sum", "product")
         floor = _SUM_STEPS * _FLOAT32_STEP * float(spread.mean()) if is_sum else 0.0
