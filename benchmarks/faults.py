@@ -12,9 +12,8 @@ import numpy as np
 import onnx
 
 from benchmarks.workers import run_isolated
-from onnx2trt_layers.accuracy.check import Trial, check_accuracy
+from onnx2trt_layers.accuracy.check import check_accuracy
 from onnx2trt_layers.accuracy.compare import Tolerance
-from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.compiler.lowered import Lowered, lower_and_build
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.errors import BuildFailure, UsageError
@@ -23,14 +22,13 @@ from onnx2trt_layers.frontend.graph import Declared
 from onnx2trt_layers.network import Array, dtypes
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.passes.order import load_model
-from onnx2trt_layers.runtime.bundle_runner import open_runner
 from onnx2trt_layers.runtime.profiles import ShapeRequest
 from onnx2trt_layers.runtime.runner import unusable_gpu
 from onnx2trt_layers.target import cuda, faults
 from onnx2trt_layers.target.faults import CATALOGUE, Fault
 from onnx2trt_layers.target.faults.entry import Reproducer
 from onnx2trt_layers.target.target import Target
-from onnx2trt_layers.target.tensorrt import Plan, describe, load_tensorrt
+from onnx2trt_layers.target.tensorrt import describe, load_tensorrt
 
 RIGHT = "right"
 _HEADER = '<ir_version: 10, opset_import: ["": 18]> reproducer '
@@ -92,23 +90,7 @@ def attempt(reproducer: Reproducer, target: Target) -> str:
         return "no run"
     if (mismatch := report.first_mismatch()) is not None:
         return f"wrong {mismatch.stage}"
-    if not report.passed:
-        return "no run"
-    is_right = unusable_gpu(target.trt) or _has_right_kernels(lowered, plan, feeds, tolerance)
-    return RIGHT if is_right else "wrong engine"
-
-
-def _has_right_kernels(
-    lowered: Lowered, plan: Plan, feeds: list[dict[str, Array]], tolerance: Tolerance
-) -> bool:
-    """A dynamic engine starts on general kernels. `cuda_graph` waits for each shape's own."""
-    runner, reference = open_runner(lowered.net.trt, plan), Reference(lowered.model)
-    return all(
-        Trial(lowered, feed, reference.run(feed), tolerance)
-        .judge("engine", runner.run(feed, cuda_graph=True))
-        .passed
-        for feed in feeds
-    )
+    return RIGHT if report.passed else "no run"
 
 
 def _attempt_named(job: tuple[str, bool]) -> str:

@@ -14,10 +14,10 @@ import numpy as np
 from benchmarks.workers import GpuTurns, run_isolated
 from models.catalog import fetch
 from onnx2trt_layers import Error
-from onnx2trt_layers.accuracy.check import Trial
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.accuracy.repeated_runs import distinct_runs, judge_runs
+from onnx2trt_layers.accuracy.trial import Trial
 from onnx2trt_layers.bench.peer import build_with_parser
 from onnx2trt_layers.network import Array, dtypes
 from onnx2trt_layers.network.settings import Settings

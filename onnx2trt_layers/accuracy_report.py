@@ -21,6 +21,10 @@ class OutputError:
     #: For a quantized output: the largest error in steps, and the part of its elements that differ.
     max_steps: float | None = None
     differing: float | None = None
+    #: The least and largest finite elements of the reference, if the output differs from it.
+    span: tuple[float, float] | None = None
+    #: For an output that looks like scores, the part of its rows that have the same best one.
+    top1: float | None = None
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Comparison:
     stage: str
     shapes: dict[str, tuple[int, ...]]
     outputs: tuple[OutputError, ...]
+    #: How a further run departs from the ordinary ones, such as "in FP32" or "on large values".
+    variant: str = ""
 
     @property
     def passed(self) -> bool:
@@ -83,14 +89,18 @@ class AccuracyReport:
     failing_inputs: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
     #: What the check could not show, although it may have passed.
     warnings: tuple[str, ...] = ()
+    #: Runs that only look for faults. Their errors say nothing of the engine's precision.
+    further: tuple[Comparison, ...] = ()
 
     @property
     def passed(self) -> bool:
-        return self.error is None and all(comparison.passed for comparison in self.comparisons)
+        return self.error is None and self.first_mismatch() is None
 
     def first_mismatch(self) -> Comparison | None:
         """One in the replay goes before one in the engine, which would only repeat it."""
-        failed = [comparison for comparison in self.comparisons if not comparison.passed]
+        failed = [
+            comparison for comparison in self.comparisons + self.further if not comparison.passed
+        ]
         return min(failed, key=lambda comparison: comparison.stage != "replay", default=None)
 
     def explain(self) -> str:
@@ -98,10 +108,11 @@ class AccuracyReport:
         if self.passed:
             return f"The outputs match {self.reference}."
         lines = ["The accuracy check failed."]
-        for comparison in self.comparisons:
+        for comparison in self.comparisons + self.further:
+            run = f"{comparison.stage} {comparison.variant}".strip()
             shapes = ", ".join(f"{name} {list(shape)}" for name, shape in comparison.shapes.items())
             lines += [
-                f"  In the {comparison.stage} at {shapes or 'no inputs'}, '{output.name}' differs "
+                f"  In the {run} at {shapes or 'no inputs'}, '{output.name}' differs "
                 f"from {self.reference}: {output.detail}."
                 for output in comparison.outputs
                 if not output.passed

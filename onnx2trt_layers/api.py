@@ -42,6 +42,7 @@ def convert(
     verify: bool = True,
     rtol: float | None = None,
     atol: float | None = None,
+    max_error: float | None = None,
     precision: str | None = None,
     keep_fp32: Iterable[str] = (),
     quantization: str = "auto",
@@ -62,7 +63,8 @@ def convert(
     Shape ranges that are left out are chosen, and cover `inputs`. The check runs on `inputs`, or
     else on seeded data. For several shape profiles, give the four shape arguments as a dict for
     each in `profiles`. `workspace` is in bytes, and `cache` is a folder. `passes` edit the model
-    first, as an onnx-graphsurgeon graph.
+    first, as an onnx-graphsurgeon graph. `max_error` keeps as few nodes in FP32 as bring every
+    output within that absolute error.
     Raises `UsageError`, `ConversionError` or `AccuracyError`.
     """
     single = ShapeRequest.of(shapes, min_shapes, opt_shapes, max_shapes)
@@ -89,6 +91,7 @@ def convert(
         inputs=inputs,
         verify=verify,
         tolerance=Tolerance(rtol, atol),
+        max_error=max_error,
     )
     return conversion.convert(steps.load(model, options))
 
@@ -101,6 +104,7 @@ def verify(
     inputs: Samples | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    max_error: float | None = None,
     precision: str | None = None,
     keep_fp32: Iterable[str] = (),
     quantization: str = "auto",
@@ -136,6 +140,7 @@ def verify(
         profiles=(ShapeRequest.of(shapes),),
         inputs=inputs,
         tolerance=Tolerance(rtol, atol),
+        max_error=max_error,
     )
     job = steps.load(model, options)
     if engine is not None:

@@ -57,6 +57,8 @@ def scaled_dot_product(
     offset: Size | Value = 0 if past_key is None else past_key.shape[2]
     visible = []
     if nonpad_kv_seqlen is not None:
+        for name in nonpad_kv_seqlen.sources:
+            net.facts.lengths.setdefault(name, keys)
         offset = nonpad_kv_seqlen - queries
         visible.append(keys_before(nonpad_kv_seqlen, keys))
     right = 0 if is_causal else right_window_size

@@ -56,6 +56,8 @@ def zero_or_default(name: str, x: Value, zero: Value | None, dtype: DType) -> Va
         return x.net.constant(0, dtypes.FLOAT32)
     if zero.dtype != dtype:
         raise Invalid(f"{name} is {zero.dtype.name}, but its tensor is {dtype.name}")
+    if dtypes.is_float(dtype):
+        x.net.facts.zeros |= zero.sources
     return as_float32(zero)
 
 

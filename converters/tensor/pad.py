@@ -1,5 +1,7 @@
 """Pad."""
 
+from itertools import combinations
+
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.lowering import Sizes, converter
@@ -28,6 +30,8 @@ def pad(
     for axis in axes:
         in_range = dims.at_most(-data.rank, axis) * dims.less(axis, data.rank)
         net.require(in_range, f"axis {axis} is out of range for rank {data.rank}")
+    for one, other in combinations(axes, 2):
+        net.require(1 - dims.equal(one % data.rank, other % data.rank), "an axis is named twice")
 
     def per_axis(amounts: list[Size]) -> list[Size]:
         return [

@@ -1,32 +1,31 @@
 """Runs the replay, and the engine where it can run, beside the reference."""
 
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from functools import cache, partial
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain, islice
 
-from onnx2trt_layers.accuracy.compare import (
-    MAX_NOISY_RUNS,
-    NOISY_RUNS,
-    NoisyRuns,
-    Tolerance,
-    compare,
-)
+from onnx2trt_layers.accuracy import caveats
+from onnx2trt_layers.accuracy.compare import Tolerance, distance
 from onnx2trt_layers.accuracy.evaluation import ReferenceFailure
-from onnx2trt_layers.accuracy.near_ties import near_tie_check
-from onnx2trt_layers.accuracy.quantized import Quantization
+from onnx2trt_layers.accuracy.extreme_inputs import extreme_inputs
+from onnx2trt_layers.accuracy.fp32_copy import in_fp32
+from onnx2trt_layers.accuracy.judge import Judge, narrow_type
+from onnx2trt_layers.accuracy.node_by_node import wrong_node
 from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.accuracy.repeated_runs import distinct_runs, judge_runs
-from onnx2trt_layers.accuracy.samples import make_sample
-from onnx2trt_layers.accuracy_report import ONLY_TIES, AccuracyReport, Comparison, OutputError
-from onnx2trt_layers.compiler.input_axes import Point
+from onnx2trt_layers.accuracy.sample_set import Sample, SampleSet
+from onnx2trt_layers.accuracy.sample_shapes import small_point
+from onnx2trt_layers.accuracy_report import AccuracyReport, Comparison, Diagnosis
 from onnx2trt_layers.compiler.lowered import Lowered
-from onnx2trt_layers.errors import EngineError, UsageError
-from onnx2trt_layers.network import Array
-from onnx2trt_layers.quantization.levels import roundings_of
-from onnx2trt_layers.replay import Noise, ReplayError
-from onnx2trt_layers.runtime.bundle_runner import BundleRunner, open_runner
+from onnx2trt_layers.compiler.stages.staged import Staged
+from onnx2trt_layers.errors import ConversionError, EngineError, Error, UsageError
+from onnx2trt_layers.network import Array, DType
+from onnx2trt_layers.replay.kernel import ReplayError
+from onnx2trt_layers.runtime.bundle_runner import open_runner
+from onnx2trt_layers.runtime.profiles import spell
 from onnx2trt_layers.runtime.runner import unusable_gpu
 from onnx2trt_layers.target import cuda
 from onnx2trt_layers.target.tensorrt import Plan
@@ -34,152 +33,280 @@ from onnx2trt_layers.target.tensorrt import Plan
 _log = logging.getLogger(__name__)
 
 Arrays = Mapping[str, Array]
-Errors = tuple[OutputError, ...]
+
+#: For extreme inputs. What only they show is a gross fault, and noise may explain any error.
+_COARSE = Tolerance(base=1e-3, cap=math.inf)
+#: Below this cost, in elements, extreme inputs are drawn several times; above it, of one kind only.
+_TINY, _COSTLY = 2**12, 2**29
+_IN_FP32 = "in FP32"
 
 
-class Trial:
-    """One set of inputs with its right outputs."""
+@dataclass
+class _Findings:
+    comparisons: list[Comparison] = field(default_factory=list)
+    further: list[Comparison] = field(default_factory=list)
+    tried: list[Sample] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    #: The inputs of the run that is under way, or that failed.
+    inputs: Arrays | None = None
+    device: str | None = None
+    error: str | None = None
+    diagnosis: Diagnosis | None = None
 
-    def __init__(
+
+class _Mismatch(Exception):
+    """Ends a check at the first run that fails."""
+
+
+class Check:
+    """Finds its inputs once, and then judges any conversion of the same model on them."""
+
+    def __init__(self, lowered: Lowered, given: Sequence[Arrays], tolerance: Tolerance) -> None:
+        self._lowered, self._given, self._tolerance = lowered, given, tolerance
+        self._judge = Judge(lowered, tolerance)
+        self._name, self._found = "onnxruntime", _Findings()
+        #: The network that was judged last. After a failure, it is the one that failed.
+        self.judged = lowered
+        self._samples: SampleSet
+        self._failed: Sample | None = None
+        #: Whether the last check came as far as the engine, so that the replay was right.
+        self.reached_engine = False
+
+    def prepare(self) -> AccuracyReport:
+        """Finds the inputs, which needs no engine. Go on only if the report has passed."""
+        with self._collecting():
+            reference = Reference(self._lowered.model)
+            self._name = reference.name
+            self._samples = SampleSet(self._lowered, reference, self._given)
+        return self._report(None)
+
+    def run(self, lowered: Lowered, plan: Plan | None) -> AccuracyReport:
+        """Checks the replay, and `plan` too where it can run."""
+        skipped = "no engine was given" if plan is None else unusable_gpu(lowered.net.trt)
+        with self._collecting():
+            judge = self._judge_of(lowered)
+            self._replay(judge)
+            if plan is not None and not skipped:
+                self._run_engine(judge, plan, chain(self._samples.samples, self._samples.largest()))
+            self._add_caveats(lowered)
+        return self._report(skipped)
+
+    def passes_on_gpu(self, lowered: Lowered, plan: Plan) -> bool:
+        """A quick verdict on another build of the network that was last checked in full."""
+        samples = dict.fromkeys(filter(None, [self._failed, *self._samples.samples]))
+        with self._collecting():
+            self._run_engine(self._judge, plan, samples)
+        return self._report(None).passed
+
+    def largest_error(self, lowered: Lowered, limit: float) -> float:
+        """Of the replay, on the ordinary samples. It stops at the first that is over `limit`."""
+        worst = 0.0
+        for sample in [sample for sample in self._samples.samples if not sample.variant]:
+            outputs = lowered.replay(sample.feeds)
+            for name, expected in sample.expected.items():
+                fits = outputs[name].shape == expected.shape
+                error = (
+                    float(distance(outputs[name], expected).max(initial=0)) if fits else math.inf
+                )
+                worst = max(worst, error)
+            if worst > limit:
+                break
+        return worst
+
+    def _judge_of(self, lowered: Lowered) -> Judge:
+        if self._judge.lowered is not lowered:
+            self._judge = Judge(lowered, self._tolerance)
+        return self._judge
+
+    def _replay(self, judge: Judge) -> None:
+        lowered, samples = judge.lowered, self._samples
+        dtype = narrow_type(lowered)
+        wide = self._fp32_copy(lowered) if dtype is not None else None
+        if wide is not None:
+            self._check_fp32_copy(*wide)
+        for number, sample in enumerate(list(samples.samples), 1):
+            _log.info("Replaying the network on the CPU (%d of %d)", number, len(samples.samples))
+            self._try(lowered, judge.replay, sample, samples)
+        if dtype is None:
+            self._try_extremes(lowered, samples)
+        elif wide is not None:
+            self._check_each_node(lowered, wide[0], dtype)
+
+    def _fp32_copy(self, lowered: Lowered) -> tuple[Lowered, SampleSet] | None:
+        _log.info("Converting the model in FP32 too, to judge the mapping")
+        try:
+            wide = in_fp32(lowered)
+            if wide.model is lowered.model:
+                return wide, self._samples
+            return wide, self._samples.for_copy(wide)
+        except (ConversionError, MemoryError, ReferenceFailure):
+            self._found.warnings.append(
+                "The model could not be checked in FP32 too, so a fault that is smaller than "
+                "16-bit rounding would not show."
+            )
+            return None
+
+    def _check_fp32_copy(self, wide: Lowered, samples: SampleSet) -> None:
+        judge = self._lenient(Judge(wide, Tolerance()))
+        for number, sample in enumerate(list(samples.samples), 1):
+            _log.info("Replaying the FP32 network (%d of %d)", number, len(samples.samples))
+            self._try(wide, judge, sample, samples, _IN_FP32)
+        self._try_extremes(wide, samples, _IN_FP32)
+
+    def _try_extremes(self, lowered: Lowered, samples: SampleSet, variant: str = "") -> None:
+        """Only in FP32, which such values fit."""
+        if not samples.is_seeded:
+            return
+        point = small_point(self._lowered)
+        cost, judge = self._lowered.cost(point), self._lenient(Judge(lowered, _COARSE))
+        for seed in range(3 if cost < _TINY else 1):
+            kinds = extreme_inputs(self._lowered, point, seed)
+            for kind, ladder in islice(kinds, 1 if cost > _COSTLY else None):
+                _log.info("Replaying the network %s", kind)
+                typed = map(lowered.signature.in_own_types, ladder)
+                for sample in islice(samples.accepted(typed, kind), 1):
+                    self._try(lowered, judge, sample, samples, variant)
+
+    def _lenient(self, judge: Judge) -> Callable[[Sample], Comparison]:
+        """The user's own limits may pass a further run, but never fail one."""
+
+        def replay(sample: Sample) -> Comparison:
+            comparison = judge.replay(sample)
+            if comparison.passed or not self._tolerance.is_set:
+                return comparison
+            return Judge(judge.lowered, self._tolerance).replay(sample)
+
+        return replay
+
+    def _check_each_node(self, lowered: Lowered, wide: Lowered, dtype: DType) -> None:
+        if isinstance(lowered, Staged) or self._tolerance.is_set:
+            return
+        _log.info("Comparing each node with its FP32 conversion")
+        feeds = self._found.inputs = self._samples.samples[0].feeds
+        if found := wrong_node(lowered, wide, feeds, dtype):
+            node, error = found
+            shapes = {name: array.shape for name, array in feeds.items()}
+            self._found.further.append(Comparison("replay", shapes, (error,), "of each node alone"))
+            detail = (
+                f"{error.detail}. Its converter is wrong for {dtype.name}: correct or replace it."
+            )
+            self._found.diagnosis = Diagnosis(
+                "mapping", node.label, node.operator, error.name, detail
+            )
+            raise _Mismatch
+
+    def _run_engine(self, judge: Judge, plan: Plan, samples: Iterable[Sample]) -> None:
+        _log.info("Loading the engine")
+        self.reached_engine, self.judged = True, judge.lowered
+        run = partial(judge.engine, open_runner(judge.lowered.net.trt, plan))
+        for number, sample in enumerate(samples, 1):
+            _log.info("Running the engine (sample %d)", number)
+            self._found.device = cuda.device_name()
+            self._try(judge.lowered, run, sample, self._samples)
+
+    def _try(
         self,
         lowered: Lowered,
-        feeds: Arrays,
-        expected: Arrays,
-        tolerance: Tolerance,
-        quantization: Quantization | None = None,
+        judge: Callable[[Sample], Comparison],
+        sample: Sample,
+        samples: SampleSet,
+        variant: str = "",
     ) -> None:
-        self.feeds, self._expected, self._tolerance = feeds, expected, tolerance
-        self._quantization = quantization or Quantization(lowered)
-        self.replayed = cache(lambda: lowered.replay(feeds))
-        ties = self._quantization.flipped_ties
-        self._noisy = cache(lambda seed, gpu: lowered.replay(feeds, Noise(seed, gpu=gpu), ties))
+        """Records the verdict on a sample, or on a better one if the sample is at fault."""
+        found, self.judged = self._found, lowered
+        found.inputs, self._failed = sample.feeds, sample
+        comparison = judge(sample)
+        if not comparison.passed:
+            better = None
+            if samples.is_undefined(sample):
+                if sample.variant:
+                    return
+                better = samples.gentler(sample)
+            elif comparison.stage == "replay" and not (
+                self._tolerance.is_set or narrow_type(lowered)
+            ):
+                expected = samples.second_opinion(sample.feeds)
+                if (
+                    expected is not None
+                    and judge(other := replace(sample, expected=expected)).passed
+                ):
+                    better, samples.asked_evaluator = other, True
+            if better is not None:
+                samples.samples[:] = [
+                    better if each is sample else each for each in samples.samples
+                ]
+                sample, comparison, found.inputs = better, judge(better), better.feeds
+        comparison = replace(comparison, variant=f"{variant} {comparison.variant}".strip())
+        (found.further if comparison.variant else found.comparisons).append(comparison)
+        found.tried.append(sample)
+        if not comparison.passed:
+            raise _Mismatch
 
-    def _runs(self, gpu: bool) -> Iterator[Arrays]:
-        yield self.replayed()
-        yield from (self._noisy(seed, gpu) for seed in range(MAX_NOISY_RUNS))
+    def _add_caveats(self, lowered: Lowered) -> None:
+        found, samples = self._found, self._samples
+        if samples.reference.after_passes:
+            found.warnings.append(
+                f"Your passes are not fully checked: {samples.reference.after_passes}."
+            )
+        if samples.asked_evaluator:
+            found.warnings.append(
+                "onnxruntime rejects some inputs, or disagrees with ONNX's own evaluator. "
+                "There the conversion was checked against the evaluator."
+            )
+        found.warnings += caveats.about_shapes(self._lowered, samples, found.tried)
+        found.warnings += caveats.about_samples([s for s in samples.samples if not s.variant])
+        found.warnings += caveats.about_errors(found.comparisons, narrow_type(lowered) is not None)
 
-    def judge(self, stage: str, outputs: Arrays) -> Comparison:
-        """`outputs` are those of `replayed()` for the stage "replay", or those of the "engine"."""
-        errors = self._judge_by_layer(outputs) if stage == "replay" else None
-        if errors is None:
-            errors = self._compare(outputs, lambda: self._runs(stage == "engine"))
-        return Comparison(stage, {name: array.shape for name, array in self.feeds.items()}, errors)
+    @contextmanager
+    def _collecting(self) -> Iterator[None]:
+        found = self._found = _Findings()
+        self.reached_engine = False
+        try:
+            yield
+            found.inputs = None
+        except _Mismatch:
+            pass
+        except ReferenceFailure as failure:
+            found.error = f"{failure}\n  To convert without a check, use --no-verify."
+        except MemoryError:
+            found.error = (
+                "It needs more memory than is free. Use smaller shapes or --inputs, or --no-verify."
+            )
+        except ReplayError as failure:
+            found.error = f"The replay stopped at {failure}"
+        except (EngineError, UsageError) as failure:
+            if self._given and isinstance(failure, UsageError) and not self.reached_engine:
+                raise
+            found.error = _cannot_run(found.inputs, failure) if found.device else str(failure)
 
-    def _compare(self, outputs: Arrays, runs: Callable[[], Iterable[Arrays]]) -> Errors:
-        def noisy_runs(name: str) -> NoisyRuns:
-            return lambda: (run[name] for run in runs())
-
-        step = self._quantization.step
-        return tuple(
-            compare(name, outputs[name], expected, self._tolerance, noisy_runs(name), step(name))
-            for name, expected in self._expected.items()
+    def _report(self, skipped: str | None) -> AccuracyReport:
+        found = self._found
+        inputs = found.inputs and self._lowered.signature.in_own_types(found.inputs)
+        return AccuracyReport(
+            self._name + (" (following our near ties)" if self._judge.near_ties else ""),
+            tuple(found.comparisons),
+            found.device,
+            None if found.device else skipped or "the check stopped before it",
+            found.error,
+            found.diagnosis,
+            inputs,
+            tuple(found.warnings),
+            tuple(found.further),
         )
 
-    def _judge_by_layer(self, outputs: Arrays) -> Errors | None:
-        """The errors of the free replay, judged layer by layer if it is quantized."""
-        errors = self._compare(outputs, lambda: [outputs])
-        if self._tolerance.is_set or all(error.passed for error in errors):
-            return errors
-        if (by_layer := self._quantization.layer_by_layer(self.feeds)) is None:
-            return None
-        noisy = cache(lambda: [by_layer.noisy(Noise(n, gpu=False)) for n in range(NOISY_RUNS)])
-        if by_layer.fault is not None:
-            noisy()
-        faults = by_layer.faults
-        if faults and next(iter(faults)) not in self._expected:
-            return tuple(e if e.passed else replace(e, detail=by_layer.fault or "") for e in errors)
-        verdicts = self._compare(by_layer.outputs, lambda: [by_layer.outputs, *noisy()])
-        return tuple(
-            replace(error, passed=False, detail=faults[error.name])
-            if error.name in faults
-            else error
-            if error.passed
-            else replace(error, passed=True, detail=ONLY_TIES)
-            if verdict.passed
-            else verdict
-            for error, verdict in zip(errors, verdicts, strict=True)
-        )
+
+def _cannot_run(feeds: Arrays | None, failure: Error) -> str:
+    shapes = ", ".join(f"{name} {spell(array.shape)}" for name, array in (feeds or {}).items())
+    return (
+        f"The engine does not run at {shapes or 'all'}, although onnxruntime does. If you need no "
+        f"such shapes, leave them out with --min-shapes or --max-shapes.\n  {failure}"
+    )
 
 
 def check_accuracy(
     lowered: Lowered, plan: Plan | None, samples: Sequence[Arrays], tolerance: Tolerance
 ) -> AccuracyReport:
     """Checks on `samples`, or on seeded inputs at several shapes if there are none."""
-    skipped = "no engine was given" if plan is None else unusable_gpu(lowered.net.trt)
-    name, device, error = "onnxruntime", None, None
-    comparisons: list[Comparison] = []
-    warnings: tuple[str, ...] = ()
-    latest: Arrays | None = None
-    failing: dict[str, Arrays] = {}
-
-    def record(trial: Trial, comparison: Comparison) -> None:
-        comparisons.append(comparison)
-        if not comparison.passed:
-            failing.setdefault(comparison.stage, trial.feeds)
-
-    try:
-        reference = Reference(lowered.model)
-        if reference.after_passes:
-            warnings = (f"Your passes are not fully checked: {reference.after_passes}.",)
-        near_ties = near_tie_check(lowered, tolerance)
-        name = reference.name + (" (following our near ties)" if near_ties else "")
-        runner = None if skipped or plan is None else open_runner(lowered.net.trt, plan)
-        for trial in _trials(lowered, reference, samples, tolerance):
-            _log.info("Replaying the network on the CPU")
-            latest = trial.feeds
-            if near_ties is None or roundings_of(lowered.net).levels:  # Judged layer by layer.
-                record(trial, trial.judge("replay", trial.replayed()))
-            else:
-                record(trial, near_ties.judge("replay", trial.feeds))
-            if runner is not None:
-                _log.info("Running the engine")
-                if near_ties is not None and isinstance(runner, BundleRunner):
-                    run = partial(runner.trace, trial.feeds)
-                    judge = partial(near_ties.judge, "engine", trial.feeds)
-                else:
-                    run, judge = partial(runner.run, trial.feeds), partial(trial.judge, "engine")
-                record(trial, judge_runs(judge, distinct_runs(run)))
-                device = cuda.device_name()
-            latest = None
-    except ReferenceFailure as failure:
-        error = f"{failure}\n  To convert without a check, use --no-verify."
-    except MemoryError:
-        error = "It needs more memory than is free. Use smaller shapes or --inputs, or --no-verify."
-    except ReplayError as failure:
-        error = f"The replay stopped at {failure}"
-    except (EngineError, UsageError) as failure:
-        if samples and isinstance(failure, UsageError):
-            raise
-        error = str(failure)
-    if device is None:
-        skipped = skipped or "the check stopped before it"
-    inputs = failing.get("replay", failing.get("engine", latest))
-    return AccuracyReport(
-        name, tuple(comparisons), device, skipped, error, failing_inputs=inputs, warnings=warnings
-    )
-
-
-def _trials(
-    lowered: Lowered, reference: Reference, samples: Sequence[Arrays], tolerance: Tolerance
-) -> Iterator[Trial]:
-    quantization = Quantization(lowered)
-    for feeds in samples:
-        try:
-            yield Trial(lowered, feeds, reference.run(feeds), tolerance, quantization)
-        except ReferenceFailure as failure:
-            raise UsageError(str(failure)) from None
-    for seed, point in enumerate(lowered.unsampled if samples else lowered.probes):
-        yield Trial(lowered, *make_sample(lowered, point, reference, seed), tolerance, quantization)
-    if (original := _original_sizes(lowered, reference)) is not None:
-        with suppress(ReferenceFailure):  # Those sizes may not go with the other axes'.
-            sample = make_sample(lowered, original, reference, 0)
-            yield Trial(lowered, *sample, tolerance, quantization)
-
-
-def _original_sizes(lowered: Lowered, reference: Reference) -> Point | None:
-    """Where the model before the user's passes runs, if they opened an axis and it is in range."""
-    wanted = {lowered.axes.shapes[name][axis]: n for (name, axis), n in reference.opened.items()}
-    sizes = {symbol: wanted[symbol.dim] for symbol in lowered.probes[0] if symbol.dim in wanted}
-    low, _, high = lowered.ends
-    inside = sizes and all(low[symbol] <= n <= high[symbol] for symbol, n in sizes.items())
-    return lowered.probes[0] | sizes if inside else None
+    check = Check(lowered, samples, tolerance)
+    report = check.prepare()
+    return check.run(lowered, plan) if report.passed else report

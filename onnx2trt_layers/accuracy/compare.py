@@ -20,8 +20,7 @@ from onnx2trt_layers.network import Array, DType, dtypes
 PEAK_MARGIN, NORM_MARGIN = 8, 4
 #: How many noisy runs a failure takes; and at most, if it is within a few times the margins.
 NOISY_RUNS, MAX_NOISY_RUNS, _NEAR_MISS = 2, 8, 3
-#: No noise excuses an error this large against the reference's norm, unless it is tiny anyway.
-MAX_RELATIVE_L2, NEGLIGIBLE = 0.5, 1e-5
+NEGLIGIBLE = 1e-5
 #: A quantized tensor may be one step off on less than this part of its elements.
 RARE = 1e-3
 
@@ -31,10 +30,15 @@ NoisyRuns = Callable[[], Iterable[Array]]
 
 @dataclass(frozen=True)
 class Tolerance:
-    """The user's own limits, which replace the measured ones."""
-
+    #: The user's own limits, which replace the measured ones.
     rtol: float | None = None
     atol: float | None = None
+    #: A relative error that passes without a look at the noise, if the output's type allows less.
+    base: float = 0.0
+    #: No noise excuses a larger error against the reference's norm, unless it is tiny anyway.
+    cap: float = 0.5
+    #: How many noisy runs a failure takes, if it is no near miss.
+    runs: int = NOISY_RUNS
 
     def __post_init__(self) -> None:
         for name, limit in (("rtol", self.rtol), ("atol", self.atol)):
@@ -66,7 +70,7 @@ def compare(
     """`step` is the distance between neighbouring values of a quantized output."""
     if step is None or actual.shape != expected.shape or actual.dtype != expected.dtype:
         return _compare(name, actual, expected, tolerance, noisy_runs)
-    steps = np.round(_distance(actual, expected) / step, 1)
+    steps = np.round(distance(actual, expected) / step, 1)
     most, differing = float(steps.max(initial=0)), int(np.count_nonzero(steps)) / (steps.size or 1)
     found = f"{differing:.2%} of its elements differ, by up to {most:g} quantization steps"
     if steps.any() and not tolerance.is_set and are_rare_flips(steps):
@@ -82,73 +86,87 @@ def _compare(
     name: str, actual: Array, expected: Array, tolerance: Tolerance, noisy_runs: NoisyRuns
 ) -> OutputError:
     if actual.shape != expected.shape or actual.dtype != expected.dtype:
-        got, right = (f"{array.dtype.name}{list(array.shape)}" for array in (actual, expected))
-        return OutputError(name, False, math.inf, math.inf, f"it is {got}, not {right}")
-    error = _distance(actual, expected)
+        got, wanted = (f"{array.dtype.name}{list(array.shape)}" for array in (actual, expected))
+        return OutputError(name, False, math.inf, math.inf, f"it is {got}, not {wanted}")
+    error = distance(actual, expected)
     if not error.any():
         return OutputError(name, True, 0.0, 0.0, "identical")
-    size = np.abs(np.nan_to_num(dtypes.convert(expected, dtypes.FLOAT64), posinf=0, neginf=0))
-    peak, relative = float(error.max()), _norm(error) / (_norm(size) or 1.0)
+    right = np.atleast_1d(_as_floats(expected))
+    right = right if np.isfinite(right).all() else np.nan_to_num(right, posinf=0, neginf=0)
+    size, span = np.abs(right), (float(right.min()), float(right.max()))
+    peak, relative = float(error.max()), norm(error) / (norm(size) or 1.0)
 
     def verdict(passed: bool, allowed: str) -> OutputError:
         found = f"the largest error is {peak:.3g} (relative L2 {relative:.3g})"
         if math.isinf(peak):
             found = f"{np.count_nonzero(np.isinf(error))} elements differ in being NaN or infinite"
         return OutputError(
-            name, passed, peak, relative, allowed if passed else f"{found}; {allowed}"
+            name, passed, peak, relative, allowed if passed else f"{found}; {allowed}", span=span
         )
 
-    base = base_tolerance(expected.dtype) if dtypes.is_float(expected.dtype) else 0.0
+    base = (
+        max(base_tolerance(expected.dtype), tolerance.base)
+        if dtypes.is_float(expected.dtype)
+        else 0.0
+    )
     rtol = base if tolerance.rtol is None else tolerance.rtol
     atol = base * _typical(size) if tolerance.atol is None else tolerance.atol
     excess = np.maximum(error - (rtol * size + atol), 0)
     if tolerance.is_set or not excess.any():
         return verdict(not excess.any(), f"rtol {rtol:.2g} and atol {atol:.2g} are allowed")
-    within, noise_peak = _within_noise(excess, noisy_runs())
-    passed = within and (relative <= MAX_RELATIVE_L2 or peak <= NEGLIGIBLE)
+    within, noise_peak = _within_noise(excess, noisy_runs(), tolerance.runs)
+    passed = within and (relative <= tolerance.cap or peak <= NEGLIGIBLE)
     return verdict(passed, f"rounding alone moves it by up to {max(noise_peak, atol):.2g}")
 
 
-def _within_noise(excess: Array, runs: Iterable[Array]) -> tuple[bool, float]:
+def _within_noise(excess: Array, runs: Iterable[Array], least: int) -> tuple[bool, float]:
     """Whether noise explains `excess`, and the most that it moved an element.
 
     Where one direction amplifies the noise, two runs may both be far below its usual size. So a
     near miss takes more of them.
     """
     remaining = iter(runs)
-    exact, peak, norm = next(remaining), 0.0, 0.0
+    exact, peak, overall = next(remaining), 0.0, 0.0
     for count, run in enumerate(remaining, 1):
         if run.shape == exact.shape:
-            move = np.nan_to_num(_distance(run, exact), posinf=0)
-            peak, norm = max(peak, float(move.max())), max(norm, _norm(move))
-        limits = (float(excess.max()), PEAK_MARGIN * peak), (_norm(excess), NORM_MARGIN * norm)
+            move = np.nan_to_num(distance(run, exact), posinf=0)
+            peak, overall = max(peak, float(move.max())), max(overall, norm(move))
+        limits = (float(excess.max()), PEAK_MARGIN * peak), (norm(excess), NORM_MARGIN * overall)
         if all(error <= limit for error, limit in limits):
             return True, peak
-        if count >= NOISY_RUNS and any(error > _NEAR_MISS * limit for error, limit in limits):
+        if count >= least and any(error > _NEAR_MISS * limit for error, limit in limits):
             break
     return False, peak
 
 
-def _distance(a: Array, b: Array) -> Array:
+def distance(a: Array, b: Array) -> Array:
     """The absolute differences: 0 between two NaNs, infinite between a NaN and a number."""
-    x, y = (np.atleast_1d(dtypes.convert(array, dtypes.FLOAT64)) for array in (a, b))
+    x, y = (np.atleast_1d(_as_floats(array)) for array in (a, b))
     with np.errstate(all="ignore"):
-        distance: Array = np.abs(x - y)
+        gaps: Array = np.abs(x - y)
     if not dtypes.is_float(a.dtype):  # float64 cannot tell large integers apart.
-        return np.where(a == b, 0.0, np.maximum(distance, 1.0))
-    distance[np.isnan(distance)] = np.inf
-    distance[(x == y) | (np.isnan(x) & np.isnan(y))] = 0
-    return distance
+        return np.where(a == b, 0.0, np.maximum(gaps, 1.0))
+    if (undefined := np.isnan(gaps)).any():
+        gaps[undefined] = np.inf
+        gaps[(x == y) | (np.isnan(x) & np.isnan(y))] = 0
+    return gaps
 
 
-def _norm(array: Array) -> float:
+def _as_floats(array: Array) -> Array:
+    """float32 halves the time that large outputs take, where it loses nothing."""
+    fits = dtypes.is_float(array.dtype) and array.dtype != dtypes.FLOAT64
+    return dtypes.convert(array, dtypes.FLOAT32 if fits else dtypes.FLOAT64)
+
+
+def norm(array: Array) -> float:
     peak = float(array.max(initial=0))
     return peak if peak in (0, math.inf) else peak * float(np.linalg.norm(array.ravel() / peak))
 
 
 def _typical(size: Array) -> float:
     """The size of an ordinary element, which a few huge ones (as in a mask) do not inflate."""
-    nonzero = size[size > 0]
+    some = size.ravel()[:: size.size // 2**20 | 1]
+    nonzero = some[some > 0]
     if not nonzero.size:
         return 0.0
-    return min(_norm(nonzero) / math.sqrt(nonzero.size), 10 * float(np.quantile(nonzero, 0.25)))
+    return min(norm(nonzero) / math.sqrt(nonzero.size), 10 * float(np.quantile(nonzero, 0.25)))

@@ -22,6 +22,8 @@ from onnx2trt_layers.network.dtypes import BFLOAT16, FLOAT32
 _ONE_THREAD = ("ScatterND", "DynamicQuantizeLSTM")
 
 
+_EVALUATOR = f"onnx {onnx.__version__}'s evaluator"
+
 Run = Callable[[dict[str, Array]], list[Any]]
 
 
@@ -30,10 +32,16 @@ class ReferenceFailure(Error):
 
 
 class Evaluation:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, *, by_evaluator: bool = False) -> None:
         self._inputs = {info.name: decode_declared(info).dtype for info in model.proto.graph.input}
         self._output_types = _output_types(model.proto)
         proto = reference_copy(model)
+        if by_evaluator:
+            try:
+                self._run, self.name = _onnx_evaluator(proto, model), _EVALUATOR
+            except Exception as error:
+                raise ReferenceFailure(f"{_EVALUATOR} cannot load the model: {error}") from None
+            return
         try:
             self._run = _onnxruntime(proto, model)
             self.name = f"onnxruntime {onnxruntime.__version__}"
@@ -42,7 +50,7 @@ class Evaluation:
                 self._run = _onnx_evaluator(proto, model)
             except Exception:
                 raise ReferenceFailure(f"onnxruntime cannot load the model: {error}") from None
-            self.name = f"onnx {onnx.__version__}'s evaluator (onnxruntime cannot load the model)"
+            self.name = f"{_EVALUATOR} (onnxruntime cannot load the model)"
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         wide = {}

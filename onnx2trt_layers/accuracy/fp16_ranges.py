@@ -4,9 +4,10 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import TypeAlias
 
-from onnx2trt_layers.accuracy.samples import draw_inputs
+from onnx2trt_layers.accuracy.sample_set import wanted_shapes
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.lowering.precision import finite_range
 from onnx2trt_layers.network import Array, dtypes
@@ -40,8 +41,8 @@ def _widen(ranges: Extremes, lowered: Lowered, samples: Sequence[Mapping[str, Ar
         return array
 
     hooks = {name: partial(observe, name) for name in structure.producers}
-    drawn = (dict(draw_inputs(lowered, point, seed)) for seed, point in enumerate(lowered.probes))
-    for feeds in samples or drawn:
+    drawn = (wanted.feeds(lowered) for wanted in wanted_shapes(lowered, samples))
+    for feeds in chain(samples, drawn):
         for name, array in feeds.items():
             observe(name, [], array)
         with suppress(OutOfBounds, ReplayError):  # What is not reached stays in FP32.

@@ -41,12 +41,12 @@ class Quantization:
     """Where a network rounds to levels, and which tensors of the model those are."""
 
     def __init__(self, lowered: Lowered) -> None:
-        self._lowered, self._deferred = lowered, lowered.net.deferred
+        self._lowered, self._values = lowered, lowered.net.values
         self._roundings = roundings_of(lowered.net).levels
 
     def step(self, output: str) -> Array | None:
         """The distance between neighbouring values of an output, if it is quantized."""
-        value = self._deferred.get(output)
+        value = self._values.get(output)
         if value is None:
             return None
         if known_levels(value) is not None:
@@ -75,7 +75,7 @@ class Quantization:
     def _rounded(self) -> dict[str, _Rounded]:
         """By the name of the network's tensor."""
         named: dict[Value, tuple[str, Levels]] = {}
-        for name, value in self._deferred.items():
+        for name, value in self._values.items():
             # onnxruntime cannot hand over the types that NumPy lacks.
             if isinstance(value.origin, Levels) and value.dtype.kind in "iu":
                 named.setdefault(value.origin.value, (name, value.origin))
@@ -95,7 +95,7 @@ class Quantization:
         proto.CopyFrom(model.proto)
         del proto.graph.output[:]
         for name in dict.fromkeys(each.name for each in self._rounded.values()):
-            code = onnx.helper.np_dtype_to_tensor_dtype(self._deferred[name].dtype)
+            code = onnx.helper.np_dtype_to_tensor_dtype(self._values[name].dtype)
             proto.graph.output.append(onnx.helper.make_tensor_value_info(name, code, None))
         return Reference(replace(model, proto=proto))
 

@@ -6,21 +6,22 @@ engine is then run too, and compared wherever the noise does not reach an output
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache
 
 import numpy as np
 
-from onnx2trt_layers.accuracy.check import Trial, check_accuracy
+from onnx2trt_layers.accuracy.check import Check
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.evaluation import ReferenceFailure
 from onnx2trt_layers.accuracy.fixed_noise import with_fixed_noise
 from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.accuracy.samples import make_sample
+from onnx2trt_layers.accuracy.trial import Trial
 from onnx2trt_layers.accuracy_report import AccuracyReport, Comparison, OutputError
 from onnx2trt_layers.compiler.lowered import Lowered, lower_and_build
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.errors import EngineError, UsageError
-from onnx2trt_layers.network import Array, dtypes
+from onnx2trt_layers.network import Array, Network, dtypes
+from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.runtime.bundle_runner import open_runner
 from onnx2trt_layers.runtime.profiles import ShapeRequest
 from onnx2trt_layers.runtime.runner import unusable_gpu
@@ -29,30 +30,49 @@ from onnx2trt_layers.target.tensorrt import Plan
 Arrays = Mapping[str, Array]
 
 
-def check_with_fixed_noise(
-    lowered: Lowered, plan: Plan | None, samples: Sequence[Arrays], tolerance: Tolerance
-) -> AccuracyReport:
-    trt, request = lowered.net.trt, ShapeRequest.matching(lowered.profile)
-    model = with_fixed_noise(lowered.model)
-    runs = plan is not None and not unusable_gpu(trt)
-    lower_with = partial(lower_in_stages, lowered.net.target, model, request, samples)
-    settings = lowered.net.settings
-    repeatable, its_plan = (
-        lower_and_build(lower_with, settings) if runs else (lower_with(settings), plan)
-    )
-    report = check_accuracy(repeatable, its_plan, samples, tolerance)
-    report = replace(report, reference=f"{report.reference}, both fed the same noise")
-    if plan is None or not runs or not report.passed:
-        return report
-    try:
-        runner, fixed, free = open_runner(trt, plan), Reference(model), Reference(lowered.model)
-        comparisons = [
-            judge_free_run(repeatable, feeds, runner.run(feeds), fixed, free, tolerance)
-            for feeds in samples or [make_sample(repeatable, repeatable.probes[0], fixed, 0)[0]]
-        ]
-    except (EngineError, ReferenceFailure, UsageError) as failure:
-        return replace(report, error=str(failure))
-    return replace(report, comparisons=(*report.comparisons, *comparisons))
+class FixedNoiseCheck(Check):
+    def __init__(self, lowered: Lowered, given: Sequence[Arrays], tolerance: Tolerance) -> None:
+        self._model = with_fixed_noise(lowered.model)
+        self._copy = lru_cache(1)(self._lower_copy)
+        self._real = lowered
+        self._given = given
+        super().__init__(self._copy(lowered.net), given, tolerance)
+
+    def _lower_copy(self, net: Network) -> Lowered:
+        return self._lower_with(net.settings)
+
+    def _lower_with(self, settings: Settings) -> Lowered:
+        request = ShapeRequest.matching(self._real.profile)
+        return lower_in_stages(self._real.net.target, self._model, request, self._given, settings)
+
+    def run(self, lowered: Lowered, plan: Plan | None) -> AccuracyReport:
+        trt = lowered.net.trt
+        repeatable, its_plan = self._copy(lowered.net), plan
+        if runs := plan is not None and not unusable_gpu(trt):
+            repeatable, its_plan = lower_and_build(self._lower_with, lowered.net.settings)
+        report = super().run(repeatable, its_plan)
+        report = replace(report, reference=f"{report.reference}, both fed the same noise")
+        if plan is None or not runs or not report.passed:
+            return report
+        try:
+            runner, fixed, free = (
+                open_runner(trt, plan),
+                self._samples.reference,
+                Reference(lowered.model),
+            )
+            comparisons = [
+                judge_free_run(repeatable, feeds, runner.run(feeds), fixed, free, self._tolerance)
+                for feeds in self._given or [self._samples.samples[0].feeds]
+            ]
+        except (EngineError, ReferenceFailure, UsageError) as failure:
+            return replace(report, error=str(failure))
+        return replace(report, comparisons=(*report.comparisons, *comparisons))
+
+    def passes_on_gpu(self, lowered: Lowered, plan: Plan) -> bool:
+        return self.run(lowered, plan).passed
+
+    def largest_error(self, lowered: Lowered, limit: float) -> float:
+        return super().largest_error(self._copy(lowered.net), limit)
 
 
 def judge_free_run(

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import onnx
 
@@ -16,7 +17,9 @@ from onnx2trt_layers.passes.remove_dead_nodes import without_dead_nodes
 class Reference:
     """Takes each output from the model as it was before the user's passes, where that can be."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, *, by_evaluator: bool = False) -> None:
+        """`by_evaluator` asks ONNX's own evaluator, which is slow, in place of onnxruntime."""
+        self._evaluation = partial(Evaluation, by_evaluator=by_evaluator)
         self._model, self._outputs = model, list(model.proto.graph.output)
         self._original: Evaluation | None = None
         self._edited: dict[tuple[str, ...], Evaluation] = {}
@@ -52,7 +55,7 @@ class Reference:
         if not (shared := [info for info in self._outputs if info.name in known]):
             return None
         try:
-            session = Evaluation(_giving(original, shared, without=unused - fed.keys()))
+            session = self._evaluation(_giving(original, shared, without=unused - fed.keys()))
         except ReferenceFailure as failure:
             self.after_passes = f"before them, {failure}"
             return None
@@ -65,7 +68,7 @@ class Reference:
         key = tuple(info.name for info in outputs)
         if key not in self._edited:
             is_whole = len(outputs) == len(self._outputs)
-            self._edited[key] = Evaluation(
+            self._edited[key] = self._evaluation(
                 self._model if is_whole else _giving(self._model, outputs)
             )
         return self._edited[key]

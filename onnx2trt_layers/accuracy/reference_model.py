@@ -5,29 +5,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from onnx2trt_layers.accuracy import uint8_products
-from onnx2trt_layers.accuracy.float64_fourier import widen_transforms
+from onnx2trt_layers.accuracy.reference_fixes import fix_nodes
+from onnx2trt_layers.accuracy.widening import widen
 from onnx2trt_layers.frontend.external import ExternalData
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.protos import (
     all_graphs,
     all_nodes,
-    all_tensors,
     copy_of,
     domain_name,
     opset_versions,
     subgraphs,
 )
-from onnx2trt_layers.frontend.tensors import (
-    embed_external_data,
-    extent_of,
-    external_tensors,
-    read_tensor,
-)
+from onnx2trt_layers.frontend.tensors import embed_external_data, extent_of, external_tensors
 
 _NEWEST_SAFE_IR = 10
 #: Shape inference cannot read external data, and needs no tensor larger than this.
@@ -41,10 +35,10 @@ def reference_copy(model: Model) -> onnx.ModelProto:
     proto.graph.name = "model"
     for graph in all_graphs(proto):
         del graph.value_info[:]  # Exporters leave stale shapes there.
-        widen_transforms(graph)
+        fix_nodes(graph, opset_versions(proto.opset_import).get("", 1))
         _drop_unused(graph)
     _tidy_nodes(proto)
-    _widen_bfloat16(proto, model.data)
+    widen(proto, model.data, [TensorProto.BFLOAT16])
     embed_external_data(proto, model.data, up_to=_SMALL_BYTES)
     _avoid_saturation(proto)
     return proto
@@ -106,29 +100,6 @@ def _tidy_nodes(proto: onnx.ModelProto) -> None:
                 attribute.i = 0
     del proto.opset_import[:]
     proto.opset_import.extend(helper.make_opsetid(*entry) for entry in opsets.items())
-
-
-def _widen_bfloat16(proto: onnx.ModelProto, data: ExternalData) -> None:
-    for node in all_nodes(proto):
-        for attribute in node.attribute:
-            if attribute.name in ("to", "dtype") and attribute.i == TensorProto.BFLOAT16:
-                attribute.i = TensorProto.FLOAT
-    for graph in all_graphs(proto):
-        for info in (*graph.input, *graph.output):
-            if info.type.tensor_type.elem_type == TensorProto.BFLOAT16:
-                info.type.tensor_type.elem_type = TensorProto.FLOAT
-    # The main weights are cast as the model runs: widened, they might not fit in one message.
-    cast = set()
-    for tensor in proto.graph.initializer:
-        if tensor.data_type == TensorProto.BFLOAT16 and np.prod(tensor.dims) > _SMALL_BYTES:
-            name, tensor.name = tensor.name, f"{tensor.name}/bfloat16"
-            node = helper.make_node("Cast", [tensor.name], [name], to=TensorProto.FLOAT)
-            proto.graph.node.insert(0, node)
-            cast.add(tensor.name)
-    for tensor in all_tensors(proto):
-        if tensor.data_type == TensorProto.BFLOAT16 and tensor.name not in cast:
-            wide = read_tensor(tensor, data).astype(np.float32)
-            tensor.CopyFrom(numpy_helper.from_array(wide, tensor.name))
 
 
 def _avoid_saturation(proto: onnx.ModelProto) -> None:

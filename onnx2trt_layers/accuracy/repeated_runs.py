@@ -1,13 +1,17 @@
 """Runs an engine several times on the same inputs.
 
 A first run loads its kernels one by one, which hides a race between them that later runs show.
+And a dynamic engine starts on general kernels, and later swaps in those made for each shape.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from onnx2trt_layers.accuracy_report import Comparison
 from onnx2trt_layers.network import Array
+from onnx2trt_layers.runtime.bundle_runner import BundleRunner
+from onnx2trt_layers.runtime.runner import Runner
 
 RUNS = 4
 _UNSTEADY = "the first run on the same inputs was right, so TensorRT's kernels are unsteady"
@@ -15,10 +19,24 @@ _UNSTEADY = "the first run on the same inputs was right, so TensorRT's kernels a
 Arrays = Mapping[str, Array]
 
 
-def distinct_runs(run: Callable[[], Arrays]) -> list[Arrays]:
-    """The outputs of the first run, and of the later ones that differ from it in any bit."""
-    first = run()
-    return [first, *(later for _ in range(RUNS - 1) if not _same(later := run(), first))]
+def distinct_runs(*ways: Callable[[], Arrays]) -> list[Arrays]:
+    """The outputs of a few runs in each way, less those that repeat others in every bit."""
+    runs: list[Arrays] = []
+    for outputs in (run() for run in ways for _ in range(RUNS)):
+        if not any(_same(outputs, earlier) for earlier in runs):
+            runs.append(outputs)
+    return runs
+
+
+def engine_runs(runner: Runner | BundleRunner, feeds: Arrays) -> list[Arrays]:
+    """With both kinds of kernels, if the engine has them."""
+    is_static = isinstance(runner, Runner) and all(
+        ends.min == ends.max
+        for profile in runner.profiles
+        for ends in (*profile.shapes.values(), *profile.values.values())
+    )
+    ways = (False,) if is_static else (False, True)
+    return distinct_runs(*(partial(runner.run, feeds, cuda_graph=eager) for eager in ways))
 
 
 def _same(one: Arrays, other: Arrays) -> bool:

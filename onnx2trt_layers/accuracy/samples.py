@@ -1,50 +1,20 @@
-"""Seeded inputs that are valid for a model."""
+"""Seeded inputs, as valid for a model as its conversion could tell.
+
+The styles are "signed", which finds the most faults; "small", "positive", "ones" and "zeros", for
+models that cannot take that; and "backwards", in which indices count from the end.
+"""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import count
 
 import numpy as np
 
-from onnx2trt_layers.accuracy.evaluation import ReferenceFailure
-from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.compiler.input_axes import Point, evaluate
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.network import Array, DType, dtypes
 from onnx2trt_layers.network.dims import Evaluator
-from onnx2trt_layers.runtime.bundle_steps import OutOfBounds
-
-#: Signed values find the most faults; the later styles are for models that cannot take them.
-_STYLES = ("signed", "positive", "ones", "zeros")
-
-
-def make_sample(
-    lowered: Lowered, point: Point, reference: Reference, seed: int
-) -> tuple[dict[str, Array], dict[str, Array]]:
-    """Inputs at these shapes, and the reference's outputs for them."""
-    first, failure = None, None
-    for style in _STYLES:
-        if first is not None and style == "ones":
-            break  # Random inputs with some NaNs still show more than constant ones.
-        feeds = dict(draw_inputs(lowered, point, seed, style))
-        try:
-            expected = reference.run(feeds)
-            lowered.check_sizes(feeds)
-        except (OutOfBounds, ReferenceFailure) as error:
-            failure = failure or error
-            continue
-        if _all_numbers(expected):
-            return feeds, expected
-        first = first or (feeds, expected)
-    if first is None:
-        raise ReferenceFailure(f"{failure}\n  Give inputs that the model accepts with --inputs.")
-    return first
-
-
-def _all_numbers(outputs: Mapping[str, Array]) -> bool:
-    return not any(
-        np.isnan(array).any() for array in outputs.values() if dtypes.is_float(array.dtype)
-    )
+from onnx2trt_layers.network.facts import Facts
 
 
 def draw_inputs(
@@ -58,13 +28,17 @@ def draw_inputs(
         limits = [n for n in map(value_of, facts.index_limits.get(name, ())) if n]
         if name in values:
             array = np.reshape(values[name], shape)
+        elif name in facts.size_inputs:  # The model allows one value, so the engine ignores it.
+            array = np.full(shape, _allowed_size(facts, name, point))
+        elif name in facts.zeros:
+            array = np.zeros(shape)
         elif distinct := facts.distinct_indices.get(name):
             lengths = [value_of(length) or 1 for length in distinct.lengths]
             array = _distinct(random, shape, lengths, distinct.axis)
         elif name in facts.lengths and (full := value_of(facts.lengths[name])):
             array = random.integers((full + 1) // 2, full, shape, endpoint=True)
             array.flat[:1] = full
-        elif name in facts.rates and style in ("signed", "positive"):
+        elif name in facts.rates and style not in ("ones", "zeros"):
             array = random.uniform(0.7, 1, shape)
         elif name in facts.compared_with and style != "zeros":
             constants = sorted(facts.compared_with[name], reverse=True)
@@ -76,6 +50,14 @@ def draw_inputs(
         else:
             array = _draw(random, port.dtype, shape, min(limits, default=None), style)
         yield name, dtypes.convert(np.asarray(array), port.dtype)
+
+
+def _allowed_size(facts: Facts, name: str, point: Point) -> int:
+    def is_allowed(size: int) -> bool:
+        value_of = Evaluator(point | dict.fromkeys(facts.size_inputs[name], size))
+        return all(value_of(condition) != 0 for condition in facts.requirements)
+
+    return next(filter(is_allowed, (*range(1, 65), 0, -1)), 1)
 
 
 def _distinct(
@@ -108,13 +90,17 @@ def _draw(
         return random.random(shape) < 0.5
     if dtypes.is_float(dtype):
         return (
-            random.standard_normal(shape) if style == "signed" else random.uniform(0.05, 1, shape)
+            random.uniform(0.05, 1, shape) if style == "positive" else random.standard_normal(shape)
         )
     low, high = dtypes.integer_range(dtype)
+    if limit is not None and low < 0 and style == "backwards":
+        return random.integers(max(low, -limit), 0, shape)
     if limit is not None:
         low, high = 0, min(high, limit - 1 if style == "signed" else (limit - 1) // 4)
     elif style == "positive":
         low, high = 1, min(high, 4)
+    elif style == "small":
+        low, high = max(low, -3), min(high, 3)
     elif dtype.itemsize > 1:
         low, high = max(low, -100), 100
     return random.integers(low, high, shape, endpoint=True)

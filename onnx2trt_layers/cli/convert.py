@@ -1,7 +1,8 @@
 """The `convert` command."""
 
+import shlex
 import traceback
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -157,10 +158,28 @@ def _convert(place: Destination, request: _Request) -> dict[str, Any]:
     except Error as error:
         return {"model": str(place.model), **report_error(error)}
     if not request.as_json:
-        print_report(engine.report, *written)
+        print_report(engine.report, written, _verify_command(place.model, written[0], request))
     return {
         "status": 0,
         "model": str(place.model),
         "engine": str(written[0]),
         **engine.report.to_dict(),
     }
+
+
+def _verify_command(model: Path, engine: Path, request: _Request) -> str:
+    """With the flags that the plan does not remember."""
+    flags, check = request.flags, request.check
+    given: dict[str, Iterable[object]] = {
+        "--inputs": check.inputs or (),
+        "--plugin": flags.plugins or (),
+        "--skip-pass": flags.skip_passes or (),
+        "--external-data": [flags.external_data],
+        "--rtol": [check.rtol],
+        "--atol": [check.atol],
+        "--max-error": [check.max_error],
+    }
+    words = [
+        w for flag, values in given.items() for v in values if v is not None for w in (flag, v)
+    ]
+    return shlex.join(map(str, ["onnx2trt-layers", "verify", model, engine, *words]))

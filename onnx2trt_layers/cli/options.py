@@ -122,6 +122,7 @@ class ModelFlags:
             profiles=tuple(ShapeRequest.of(*profile) for profile in profiles),
             inputs=check.inputs,
             tolerance=Tolerance(check.rtol, check.atol),
+            max_error=check.max_error,
         )
 
     def _precision(self) -> str | None:
@@ -137,6 +138,10 @@ class CheckFlags:
     inputs: Inputs = None
     rtol: Rtol = None
     atol: Atol = None
+    max_error: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="Keep nodes in FP32 until no output is off by more than X."),
+    ] = None
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 import json
 import logging
 import sys
+import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
@@ -15,6 +17,7 @@ from onnx2trt_layers.text import printable
 
 JSON_VERSION = 1
 CANNOT_CONVERT, WRONG_USAGE, INACCURATE = 1, 2, 3
+_SILENT_SECONDS = 10
 
 
 def print_lines(lines: Iterable[str]) -> None:
@@ -65,17 +68,31 @@ def showing_progress() -> Iterator[None]:
 
     status = Console(stderr=True).status("Starting")
     shown: set[str] = set()
+    step, began, done = "Starting", time.monotonic(), threading.Event()
 
     class Progress(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            step = printable(record.getMessage())
-            if record.levelno >= logging.WARNING:
-                status.console.print(Text(f"Warning: {step}"), soft_wrap=True)
-            elif sys.stderr.isatty():
-                status.update(Text(step))
-            elif step not in shown:
-                shown.add(step)
-                typer.echo(step, err=True)
+            nonlocal step, began
+            text = printable(record.getMessage())
+            if record.levelno >= logging.WARNING or hasattr(record, "lasting"):
+                prefix = "Warning: " * (record.levelno >= logging.WARNING)
+                status.console.print(Text(prefix + text), soft_wrap=True)
+            else:
+                step, began = text, time.monotonic()
+                show(text)
+
+    def show(text: str) -> None:
+        if sys.stderr.isatty():
+            status.update(Text(text))
+        elif text not in shown:
+            shown.add(text)
+            typer.echo(text, err=True)
+
+    def count_seconds() -> None:
+        """For steps that are one long call, such as a build."""
+        while not done.wait(_SILENT_SECONDS / 2):
+            if (seconds := time.monotonic() - began) > _SILENT_SECONDS:
+                show(f"{step}: {seconds:.0f} s so far")
 
     logger, handler = logging.getLogger("onnx2trt_layers"), Progress()
     level = logger.level
@@ -83,10 +100,12 @@ def showing_progress() -> Iterator[None]:
     logger.addHandler(handler)
     if sys.stderr.isatty():
         status.start()
+    threading.Thread(target=count_seconds, daemon=True).start()
     try:
         with redirect_stdout(sys.stderr):  # What a plugin prints must not spoil the report.
             yield
     finally:
+        done.set()
         status.stop()
         logger.removeHandler(handler)
         logger.setLevel(level)

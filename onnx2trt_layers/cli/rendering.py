@@ -7,7 +7,8 @@ import typer
 from rich.cells import cell_len, set_cell_size
 from rich.filesize import decimal
 
-from onnx2trt_layers.accuracy_report import ONLY_TIES, AccuracyReport, OutputError
+from onnx2trt_layers.accuracy.summary import coverage_lines, summarize
+from onnx2trt_layers.accuracy_report import AccuracyReport
 from onnx2trt_layers.runtime.profiles import Range, spell
 from onnx2trt_layers.runtime.report import AppliedPass, Note, Report, TensorReport
 from onnx2trt_layers.text import printable
@@ -15,7 +16,7 @@ from onnx2trt_layers.text import printable
 _NAMED_NODES = 3
 
 
-def print_report(report: Report, *written: Path) -> None:
+def print_report(report: Report, written: Sequence[Path], verify_command: str) -> None:
     rows = [_tensor_row("input", tensor) for tensor in report.inputs]
     rows += [_tensor_row("output", tensor) for tensor in report.outputs]
     lines = [*table(rows), *_further_profiles(report), ""]
@@ -27,6 +28,11 @@ def print_report(report: Report, *written: Path) -> None:
     lines += map(_note, report.notes)
     origin = report.tensorrt + (", from the cache" if report.cached else "")
     lines += [f"Wrote {path} ({decimal(report.engine_bytes)}, {origin})." for path in written]
+    if report.accuracy is None or report.accuracy.device is None:
+        lines += [
+            "TensorRT's kernels are unchecked, and now and then they are wrong. On a GPU, run:",
+            f"  {verify_command}",
+        ]
     typer.echo(printable("\n".join(lines)))
 
 
@@ -63,40 +69,27 @@ def _span(ends: Range | None) -> str:
 
 
 def accuracy_lines(accuracy: AccuracyReport) -> Iterator[str]:
-    rows = [["check", "output", "runs", "max error", "relative L2", ""]]
-    for stage, place in (("replay", "CPU"), ("engine", accuracy.device)):
-        runs = [run.outputs for run in accuracy.comparisons if run.stage == stage]
-        for errors in zip(*runs, strict=True):
-            rows.append(
-                [
-                    f"{stage} on {place}",
-                    errors[0].name,
-                    str(len(errors)),
-                    _largest_error(errors),
-                    f"{max(error.relative_l2 for error in errors):.2g}",
-                    _verdict(errors),
-                ]
-            )
+    summaries = summarize(accuracy)
+    has_scores = any(each.top1 for each in summaries)
+    rows = [["check", "output", "runs", "max error", "relative L2", *["top-1"] * has_scores, ""]]
+    rows += [
+        [
+            e.place,
+            e.name,
+            str(e.runs),
+            e.largest,
+            f"{e.relative_l2:.2g}",
+            *[e.top1] * has_scores,
+            e.verdict,
+        ]
+        for e in summaries
+    ]
     yield f"Checked against {accuracy.reference}:"
     yield from table(rows)
+    yield from coverage_lines(accuracy)
     yield from (f"Warning: {warning}" for warning in accuracy.warnings)
     if accuracy.engine_skipped:
         yield f"The engine was not run: {accuracy.engine_skipped}."
-
-
-def _verdict(errors: Sequence[OutputError]) -> str:
-    if not all(error.passed for error in errors):
-        return "FAILED"
-    return "ok layer by layer" if any(error.detail == ONLY_TIES for error in errors) else "ok"
-
-
-def _largest_error(errors: Sequence[OutputError]) -> str:
-    steps = [error.max_steps for error in errors if error.max_steps is not None]
-    if not steps:
-        return f"{max(error.max_abs for error in errors):.2g}"
-    differing = max(error.differing or 0 for error in errors)
-    largest = f"{max(steps):g} step" + ("" if max(steps) == 1 else "s")
-    return f"{largest} ({100 * differing:.3g}% differ)" if differing else largest
 
 
 def _applied(applied: AppliedPass) -> str:

@@ -42,6 +42,10 @@ class Axis:
     #: The constants that the model compares it with, in order: likely values for it.
     expected: tuple[int, ...] = ()
 
+    @property
+    def depends_on_data(self) -> bool:
+        return self.role in ("data", "count")
+
 
 class InputAxes:
     def __init__(
@@ -163,6 +167,14 @@ class InputAxes:
             self.values[name] = tuple(symbol.dim for symbol in symbols)
         for name in self._value_requests - self.values.keys():
             raise UsageError(f"The shape of '{name}' is fixed at {spell(self.shapes[name])}.")
+
+    def point_of(self, feeds: Mapping[str, Array]) -> Point:
+        """The sizes that these inputs give the axes."""
+        fed: dict[Size, int] = {}
+        for name in self.shapes.keys() & feeds.keys():
+            fed.update(zip(self.shapes[name], feeds[name].shape, strict=True))
+            fed.update(zip(self.values.get(name, ()), map(int, feeds[name].flat), strict=False))
+        return {axis.symbol: fed[axis.symbol.dim] for axis in self.axes if axis.symbol.dim in fed}
 
     def has_pinned_axis(self, points: Sequence[Point]) -> bool:
         """Whether an axis that was converted as dynamic has the same size at all `points`."""

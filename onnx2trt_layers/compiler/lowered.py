@@ -13,7 +13,7 @@ import numpy as np
 
 from onnx2trt_layers.compiler.building import build_plan
 from onnx2trt_layers.compiler.input_axes import InputAxes, Point, evaluate
-from onnx2trt_layers.compiler.shape_ranges import RangeSearch
+from onnx2trt_layers.compiler.shape_ranges import Ranges, RangeSearch
 from onnx2trt_layers.errors import BuildFailure, ConversionError
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.layers.control.conditional import BOTH_BRANCHES, BRANCHES
@@ -41,19 +41,32 @@ class Lowered:
     signature: Signature
     axes: InputAxes
     profile: Profile
-    #: The profile's min, opt and max.
-    ends: Sequence[Point]
-    #: The shapes at which to check accuracy.
-    probes: list[Point]
     #: The inputs that are built in.
     constants: Mapping[str, Array]
-    #: The profiles after the first, and the probes of those profiles that no sample lies in.
+    #: How each profile was chosen.
+    ranges: Sequence[Ranges]
+    #: The profiles after the first.
     further_profiles: Sequence[Profile] = ()
-    unsampled: Sequence[Point] = ()
 
     @property
     def profiles(self) -> tuple[Profile, ...]:
         return self.profile, *self.further_profiles
+
+    @property
+    def ends(self) -> Sequence[Point]:
+        """The first profile's min, opt and max."""
+        return self.ranges[0].ends
+
+    @property
+    def probes(self) -> list[Point]:
+        """The shapes at which accuracy is always checked."""
+        return [point for ranges in self.ranges for point in ranges.probes]
+
+    def cost(self, point: Point) -> int:
+        """The elements of all tensors together. Sizes that depend on data may be their largest."""
+        search, high = self.ranges[0].search, self.ends[2]
+        of_data = {axis.symbol: high[axis.symbol] for axis in search.axes if axis.depends_on_data}
+        return search.fixed_cost + search.cost(point | of_data)
 
     @property
     def picks(self) -> tuple[Pick, ...]:
@@ -101,7 +114,7 @@ def lower(
     if axes.has_pinned_axis(ranges.ends):  # As a plain number it lets more fold.
         exact = ShapeRequest.matching(profile)
         return lower(target, model, exact, samples, settings=settings, constants=constants)
-    return Lowered(model, net, signature, axes, profile, ranges.ends, ranges.probes, built_in)
+    return Lowered(model, net, signature, axes, profile, built_in, [ranges])
 
 
 def accepts(
@@ -125,7 +138,12 @@ def lower_and_build(
     lower_with: Callable[[Settings], Lowered], settings: Settings
 ) -> tuple[Lowered, memoryview]:
     """A plan, and the very network that it was built from: the one to check and to report."""
-    lowered = lower_with(settings)
+    return build_with_second_try(lower_with, lower_with(settings))
+
+
+def build_with_second_try(
+    lower_with: Callable[[Settings], Lowered], lowered: Lowered
+) -> tuple[Lowered, memoryview]:
     if (second_try := after_failed_build(lowered)) is not None:
         with suppress(BuildFailure), log.muted_stderr():
             return lowered, lowered.build()

@@ -22,9 +22,7 @@ from onnx2trt_layers.runtime.profiles import Profile, Range, ShapeRequest
 Sample = Mapping[str, Array]
 
 
-def join_profiles(
-    alone: Sequence[Lowered], shares: Sequence[Sequence[Sample]], settings: Settings
-) -> Lowered:
+def join_profiles(alone: Sequence[Lowered], settings: Settings) -> Lowered:
     """One network that serves the profiles of all of these, each of which was completed alone."""
     if len(alone) == 1:
         return alone[0]
@@ -41,13 +39,7 @@ def join_profiles(
     judge = partial(accepts, net, model, axes, {})
     found = [RangeSearch(_held_to(axes, each), net.facts, judge).choose() for each in profiles]
     first, *further = (axes.profile(each.ends) for each in found)
-    probes = [point for each in found for point in each.probes]
-    unsampled = [
-        p for each, share in zip(found, shares, strict=True) if not share for p in each.probes
-    ]
-    return Lowered(
-        model, net, signature, axes, first, found[0].ends, probes, {}, further, unsampled
-    )
+    return Lowered(model, net, signature, axes, first, {}, found, further)
 
 
 def share_out_samples(

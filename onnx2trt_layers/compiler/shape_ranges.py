@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from onnx2trt_layers.compiler.input_axes import DEFAULT_RANGES, Axis, InputAxes, Point, evaluate
@@ -33,59 +33,67 @@ Limits = Mapping[Symbol, tuple[int, int]]
 @dataclass(frozen=True)
 class Ranges:
     #: The min, opt and max.
-    ends: tuple[Point, Point, Point]
+    ends: Sequence[Point]
     #: Where to check accuracy.
     probes: list[Point]
+    #: For finding further points that the model accepts.
+    search: RangeSearch
 
 
 class RangeSearch:
     def __init__(self, inputs: InputAxes, facts: Facts, accepts: Callable[[Point], bool]) -> None:
         """`accepts` is a slow second opinion, for when the requirements do not say everything."""
         self._inputs, self._facts, self._accepts = inputs, facts, accepts
-        self._axes = _with_tied_batches(inputs.axes, facts)
+        self.axes = _with_tied_batches(inputs.axes, facts)
         self._longest: Point = {}
-        free = {axis.symbol for axis in self._axes}
+        free = {axis.symbol for axis in self.axes}
         symbols = {condition: dims.symbols_of(condition) for condition in facts.requirements}
         for condition, requirement in facts.requirements.items():
             if requirement.soft and self._user_breaks(condition):
                 del symbols[condition]
         self._conditions = {condition: used for condition, used in symbols.items() if used <= free}
         self._complete = not facts.incomplete and len(self._conditions) == len(symbols)
-        volumes = ((dims.product(shape), count) for shape, count in Counter(facts.shapes).items())
+        volumes = [(dims.product(shape), count) for shape, count in Counter(facts.shapes).items()]
+        self.fixed_cost = sum(
+            volume * count for volume, count in volumes if isinstance(volume, int)
+        )
         #: The size of each dynamic shape, with the number of tensors that have that shape.
         self._volumes = [(volume, count) for volume, count in volumes if isinstance(volume, Dim)]
 
     def _user_breaks(self, condition: Dim) -> bool:
-        given = {a.symbol: [*filter(None, a.wishes), *a.seen] for a in self._axes}
+        given = {a.symbol: [*filter(None, a.wishes), *a.seen] for a in self.axes}
         ends = ({s: pick(sizes) for s, sizes in given.items() if sizes} for pick in (min, max))
         return any(Evaluator(end)(condition) == 0 for end in ends)
 
     def choose(self) -> Ranges:
-        opt = self._settle(1, {axis.symbol: _opt_limits(axis) for axis in self._axes})
-        low = self._settle(0, {a.symbol: _min_limits(a, opt[a.symbol]) for a in self._axes}, opt)
+        opt = self._settle(1, {axis.symbol: _opt_limits(axis) for axis in self.axes})
+        low = self._settle(0, {a.symbol: _min_limits(a, opt[a.symbol]) for a in self.axes}, opt)
         # A model that needs hundreds of steps for one frame, as for raw audio, is fed many more.
         self._longest = {
             a.symbol: low[a.symbol] * _LENGTH_SPAN
-            for a in self._axes
+            for a in self.axes
             if a.role == "length" and a.wishes[0] is None
         }
-        high = self._settle(2, {a.symbol: _max_limits(a, opt[a.symbol]) for a in self._axes}, opt)
+        high = self._settle(2, {a.symbol: _max_limits(a, opt[a.symbol]) for a in self.axes}, opt)
         usual = self._affordable(low, opt)
         probes = [usual, low, self._uneven(low, usual, high)]
-        if self._total(high) <= CHEAP_TO_CHECK:
+        if self.cost(high) <= CHEAP_TO_CHECK:
             probes.append(high)
-        return Ranges((low, opt, high), [p for i, p in enumerate(probes) if p not in probes[:i]])
+        return Ranges(
+            (low, opt, high), [p for i, p in enumerate(probes) if p not in probes[:i]], self
+        )
 
     def _affordable(self, low: Point, opt: Point) -> Point:
         """Speech models stretch their inputs hundreds of times, so shorter ones are checked."""
-        if all(axis.role != "data" for axis in self._axes):
+        if all(axis.role != "data" for axis in self.axes):
             return opt
-        factor = min(SLOW_TO_CHECK / max(self._total(opt), 1), 1)
+        factor = min(SLOW_TO_CHECK / max(self.cost(opt), 1), 1)
         limits = {symbol: (low[symbol], opt[symbol]) for symbol in opt}
-        point = self._repair(_clamp(self._scaled(opt, factor, batch=False), limits), limits)
+        point = self.nearest(_clamp(self._scaled(opt, factor, batch=False), limits), limits)
         return point if point is not None and (self._complete or self._accepts(point)) else opt
 
-    def _total(self, point: Point) -> int:
+    def cost(self, point: Point) -> int:
+        """The elements of all dynamic tensors together."""
         return sum(size * count for size, count in self._sizes(point))
 
     def _sizes(self, point: Point) -> list[tuple[int, int]]:
@@ -94,16 +102,16 @@ class RangeSearch:
 
     def _settle(self, end: int, limits: Limits, fallback: Point | None = None) -> Point:
         """The accepted point nearest to the default for this end."""
-        target = _clamp({axis.symbol: _default(axis, end) for axis in self._axes}, limits)
+        target = _clamp({axis.symbol: _default(axis, end) for axis in self.axes}, limits)
         if end == 2:
             target = _clamp({s: max(n, self._longest.get(s, n)) for s, n in target.items()}, limits)
         if end > 0:
-            target = self._within_budget(self._repair(target, limits) or target, limits)
+            target = self._within_budget(self.nearest(target, limits) or target, limits)
         chosen_by_user = all(low == high for low, high in limits.values())
         tried: list[Point] = []
         for attempt in self._attempts(target, end, fallback):
             attempt = _clamp(attempt, limits)
-            point = None if attempt in tried else self._repair(attempt, limits)
+            point = None if attempt in tried else self.nearest(attempt, limits)
             if point is not None and point not in tried:
                 if self._complete or chosen_by_user or point == fallback or self._accepts(point):
                     return point
@@ -122,7 +130,7 @@ class RangeSearch:
     def _scaled(self, point: Point, factor: float, *, batch: bool) -> Point:
         scaled = {
             axis.symbol: max(int(point[axis.symbol] * factor), 1)
-            for axis in self._axes
+            for axis in self.axes
             if (axis.role == "batch") == batch and point[axis.symbol] > 0
         }
         return point | scaled
@@ -137,17 +145,22 @@ class RangeSearch:
         """A point whose axes all differ, which shows up any two that were confused."""
         limits = {symbol: (low[symbol], high[symbol]) for symbol in opt}
         target = {
-            axis.symbol: 2 if axis.role == "batch" else opt[axis.symbol] * (6 - index % 4) // 8 + 1
-            for index, axis in enumerate(self._axes)
+            axis.symbol: 2
+            if axis.role == "batch"
+            else max(
+                opt[axis.symbol] * (6 - index % 4) // 8 + 1,
+                2 if axis.role == "value" else 3 + index,
+            )
+            for index, axis in enumerate(self.axes)
         }
-        point = self._repair(_clamp(target, limits), limits)
+        point = self.nearest(_clamp(target, limits), limits)
         return point if point is not None and (self._complete or self._accepts(point)) else opt
 
     def _violated(self, point: Point) -> Iterator[Dim]:
         value_of = Evaluator(point)
         return (condition for condition in self._conditions if not value_of(condition))
 
-    def _repair(self, target: Point, limits: Limits) -> Point | None:
+    def nearest(self, target: Point, limits: Limits) -> Point | None:
         """Moves axes as little as it can until every requirement holds."""
         point = dict(target)
         order = {condition: index for index, condition in enumerate(self._conditions)}
@@ -172,7 +185,7 @@ class RangeSearch:
         if broken is not None:
             requirement = self._facts.requirements[broken]
             cause = f": at node '{requirement.node}', {requirement.reason}"
-        if any(axis.wishes != (None,) * 3 or axis.seen for axis in self._axes):
+        if any(axis.wishes != (None,) * 3 or axis.seen for axis in self.axes):
             return UsageError(f"The model does not accept the {_ENDS[end]} shapes {shown}{cause}.")
         return ConversionError(
             f"Found no shapes that the model accepts (tried {shown} first){cause}. "

@@ -12,7 +12,7 @@ from typing import Any, TypeGuard
 from onnx2trt_layers.compiler.input_axes import InputAxes
 from onnx2trt_layers.diagnosis import parts
 from onnx2trt_layers.diagnosis.isolation import Crash, isolated
-from onnx2trt_layers.diagnosis.probing import can_be_output, quietly
+from onnx2trt_layers.diagnosis.probing import can_be_output
 from onnx2trt_layers.errors import BuildFailure, Error, Refusal
 from onnx2trt_layers.files import write_atomically
 from onnx2trt_layers.frontend.graph import Declared, Model, Node
@@ -28,6 +28,7 @@ from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.options import Options
+from onnx2trt_layers.pipeline.trials import quietly
 from onnx2trt_layers.runtime.profiles import ShapeRequest
 
 _log = logging.getLogger(__name__)

@@ -1,5 +1,6 @@
 """The pipeline's steps as users get them: a failure is traced to a node before it is raised."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,8 +9,11 @@ from onnx2trt_layers.errors import AccuracyError, BuildFailure
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.cache.lookup import through_cache
 from onnx2trt_layers.pipeline.job import Job
+from onnx2trt_layers.pipeline.trials import announce
 from onnx2trt_layers.runtime.engine import Engine
 from onnx2trt_layers.target.tensorrt import Plan
+
+_log = logging.getLogger(__name__)
 
 
 def convert(job: Job) -> Engine:
@@ -21,7 +25,7 @@ def convert(job: Job) -> Engine:
 
 def verify(job: Job, plan: Plan | None) -> AccuracyReport:
     with _tracing_failures(job):
-        return steps.check(job, steps.lower(job), plan)
+        return steps.verify(job, plan)
 
 
 @contextmanager
@@ -36,5 +40,7 @@ def _tracing_failures(job: Job) -> Iterator[None]:
     except steps.CheckFailure as failure:
         from onnx2trt_layers.diagnosis.divergence import diagnosed
 
-        report = diagnosed(failure.report, job.model, failure.lowered, job.options.tolerance)
+        if failure.report.first_mismatch() and not failure.report.diagnosis:
+            announce(_log, failure.report.explain())
+        report = diagnosed(failure.report, failure.model, failure.lowered, job.options.tolerance)
         raise AccuracyError(report) from None

@@ -56,12 +56,14 @@ def diagnosed(
 ) -> AccuracyReport:
     """The report, with a diagnosis if it has a mismatch."""
     mismatch = report.first_mismatch()
-    if mismatch is None or report.failing_inputs is None:
+    if mismatch is None or report.failing_inputs is None or report.diagnosis is not None:
         return report
     _log.info("Looking for the first node that differs")
     output = next(error.name for error in mismatch.outputs if not error.passed)
     deadline = time.monotonic() + MAX_SEARCH_SECONDS
-    case = _Case(model, lowered, report.failing_inputs, output, deadline)
+    case = _Case(
+        model, lowered, lowered.signature.in_own_types(report.failing_inputs), output, deadline
+    )
     try:
         diagnosis = case.diagnose(tolerance, engine if mismatch.stage == "engine" else None)
     except (Error, MemoryError) as error:

@@ -1,40 +1,32 @@
 """Compares the tensors between a model's nodes with the reference's, by making them outputs."""
 
-import logging
 import math
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 
-from onnx2trt_layers.accuracy.check import Trial
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.fixed_noise import is_random, with_fixed_noise
 from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.accuracy.repeated_runs import distinct_runs
+from onnx2trt_layers.accuracy.repeated_runs import engine_runs
+from onnx2trt_layers.accuracy.trial import Trial
 from onnx2trt_layers.accuracy_report import OutputError
 from onnx2trt_layers.compiler.lowered import Lowered, after_failed_build
-from onnx2trt_layers.compiler.stages.planning import lower_in_stages
+from onnx2trt_layers.compiler.stages.planning import lower_again
 from onnx2trt_layers.diagnosis.parts import value_info, varying_nodes
 from onnx2trt_layers.errors import BuildFailure
 from onnx2trt_layers.frontend.graph import Declared, Model, Node
 from onnx2trt_layers.frontend.protos import copy_of
-from onnx2trt_layers.layers.networks import new_network
 from onnx2trt_layers.limits import MAX_RANK
-from onnx2trt_layers.lowering.model_io import lower_model
 from onnx2trt_layers.network import Array, DType, Size, dims, dtypes
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.passes.remove_dead_nodes import without_dead_nodes
+from onnx2trt_layers.pipeline.trials import quietly
 from onnx2trt_layers.runtime.bundle_runner import open_runner
-from onnx2trt_layers.runtime.profiles import ShapeRequest
-from onnx2trt_layers.target import log
 
 #: What one run may hold as outputs. The reference and each noisy replay keep a copy of them.
 MAX_ELEMENTS, MAX_TENSORS = 2**25, 400
 #: Stands for a size that only running the model would tell.
 _UNKNOWN_SIZE = 64
-_STEP_LOGGERS = ("pipeline.steps", "compiler.lowered", "compiler.stages.planning")
 
 Arrays = Mapping[str, Array]
 #: Builds a network and runs it on the inputs.
@@ -52,26 +44,7 @@ class Tensor:
 def run_on_gpu(lowered: Lowered, feeds: Arrays) -> Arrays:
     with quietly():
         plan = lowered.build()
-    return distinct_runs(partial(open_runner(lowered.net.trt, plan).run, feeds))[-1]
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Keeps the steps of a trial, and what TensorRT prints of it, from the user."""
-    thread = threading.get_ident()
-    loggers = [logging.getLogger(f"onnx2trt_layers.{name}") for name in _STEP_LOGGERS]
-
-    def is_elsewhere(record: logging.LogRecord) -> bool:
-        return record.thread != thread
-
-    for logger in loggers:
-        logger.addFilter(is_elsewhere)
-    try:
-        with log.muted_stderr():
-            yield
-    finally:
-        for logger in loggers:
-            logger.removeFilter(is_elsewhere)
+    return engine_runs(open_runner(lowered.net.trt, plan), feeds)[-1]
 
 
 def can_be_output(dtype: DType, shape: Sequence[Size]) -> bool:
@@ -108,7 +81,10 @@ class Prober:
         self.tensors = {tensor.name: tensor for tensor in self._tensors()}
 
     def _tensors(self) -> Iterator[Tensor]:
-        known, value_of = self._lowered.net.facts.tensors, dims.Evaluator(self._point())
+        known, value_of = (
+            self._lowered.net.facts.tensors,
+            dims.Evaluator(self._lowered.axes.point_of(self._feeds)),
+        )
         outputs = {declared.name for declared in self.graph.outputs}
         if (original := self._model.original) is not None:  # The reference may have no others.
             shared = outputs.union(*(node.output for node in original.proto.graph.node))
@@ -122,16 +98,6 @@ class Prober:
                 if can_be_output(dtype, shape) and (name in outputs or not is_idle):
                     sizes = (_UNKNOWN_SIZE if n is None else n for n in map(value_of, shape))
                     yield Tensor(name, node, dtype, math.prod(sizes))
-
-    def _point(self) -> dict[dims.Symbol, int]:
-        axes = self._lowered.axes
-        fed = {
-            size: length
-            for name, shape in axes.shapes.items()
-            if name in self._feeds
-            for size, length in zip(shape, self._feeds[name].shape, strict=True)
-        }
-        return {axis.symbol: fed[axis.symbol.dim] for axis in axes.axes if axis.symbol.dim in fed}
 
     def measure(
         self, tensors: Sequence[Tensor], tolerance: Tolerance, *, alone: bool = False
@@ -167,11 +133,5 @@ class Prober:
         return replace(self._model, graph=graph, proto=proto)
 
     def _lower(self, model: Model) -> Lowered:
-        lowered, target = self._lowered, self._lowered.net.target
-        if lowered.model is not self._model:  # It was rewritten, or cut into stages.
-            request = ShapeRequest.matching(lowered.profile)
-            with quietly():
-                return lower_in_stages(target, model, request, settings=self._settings)
-        net = new_network(target, self._settings)
-        signature = lower_model(net, model, lowered.axes.shapes)
-        return replace(lowered, model=model, net=net, signature=signature)
+        with quietly():
+            return lower_again(self._lowered, model, self._settings)

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.accuracy.samples import make_sample
+from onnx2trt_layers.accuracy.sample_set import make_sample
 from onnx2trt_layers.accuracy_report import AccuracyReport, OutputError
 from onnx2trt_layers.compiler.stages.staged import Staged
-from onnx2trt_layers.diagnosis.probing import Arrays, Prober, quietly, run_on_gpu, spread
+from onnx2trt_layers.diagnosis.probing import Arrays, Prober, run_on_gpu, spread
 from onnx2trt_layers.errors import Error
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.steps import build, lower
+from onnx2trt_layers.pipeline.trials import quietly
 from onnx2trt_layers.runtime.node_times import time_nodes
 from onnx2trt_layers.runtime.runner import Runner, unusable_gpu
 

@@ -25,7 +25,7 @@ def lower_model(
     names = (declared.name for declared in model.graph.outputs)
     results = dict(zip(names, Walk(net, model).lower_main(scope), strict=True))
     values = {name: item for name, item in scope.items.items() if isinstance(item, Value)}
-    net.deferred = {name: value for name, value in values.items() if value.origin is not None}
+    net.values = values
     net.facts.tensors = {name: (value.dtype, value.shape) for name, value in values.items()}
     inputs = tuple(Port(name, name, value.dtype, value.shape) for name, value in net.inputs.items())
     signature = Signature(inputs, _mark_outputs(net, results))

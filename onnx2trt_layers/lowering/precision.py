@@ -109,6 +109,8 @@ class Precision:
     def _why_float32(self, node: Node, graph: Graph) -> str | None:
         if is_named(node, self._settings.keep_fp32):
             return "that was asked for"
+        if reason := self._settings.fp32_nodes.get(node.label):
+            return reason
         if node in self._sensitive(graph).statistics:
             return "the statistics of a normalization"
         return None
@@ -160,6 +162,11 @@ class Precision:
         if (value, dtype) not in self._casts:
             self._casts[value, dtype] = layers.cast(value, dtype)
         return self._casts[value, dtype]
+
+
+def computed(value: Value) -> Value:
+    """A node's output in the type that it was computed in."""
+    return value.origin.source if isinstance(value.origin, _Recast) else value
 
 
 def _cast_back(value: Value, dtype: DType) -> Value:

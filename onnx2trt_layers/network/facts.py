@@ -49,6 +49,8 @@ class Facts:
     lengths: dict[str, Size] = field(default_factory=dict)
     #: The inputs of a few floats that scale a size, as a speed does.
     rates: set[str] = field(default_factory=set)
+    #: The inputs that ONNX wants to be zero.
+    zeros: set[str] = field(default_factory=set)
     #: For scalar inputs, the constants that they are compared with.
     compared_with: dict[str, set[int]] = field(default_factory=dict)
     #: The type and shape of each tensor of the main graph, by its name in the model.

@@ -89,6 +89,11 @@ class Value:
         return self._tensor
 
     @property
+    def has_tensor(self) -> bool:
+        """Whether a layer has needed it."""
+        return self._tensor is not None
+
+    @property
     def array(self) -> Array | None:
         """The elements of a constant, else None."""
         symbolic = self.known is not None and self.known.dtype != self.dtype
@@ -183,8 +188,8 @@ class Network(Definition):
         super().__init__(target, definition)
         self.settings, self.operators = settings, operators
         self.inputs: dict[str, Value] = {}
-        #: The values of the main graph that remember how they are made, by their model's names.
-        self.deferred: dict[str, Value] = {}
+        #: The values of the main graph, by their names in the model.
+        self.values: dict[str, Value] = {}
         self.facts = Facts()
         self.sizes = ShapeTensors(self)
         #: Things that the user should know, each with the nodes that it applies to.
@@ -267,6 +272,8 @@ class Network(Definition):
 
     def wrap(self, tensor: Any, dtype: DType, shape: Sequence[Size] | None = None) -> Value:
         """The value of a tensor. Without `shape`, nothing is known of its dynamic axes."""
+        if self.label in self.settings.unfused and self._holds_data(tensor):
+            tensor = self.after_barrier(tensor)
         reported = tuple(tensor.shape)
         sizes: list[Size] = []
         for axis, found in enumerate(reported):
@@ -281,6 +288,10 @@ class Network(Definition):
         check_shape(sizes)
         self.facts.shapes.append(tuple(sizes))
         return Value(self, dtype, tuple(sizes), lambda: tensor)
+
+    def _holds_data(self, tensor: Any) -> bool:
+        may_be_sizes = len(tensor.shape) <= 1 and tensor.dtype.name.startswith("INT")
+        return bool(self.sources(tensor)) and not may_be_sizes
 
     def _operand(self, given: Any) -> Any:
         if isinstance(given, list):

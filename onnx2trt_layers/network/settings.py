@@ -1,7 +1,7 @@
 """The user's choices that change which layers are made, and how they are built."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onnx2trt_layers.errors import UsageError
@@ -46,10 +46,17 @@ class Settings:
     fallback: str | None = None
     #: For "fp16": by node, the least and largest float that it was measured to see.
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict, repr=False)
+    #: The nodes that the conversion itself chose to keep in FP32, each with the reason.
+    fp32_nodes: Mapping[str, str] = field(default_factory=dict)
+    #: The nodes whose layers TensorRT must not fuse with the next ones.
+    unfused: frozenset[str] = frozenset()
 
     @property
     def narrow_type(self) -> dtypes.DType | None:
         return _NARROW_TYPES[self.precision]
+
+    def with_fp32_nodes(self, nodes: Iterable[str], reason: str) -> "Settings":
+        return replace(self, fp32_nodes={**self.fp32_nodes, **dict.fromkeys(nodes, reason)})
 
     def forced_form(self, choice: str, node: str) -> str | None:
         return self.node_forms.get((choice, node)) or self.forms.get(choice)

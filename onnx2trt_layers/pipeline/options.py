@@ -1,8 +1,10 @@
 """Everything that a user may choose about one conversion, checked and frozen."""
 
+import math
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +44,15 @@ class Options:
     cache: Path | None = None
     verify: bool = True
     tolerance: Tolerance = field(default_factory=Tolerance)
+    #: The largest absolute error that any output may have.
+    max_error: float | None = None
+
+    def __post_init__(self) -> None:
+        limit = self.max_error
+        if limit is not None and not (isinstance(limit, Real) and 0 <= limit < math.inf):
+            raise UsageError(f"The largest error must be zero or a positive number, not {limit!r}.")
+        if limit is not None and not self.verify:
+            raise UsageError("--max-error is met by the check, so it cannot go with --no-verify.")
 
     def with_builder(self, **changes: Any) -> "Options":
         builder = replace(self.settings.builder, **changes)

@@ -1,37 +1,55 @@
 """The steps from a model to a checked engine. `make_engine` has them in order."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from onnx2trt_layers.accuracy.fixed_noise import is_random
 from onnx2trt_layers.accuracy.input_files import read_samples
 from onnx2trt_layers.accuracy_report import AccuracyReport
-from onnx2trt_layers.compiler.lowered import Lowered, lower_and_build
+from onnx2trt_layers.compiler.lowered import Lowered, build_with_second_try, lower_and_build
 from onnx2trt_layers.compiler.several_profiles import Sample, join_profiles, share_out_samples
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
-from onnx2trt_layers.errors import AccuracyError, UsageError
+from onnx2trt_layers.errors import AccuracyError, BuildFailure, UsageError
+from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.loading import ModelSource
 from onnx2trt_layers.lowering.precision import is_named
+from onnx2trt_layers.network import dtypes
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.passes.order import load_model
+from onnx2trt_layers.pipeline.error_limit import limit_failure, over_limit, within_limit
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.options import Options
+from onnx2trt_layers.pipeline.repair import repaired
 from onnx2trt_layers.pipeline.reporting import make_report
+from onnx2trt_layers.pipeline.trials import announce, computing_nodes
 from onnx2trt_layers.runtime.engine import Engine
 from onnx2trt_layers.target.target import Target
 from onnx2trt_layers.target.tensorrt import Plan, load_tensorrt
 
+if TYPE_CHECKING:
+    from onnx2trt_layers.accuracy.check import Check
+
 _log = logging.getLogger(__name__)
+
+#: The replay is held to these parts of `--max-error` in turn, until the engine is within it too.
+_SHARES_OF_LIMIT = (1, 0.6, 0.3, 0)
+#: A repaired engine may show a second fault, on inputs that the first one kept it from reaching.
+_REPAIRS = 2
+#: A relative error that rounding seldom reaches.
+_GROSS = 0.05
 
 
 class CheckFailure(AccuracyError):
     """A failed check that has not been traced to a node yet."""
 
-    def __init__(self, report: AccuracyReport, lowered: Lowered) -> None:
+    def __init__(self, report: AccuracyReport, lowered: Lowered, model: Model) -> None:
         super().__init__(report)
-        self.lowered = lowered
+        self.lowered, self.model = lowered, model
 
 
 def load(source: ModelSource, options: Options, target: Target | None = None) -> Job:
@@ -46,9 +64,25 @@ def load(source: ModelSource, options: Options, target: Target | None = None) ->
 
 
 def make_engine(job: Job) -> Engine:
-    settings = plan_precision(job)
-    lowered, plan = lower_and_build(partial(lower, job), settings)
-    accuracy = check(job, lowered, plan) if job.options.verify else None
+    lowered = lower(job)
+    check = prepare_check(job, lowered) if job.options.verify else None
+    if check is None:
+        lowered, plan = build_or_repair(job, lowered, None)
+        return Engine(job.target.trt, plan, make_report(lowered, len(plan), None))
+    limit = job.options.max_error
+    for share in _SHARES_OF_LIMIT:
+        if limit is not None:
+            lowered = within_limit(partial(lower, job), lowered, check, limit * share)
+        lowered, plan = build_or_repair(job, lowered, check)
+        lowered, plan, accuracy = check_or_repair(job, lowered, plan, check)
+        if (
+            limit is None
+            or not over_limit(accuracy, limit)
+            or not computing_nodes(lowered, dtypes.HALVES)
+        ):
+            break
+    if limit is not None:
+        _passed(job, check, limit_failure(accuracy, limit, all_in_fp32=True))
     return Engine(job.target.trt, plan, make_report(lowered, len(plan), accuracy))
 
 
@@ -69,27 +103,83 @@ def plan_precision(job: Job) -> Settings:
 def lower(job: Job, settings: Settings | None = None) -> Lowered:
     """One network for all shape profiles, or one for each stage."""
     settings = settings or plan_precision(job)
-    alone, shares = zip(*_lower_each_profile(job, settings), strict=True)
-    return join_profiles(alone, shares, settings)
+    return join_profiles([alone for alone, _ in _lower_each_profile(job, settings)], settings)
 
 
 def build(job: Job) -> tuple[Lowered, Plan]:
-    """The steps up to the check."""
+    """The steps up to the check, with no repair."""
     return lower_and_build(partial(lower, job), plan_precision(job))
 
 
-def check(job: Job, lowered: Lowered, plan: Plan | None) -> AccuracyReport:
+def verify(job: Job, plan: Plan | None) -> AccuracyReport:
     """Checks the replay, and `plan` too where it can run."""
-    from onnx2trt_layers.accuracy.check import check_accuracy  # They load onnxruntime.
-    from onnx2trt_layers.accuracy.random_models import check_with_fixed_noise
+    lowered = lower(job)
+    check = prepare_check(job, lowered)
+    report = _passed(job, check, _run_check(job, check, lowered, plan))
+    if (limit := job.options.max_error) is not None:
+        _passed(job, check, limit_failure(report, limit, all_in_fp32=False))
+    return report
 
+
+def prepare_check(job: Job, lowered: Lowered) -> Check:
+    """A model for which no inputs can be found fails here, before the long build."""
+    from onnx2trt_layers.accuracy.check import Check  # They load onnxruntime.
+    from onnx2trt_layers.accuracy.random_models import FixedNoiseCheck
+
+    kind = FixedNoiseCheck if is_random(lowered.model) else Check
+    check = kind(lowered, job.samples, job.options.tolerance)
+    _passed(job, check, check.prepare())
+    return check
+
+
+def build_or_repair(job: Job, lowered: Lowered, check: Check | None) -> tuple[Lowered, Plan]:
+    try:
+        return build_with_second_try(partial(lower, job), lowered)
+    except BuildFailure:
+        if check is not None and not check.run(lowered, None).passed:
+            raise  # No other build of a wrong network is of use.
+        announce(_log, "TensorRT could not build the engine.")
+        symptom = "TensorRT could not build the engine"
+        if built := repaired(partial(lower, job), lowered, symptom, lambda lowered, plan: True):
+            return built
+        raise
+
+
+def check_or_repair(
+    job: Job, lowered: Lowered, plan: Plan, check: Check
+) -> tuple[Lowered, Plan, AccuracyReport]:
+    report = _run_check(job, check, lowered, plan)
+    for _ in range(_REPAIRS):
+        if report.passed or not check.reached_engine or not _engine_is_at_fault(job, report):
+            break
+        announce(_log, f"{report.explain()}\n  The replay is right, so TensorRT is at fault.")
+        symptom = "TensorRT's engine " + ("did not run" if report.error else "gave wrong values")
+        built = repaired(partial(lower, job), lowered, symptom, check.passes_on_gpu)
+        if built is None:
+            raise CheckFailure(report, lowered, job.model)
+        lowered, plan = built
+        report = _run_check(job, check, lowered, plan)
+    return lowered, plan, _passed(job, check, report)
+
+
+def _engine_is_at_fault(job: Job, report: AccuracyReport) -> bool:
+    """A user's own tolerance may just be tighter than the GPU's rounding."""
+    mismatch = report.first_mismatch()
+    if mismatch is None or not job.options.tolerance.is_set:
+        return True
+    return any(not error.passed and error.relative_l2 > _GROSS for error in mismatch.outputs)
+
+
+def _run_check(job: Job, check: Check, lowered: Lowered, plan: Plan | None) -> AccuracyReport:
     elsewhere = job.target.other_gpu()
-    checker = check_with_fixed_noise if is_random(lowered.model) else check_accuracy
-    report = checker(lowered, None if elsewhere else plan, job.samples, job.options.tolerance)
-    if elsewhere:
-        report = replace(report, engine_skipped=elsewhere)
+    report = check.run(lowered, None if elsewhere else plan)
+    return replace(report, engine_skipped=elsewhere) if elsewhere else report
+
+
+def _passed(job: Job, check: Check, report: AccuracyReport) -> AccuracyReport:
     if not report.passed:
-        raise CheckFailure(report, lowered)
+        is_copy = check.judged.model.proto is not job.model.proto
+        raise CheckFailure(report, check.judged, check.judged.model if is_copy else job.model)
     return report
 
 

@@ -39,15 +39,20 @@ class Replay:
         noise: Noise | None = None,
         outputs: Iterable[str] | None = None,
         hooks: Mapping[str, Hook] | None = None,
+        *,
+        rounding: bool = True,
     ) -> dict[str, Array]:
-        """The network's outputs, or the named tensors, by name. `hooks` go by tensor names too."""
+        """The network's outputs, or the named tensors, by name. `hooks` go by tensor names too.
+
+        Without `rounding`, results of 16 bits keep the precision of float32.
+        """
         structure = self.structure
         wanted = list(structure.outputs if outputs is None else outputs)
         for name, shape in structure.inputs.items():
             if not _fits(inputs[name].shape, shape):
                 raise ReplayError(f"'{name}' has the shape {inputs[name].shape}, not {shape}")
         fed = {name: working(inputs[name]) for name in structure.inputs}
-        run = _Run(self, fed, noise, wanted, hooks or {})
+        run = _Run(self, fed, noise, wanted, hooks or {}, rounding)
         with np.errstate(all="ignore"):
             for step in structure.assertions:
                 if not np.all(run.value(step.inputs[0])):
@@ -72,9 +77,11 @@ class _Run:
         noise: Noise | None,
         kept: list[str],
         hooks: Mapping[str, Hook],
+        rounding: bool,
     ) -> None:
         self._replay, self._structure = replay, replay.structure
         self._values, self._noise, self._hooks = values, noise, hooks
+        self._rounding = rounding
         self._uses = Counter([*self._structure.reads, *kept])
         self._done, self._told = 0, time.monotonic()
 
@@ -150,6 +157,8 @@ class _Run:
                 array = np.asarray(
                     self._hooks[name]([self._values[n] for n in step.inputs if n], array)
                 )
+            if dtype in dtypes.HALVES and not self._rounding:
+                dtype = dtypes.FLOAT32
             self._values[name] = working(dtypes.convert(array, dtype))
 
     def _run_loop(self, loop: Loop) -> None:

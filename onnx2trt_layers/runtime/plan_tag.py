@@ -21,13 +21,16 @@ _FLAGS = ("quantization", "deconvolution")
 def make_tag(tensors: Mapping[str, Any], settings: Settings) -> str:
     """`tensors` are those whose name or type in the plan is not the model's."""
     flags = {choice: settings.forms.get(choice) for choice in _FLAGS}
-    stored = {"precision": settings.precision, "keep_fp32": settings.keep_fp32, **flags}
-    stored["fallback"] = settings.fallback
+    stored = {"precision": settings.precision, **flags, "fallback": settings.fallback}
     forms = {choice: form for choice, form in settings.forms.items() if choice not in _FLAGS}
     tag = {"version": _VERSION, "tensors": tensors}
-    full = {**tag, "settings": {key: value for key, value in stored.items() if value}}
-    name = _PREFIX + json.dumps(full | ({"forms": forms} if forms else {}))
-    return name if len(name) < _LONGEST_NAME else _PREFIX + json.dumps(tag)
+    # Without the nodes in FP32 a check expects more rounding, but still the right precision.
+    for kept in ([*settings.keep_fp32, *settings.fp32_nodes], settings.keep_fp32, ()):
+        given = {key: value for key, value in {**stored, "keep_fp32": kept}.items() if value}
+        name = _PREFIX + json.dumps(tag | {"settings": given} | ({"forms": forms} if forms else {}))
+        if len(name) < _LONGEST_NAME:
+            return name
+    return _PREFIX + json.dumps(tag)
 
 
 def read_tag(plan_name: str) -> dict[str, Any]:

@@ -40,6 +40,10 @@ class Signature:
             for port in self.inputs
         }
 
+    def in_own_types(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        """Feeds that were made for the same model in another precision."""
+        return {port.name: dtypes.convert(feeds[port.name], port.dtype) for port in self.inputs}
+
     def from_tensors(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
         return {
             port.name: dtypes.convert(tensors[port.tensor_name], port.dtype)

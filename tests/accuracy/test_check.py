@@ -3,10 +3,11 @@ from functools import partial
 import numpy as np
 import pytest
 
-from onnx2trt_layers.accuracy.check import Trial, check_accuracy
+from onnx2trt_layers.accuracy.check import check_accuracy
 from onnx2trt_layers.accuracy.compare import Tolerance, compare
 from onnx2trt_layers.accuracy.repeated_runs import distinct_runs, judge_runs
 from onnx2trt_layers.accuracy.samples import draw_inputs
+from onnx2trt_layers.accuracy.trial import Trial
 from onnx2trt_layers.compiler.lowered import lower
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.replay import Noise

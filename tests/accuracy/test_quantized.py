@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
-from onnx2trt_layers.accuracy.check import Trial, check_accuracy
+from onnx2trt_layers.accuracy.check import check_accuracy
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.trial import Trial
 from onnx2trt_layers.cli.rendering import accuracy_lines
 from onnx2trt_layers.passes.order import load_model
 from tests.support.graphs import Graph

@@ -5,10 +5,10 @@ import pytest
 import onnx2trt_layers
 from models.catalog import NAMES, fetch
 from models.downloads import FetchError
-from onnx2trt_layers.accuracy.check import Trial
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.accuracy.samples import make_sample
+from onnx2trt_layers.accuracy.sample_set import make_sample
+from onnx2trt_layers.accuracy.trial import Trial
 from onnx2trt_layers.compiler.lowered import lower
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.runtime.runner import Runner

@@ -12,10 +12,10 @@ from hypothesis import HealthCheck, given, seed
 from hypothesis import settings as hypothesis_settings
 
 from onnx2trt_layers import ConversionError
-from onnx2trt_layers.accuracy.check import Trial
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.accuracy.repeated_runs import distinct_runs
+from onnx2trt_layers.accuracy.trial import Trial
 from onnx2trt_layers.compiler.lowered import lower, lower_and_build
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.errors import ConverterBug

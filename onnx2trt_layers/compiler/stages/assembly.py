@@ -75,9 +75,8 @@ def assemble(
         _own_ports(whole.signature, graph),
         whole.axes,
         _own_ranges(whole.profile, inputs, limits.values()),
-        ends,
-        _distinct_probes(whole, inputs),
         constants={},
+        ranges=[replace(whole.ranges[0], ends=ends, probes=_distinct_probes(whole, inputs))],
         steps=tuple(steps),
         engines=engines,
         fallbacks=fallbacks,
@@ -168,7 +167,7 @@ def _products(nodes: set[Node], whole: Lowered) -> set[Node]:
         node
         for node in filter(is_product, nodes)
         if net.facts.tensors[node.outputs[0]][0] == dtypes.FLOAT32
-        and not any(known_scaled(net.deferred[n]) for n in node.inputs if n in net.deferred)
+        and not any(known_scaled(net.values[n]) for n in node.inputs if n in net.values)
     }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,7 +15,10 @@ from onnx2trt_layers.compiler.lowered import Lowered, lower
 from onnx2trt_layers.compiler.stages import bounds
 from onnx2trt_layers.compiler.stages.assembly import assemble
 from onnx2trt_layers.compiler.stages.cuts import Cuts
+from onnx2trt_layers.compiler.stages.staged import Staged
 from onnx2trt_layers.frontend.graph import Model
+from onnx2trt_layers.layers.networks import new_network
+from onnx2trt_layers.lowering.model_io import lower_model
 from onnx2trt_layers.lowering.refusals import Refused
 from onnx2trt_layers.network import Array
 from onnx2trt_layers.network.settings import Settings
@@ -101,3 +105,14 @@ class _Planner:
         inputs = self.model.graph.inputs
         axes = InputAxes(inputs, bounds.only(request, [d.name for d in inputs]), self.samples)
         return Cuts(self.target, self.model, axes, self.settings, request.min)
+
+
+def lower_again(lowered: Lowered, model: Model, settings: Settings) -> Lowered:
+    """A variant of the model or its settings, for the shape ranges that `lowered` has."""
+    target = lowered.net.target
+    if not isinstance(lowered, Staged):
+        net = new_network(target, settings)
+        with suppress(Refused):  # The passes for stages may be all that it lacks.
+            signature = lower_model(net, model, lowered.axes.shapes, lowered.constants)
+            return replace(lowered, model=model, net=net, signature=signature)
+    return lower_in_stages(target, model, ShapeRequest.matching(lowered.profile), (), settings)

@@ -1,0 +1,1 @@
+"""Random graphs, to find the networks that TensorRT gets wrong."""

@@ -1,0 +1,67 @@
+"""Converts one random graph, and says what came of it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.fuzz.drafts import Case
+from onnx2trt_layers.accuracy.check import check_accuracy
+from onnx2trt_layers.accuracy.compare import Tolerance
+from onnx2trt_layers.compiler.lowered import Lowered
+from onnx2trt_layers.errors import BuildFailure, ConversionError, Error, UsageError
+from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.pipeline import steps
+from onnx2trt_layers.pipeline.job import Job
+from onnx2trt_layers.pipeline.options import Options
+from onnx2trt_layers.runtime.profiles import ShapeRequest
+from onnx2trt_layers.target.tensorrt import Plan
+
+RIGHT, REFUSED = "right", "refused"
+
+
+class Outcome(NamedTuple):
+    kind: str
+    detail: str = ""
+
+
+def job_of(case: Case) -> Job:
+    """With shape ranges that span the case's inputs, and no more."""
+    feeds = case.feeds
+    low, high = (
+        {name: tuple(end([f[name].shape for f in feeds], 0).tolist()) for name in feeds[0]}
+        for end in (np.min, np.max)
+    )
+    request, settings = ShapeRequest(low, {}, high), Settings(case.precision)
+    return steps.load(case.model, Options(profiles=(request,), settings=settings, inputs=feeds))
+
+
+def attempt(case: Case) -> Outcome:
+    """Builds with no repair, and judges the engine. Without a GPU only a failed build shows."""
+    try:
+        job = job_of(case)
+        lowered, plan = steps.build(job)
+    except BuildFailure as failure:
+        return Outcome("no build", str(failure))
+    except (ConversionError, UsageError) as error:
+        return Outcome(REFUSED, str(error))
+    return _judged(lowered, plan, case)
+
+
+def attempt_with_repair(case: Case) -> Outcome:
+    """Converts as a user does, and judges anew whatever is handed out."""
+    job = job_of(case)
+    try:
+        engine = steps.make_engine(job)
+    except Error as error:
+        return Outcome("not handed out", str(error))
+    assert engine.report is not None
+    outcome = _judged(steps.lower(job), engine.plan, case)
+    repairs = [f"{n.text} {n.nodes}" for n in engine.report.notes if n.text.startswith("Repaired")]
+    return Outcome(RIGHT, " ".join(repairs)) if outcome.kind == RIGHT else outcome
+
+
+def _judged(lowered: Lowered, plan: Plan, case: Case) -> Outcome:
+    report = check_accuracy(lowered, plan, case.feeds, Tolerance())
+    if (mismatch := report.first_mismatch()) is not None:
+        return Outcome(f"wrong {mismatch.stage}", report.explain())
+    return Outcome(RIGHT) if report.passed else Outcome("no run", report.explain())

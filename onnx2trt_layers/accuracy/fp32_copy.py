@@ -1,0 +1,39 @@
+"""The same conversion in FP32, in which no 16-bit rounding can hide a wrong mapping."""
+
+import math
+from dataclasses import replace
+
+import onnx
+from onnx import TensorProto
+
+from onnx2trt_layers.accuracy.widening import widen
+from onnx2trt_layers.compiler.lowered import Lowered
+from onnx2trt_layers.compiler.stages.planning import lower_again
+from onnx2trt_layers.frontend.decoding import redecoded
+from onnx2trt_layers.frontend.graph import Model
+from onnx2trt_layers.frontend.protos import all_tensors, copy_of
+from onnx2trt_layers.network import dtypes
+from onnx2trt_layers.passes.order import apply_passes
+
+_HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+#: With more 16-bit weights, the copy and its reference would not fit a usual machine.
+MAX_WIDENED_ELEMENTS = 2**31
+
+
+def in_fp32(lowered: Lowered) -> Lowered:
+    """Its model is that of `lowered`, unless that has 16-bit floats of its own."""
+    model = lowered.model
+    if any(dtype in dtypes.HALVES for dtype, _ in lowered.net.facts.tensors.values()):
+        halves = (tensor for tensor in all_tensors(model.proto) if tensor.data_type in _HALVES)
+        if sum(math.prod(tensor.dims) for tensor in halves) > MAX_WIDENED_ELEMENTS:
+            raise MemoryError
+        original = model.original and replace(model.original, proto=_widened(model.original))
+        model = apply_passes(replace(redecoded(model, _widened(model)), original=original))
+    settings = replace(lowered.net.settings, precision=None, ranges={}, unfused=frozenset())
+    return lower_again(lowered, model, settings)
+
+
+def _widened(model: Model) -> onnx.ModelProto:
+    proto = copy_of(model.proto)
+    widen(proto, model.data, _HALVES)
+    return proto

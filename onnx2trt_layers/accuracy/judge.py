@@ -1,0 +1,63 @@
+"""Judges one network, and engines like it, on any sample."""
+
+from dataclasses import replace
+from functools import partial
+
+from onnx2trt_layers.accuracy.compare import Tolerance
+from onnx2trt_layers.accuracy.near_ties import near_tie_check
+from onnx2trt_layers.accuracy.quantized import Quantization
+from onnx2trt_layers.accuracy.repeated_runs import distinct_runs, engine_runs, judge_runs
+from onnx2trt_layers.accuracy.sample_set import Sample
+from onnx2trt_layers.accuracy.trial import Trial
+from onnx2trt_layers.accuracy_report import Comparison
+from onnx2trt_layers.compiler.lowered import Lowered
+from onnx2trt_layers.network import DType, dtypes
+from onnx2trt_layers.quantization.levels import roundings_of
+from onnx2trt_layers.runtime.bundle_runner import BundleRunner
+from onnx2trt_layers.runtime.runner import Runner
+
+
+class Judge:
+    def __init__(self, lowered: Lowered, tolerance: Tolerance) -> None:
+        self.lowered, self._tolerance = lowered, tolerance
+        self._quantization = Quantization(lowered)
+        self.near_ties = near_tie_check(lowered, tolerance)
+        self._trials: dict[Sample, Trial] = {}
+        #: By stage, the first run that passed.
+        self._usual: dict[str, Comparison] = {}
+
+    def replay(self, sample: Sample) -> Comparison:
+        if self.near_ties is not None and not roundings_of(self.lowered.net).levels:
+            return self._noted(sample, self.near_ties.judge("replay", sample.feeds))
+        trial = self._trial(sample)  # A quantized network is judged layer by layer.
+        # Only in 16 bits is the first run a yardstick: the mapping is then judged in FP32.
+        usual = self._usual.get("replay") if narrow_type(self.lowered) else None
+        return self._noted(sample, trial.judge("replay", trial.replayed(), usual))
+
+    def engine(self, runner: Runner | BundleRunner, sample: Sample) -> Comparison:
+        if self.near_ties is not None and isinstance(runner, BundleRunner):
+            runs = distinct_runs(partial(runner.trace, sample.feeds))
+            judge = partial(self.near_ties.judge, "engine", sample.feeds)
+        else:
+            runs = engine_runs(runner, sample.feeds)
+            judge = partial(self._trial(sample).judge, "engine", usual=self._usual.get("engine"))
+        return self._noted(sample, judge_runs(judge, runs))
+
+    def _trial(self, sample: Sample) -> Trial:
+        if sample not in self._trials:
+            self._trials[sample] = Trial(
+                self.lowered, sample.feeds, sample.expected, self._tolerance, self._quantization
+            )
+        return self._trials[sample]
+
+    def _noted(self, sample: Sample, comparison: Comparison) -> Comparison:
+        if comparison.passed:
+            self._usual.setdefault(comparison.stage, comparison)
+        return replace(comparison, variant=sample.variant)
+
+
+def narrow_type(lowered: Lowered) -> DType | None:
+    """The coarsest 16-bit float that the network computes in, if any."""
+    types = {dtype for dtype, _ in lowered.net.facts.tensors.values()}
+    types.add(lowered.net.settings.narrow_type or dtypes.FLOAT32)
+    return next((dtype for dtype in dtypes.HALVES[::-1] if dtype in types), None)
