@@ -7,6 +7,7 @@ import numpy as np
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
+from onnx2trt_layers.layers.elementwise.operations import exact_quotient
 from onnx2trt_layers.network import Network, Size, Value, dims, dtypes
 
 from .._checks import check_choice
@@ -45,14 +46,14 @@ class Axis:
         several = number(steps, dims.less(1, self.size))
         if self.region is not None:
             start, end = self.region
-            spread = start * last + steps * (end - start) * last / gaps
+            spread = start * last + exact_quotient(steps * (end - start) * last, gaps)
             return layers.select(several > 0, spread, (start + end) * 0.5 * last)
         if transform == "align_corners":
-            return steps * last / gaps
+            return exact_quotient(steps * last, gaps)
         scale = self.scale(net)
         if transform == "asymmetric":
-            return steps / scale
-        centres = (steps + 0.5) / scale
+            return exact_quotient(steps, scale)
+        centres = exact_quotient(steps + 0.5, scale)
         if transform == "tf_half_pixel_for_nn":
             return centres
         if transform == "half_pixel_symmetric" and self.given_scale is not None:
@@ -67,7 +68,7 @@ def resized_shape(x: Value, axes: list[Axis]) -> list[Size]:
 
 
 def ratio(net: Network, a: Size, b: Size) -> Value:
-    return net.constant(a, dtypes.FLOAT32) / b
+    return exact_quotient(net.constant(a, dtypes.FLOAT32), b)
 
 
 def scaled_axis(x: Value, index: int, scale: Value) -> Axis:

@@ -21,6 +21,7 @@ from onnx2trt_layers.layers.networks import new_network
 from onnx2trt_layers.lowering.model_io import lower_model
 from onnx2trt_layers.network import Array, Network
 from onnx2trt_layers.network.choices import Pick
+from onnx2trt_layers.network.dims import Evaluator
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.runtime.profiles import Profile, ShapeRequest
 from onnx2trt_layers.runtime.signature import Feeds, Signature
@@ -111,9 +112,16 @@ def lower(
     axes.add_size_inputs(net)
     ranges = RangeSearch(axes, net.facts, partial(accepts, net, model, axes, built_in)).choose()
     profile = axes.profile(ranges.ends)
-    if axes.has_pinned_axis(ranges.ends):  # As a plain number it lets more fold.
+    forms = {
+        place: form
+        for place, (condition, form) in net.facts.other_forms.items()
+        if any(Evaluator(end)(condition) == 0 for end in ranges.ends)
+    }
+    if forms or axes.has_pinned_axis(ranges.ends):  # As a plain number, that lets more fold.
         exact = ShapeRequest.matching(profile)
-        return lower(target, model, exact, samples, settings=settings, constants=constants)
+        return lower(
+            target, model, exact, samples, net.settings.with_forms(forms), constants=constants
+        )
     return Lowered(model, net, signature, axes, profile, built_in, [ranges])
 
 

@@ -33,6 +33,8 @@ def join_profiles(alone: Sequence[Lowered], settings: Settings) -> Lowered:
     # Axes of one name stay apart if any profile gives them different sizes.
     corners = [_stand_in(profile, end) for profile in profiles for end in range(3)]
     axes = InputAxes(model.graph.inputs, _envelope(profiles), corners)
+    for each in alone:
+        settings = settings.with_forms(each.net.settings.node_forms)
     net = new_network(target, settings)
     signature = lower_model(net, model, axes.shapes)
     axes.add_size_inputs(net)

@@ -333,6 +333,12 @@ class Network(Definition):
                 condition, Requirement(self.label, reason, soft=True)
             )
 
+    def prefer_or(self, condition: Size, reason: str, choice: str, form: str) -> None:
+        """As `prefer`. If the user's ranges break it, the node is converted again in `form`."""
+        if isinstance(condition, Dim):
+            self.prefer(condition, reason)
+            self.facts.other_forms[choice, self.label] = condition, form
+
     def require_at_least(self, size: Size, least: int, reason: str) -> None:
         self.require(dims.at_most(least, size), reason)
         if not self._depth and (single := dims.split_offset(size)):

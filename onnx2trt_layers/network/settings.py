@@ -55,6 +55,9 @@ class Settings:
     def narrow_type(self) -> dtypes.DType | None:
         return _NARROW_TYPES[self.precision]
 
+    def with_forms(self, node_forms: Mapping[tuple[str, str], str]) -> "Settings":
+        return replace(self, node_forms={**self.node_forms, **node_forms})
+
     def with_fp32_nodes(self, nodes: Iterable[str], reason: str) -> "Settings":
         return replace(self, fp32_nodes={**self.fp32_nodes, **dict.fromkeys(nodes, reason)})
 

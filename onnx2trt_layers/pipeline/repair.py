@@ -93,9 +93,7 @@ def _unfused(settings: Settings, nodes: Sequence[str]) -> Settings:
 
 
 def _in_form(choice: str, form: str, settings: Settings, nodes: Sequence[str]) -> Settings:
-    return replace(
-        settings, node_forms={**settings.node_forms, **{(choice, n): form for n in nodes}}
-    )
+    return settings.with_forms({(choice, node): form for node in nodes})
 
 
 def _in_fp32(settings: Settings, nodes: Sequence[str]) -> Settings:

@@ -4,7 +4,13 @@ from dataclasses import replace
 
 from onnx2trt_layers.layers.elementwise.activations import activation, clip
 from onnx2trt_layers.layers.elementwise.cast import cast
-from onnx2trt_layers.layers.elementwise.operations import equal, maximum, minimum, unary
+from onnx2trt_layers.layers.elementwise.operations import (
+    equal,
+    exact_quotient,
+    maximum,
+    minimum,
+    unary,
+)
 from onnx2trt_layers.layers.elementwise.select import select
 from onnx2trt_layers.layers.math.reduce import reduce
 from onnx2trt_layers.network import DType, Value, dtypes
@@ -17,7 +23,6 @@ from onnx2trt_layers.quantization.levels import (
     plus,
     roundings_of,
 )
-from onnx2trt_layers.target import faults
 
 
 def quantize(x: Value, scale: Value, zero: Value, dtype: DType, *, saturate: bool = True) -> Value:
@@ -35,15 +40,8 @@ def quantize(x: Value, scale: Value, zero: Value, dtype: DType, *, saturate: boo
     ):
         return scaled.levels.quantized()
     x = cast(x, scale.dtype)
-    levels = round_to_levels(cast(_quotient(x, scale), FLOAT32), zero, dtype)
+    levels = round_to_levels(cast(exact_quotient(x, scale), FLOAT32), zero, dtype)
     return replace(levels, source=(x, scale) if x.dtype == FLOAT32 else None).quantized()
-
-
-def _quotient(x: Value, scale: Value) -> Value:
-    """A true division, for which each element may need a divisor of its own."""
-    if x.array is None and x.net.target.has(faults.RECIPROCAL_BEFORE_ROUNDING):
-        scale = select(equal(x, 0), 1, scale)
-    return x / scale
 
 
 def round_to_levels(x: Value, zero: Value, dtype: DType) -> Levels:
@@ -66,4 +64,4 @@ def quantize_dynamically(x: Value) -> Scaled:
     high = maximum(reduce("MAX", x, range(x.rank)), 0)
     scale = select(equal(high, low), 1, (high - low) / 255)
     zero = round_to_levels(-low / scale, x.net.constant(0, FLOAT32), dtypes.UINT8).value
-    return Scaled(round_to_levels(_quotient(x, scale), zero, dtypes.UINT8), scale)
+    return Scaled(round_to_levels(exact_quotient(x, scale), zero, dtypes.UINT8), scale)

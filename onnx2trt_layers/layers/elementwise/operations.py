@@ -92,3 +92,10 @@ def unary(op: str, x: Value) -> Value:
     operation = getattr(x.net.trt.UnaryOperation, op)
     result = x.net.add("unary", x, operation, dtype=dtype, shape=x.shape)
     return wrap_around(result) if op in _CAN_OVERFLOW else result
+
+
+def exact_quotient(x: Value, divisor: Operand) -> Value:
+    """A true division, for a result that is then rounded. Each element may need its own divisor."""
+    if x.array is None and x.net.target.has(faults.RECIPROCAL_BEFORE_ROUNDING):
+        divisor = select(equal(x, 0), 1, same_type(x, divisor)[1])
+    return x / divisor

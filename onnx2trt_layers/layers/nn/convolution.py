@@ -7,6 +7,7 @@ from onnx2trt_layers.errors import Invalid, Unsupported
 from onnx2trt_layers.layers.movement.broadcasting import same_type
 from onnx2trt_layers.layers.movement.shuffle import (
     along,
+    reshape,
     squeeze,
     static_shape,
     unsqueeze,
@@ -29,8 +30,8 @@ def convolution(
         x, kernel = unsqueeze(x, [3]), unsqueeze(kernel, [3])
         return squeeze(convolution(x, kernel, bias, window.with_trailing_axis(), groups), [3])
     if static_shape(x.shape) is None and x.net.target.has(faults.CONVOLUTION_OF_ONE_PIXEL):
-        if set(x.shape[2:]) == {1}:
-            kernel, window = _tap_of_one_pixel(x, kernel, window)
+        x, kernel, window = _for_one_pixel(with_static_axis(x, 1, channels), kernel, window)
+        channels = kernel.static(1, "the number of input channels") * groups
         if _is_row(x, window):
             x, kernel = squeeze(x, [2]), squeeze(kernel, [2])
             return unsqueeze(convolution(x, kernel, bias, window.on_axis(1), groups), [2])
@@ -43,18 +44,24 @@ def convolution(
     return add_filter_layer("convolution_nd", x, kernel, bias, window, groups, shape)
 
 
-def _tap_of_one_pixel(x: Value, kernel: Value, window: Window) -> tuple[Value, Window]:
-    """If one pixel gives one, the only tap that meets it: the others see padding."""
-    pre = static_shape(window.padding(x.shape[2:])[0])
-    if pre is None or set(window.output_sizes(x.net, x.shape[2:])) != {1}:
-        return kernel, window
-    steps = list(zip(pre, window.dilations, window.extents, strict=True))
-    if any(before % dilation or before >= extent for before, dilation, extent in steps):
-        return kernel, window
-    start = [0, 0, *(before // dilation for before, dilation, _ in steps)]
+def _for_one_pixel(x: Value, kernel: Value, window: Window) -> tuple[Value, Value, Window]:
+    """If the result is one pixel, the pixels that its taps meet as channels of one."""
+    sizes = static_shape(x.shape[2:])
+    if sizes is None or set(window.output_sizes(x.net, sizes)) != {1}:
+        return x, kernel, window
+    pre = static_shape(window.padding(sizes)[0])
+    assert pre is not None
+    steps = list(zip(sizes, pre, window.kernel, window.dilations, strict=True))
+    taps = [[t for t in range(k) if 0 <= t * d - before < n] for n, before, k, d in steps]
+    if not all(taps):
+        return x, kernel, window
+    counts, first = list(map(len, taps)), [each[0] for each in taps]
+    start = [tap * d - before for tap, (_, before, _, d) in zip(first, steps, strict=True)]
+    met = strided_slice(x, [0, 0, *start], [*x.shape[:2], *counts], [1, 1, *window.dilations])
+    used = strided_slice(kernel, [0, 0, *first], [*kernel.shape[:2], *counts])
     ones, zeros = (1,) * window.rank, (0,) * window.rank
-    tap = strided_slice(kernel, start, [*kernel.shape[:2], *ones])
-    return tap, Window(ones, ones, ones, zeros, zeros)
+    x, kernel = (reshape(v, [v.shape[0], dims.product(v.shape[1:]), *ones]) for v in (met, used))
+    return x, kernel, Window(ones, ones, ones, zeros, zeros)
 
 
 def _is_row(x: Value, window: Window) -> bool:

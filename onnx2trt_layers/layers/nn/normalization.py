@@ -18,8 +18,11 @@ from onnx2trt_layers.layers.movement.shuffle import (
 )
 from onnx2trt_layers.layers.movement.slice import expand
 from onnx2trt_layers.network import Size, Value, dims, dtypes
+from onnx2trt_layers.network.choices import Form
+from onnx2trt_layers.target import faults
 from onnx2trt_layers.target.target import Capability
 
+_NORMALIZATION, _SPELLED_OUT = "instance normalization", "spelled out"
 _SECOND_VERSION = Capability.of_layer("normalization_v2")
 
 
@@ -61,6 +64,8 @@ def instance_norm(x: Value, scale: Value, bias: Value, epsilon: float) -> Value:
 def group_norm(x: Value, groups: int, scale: Value, bias: Value, epsilon: float) -> Value:
     """Normalizes `groups` runs of channels. `scale` and `bias` have an element a channel."""
     net, channels = x.net, scale.size
+    if channels == groups:
+        return instance_norm(x, scale, bias, epsilon)
     # To the layer, one group means no grouping; and its first version scales by group.
     if groups > 1 and net.target.has(_SECOND_VERSION) and _fits_channel_layer(x, channels):
         return _per_channel_norm(x, scale, bias, epsilon, groups)
@@ -73,9 +78,23 @@ def group_norm(x: Value, groups: int, scale: Value, bias: Value, epsilon: float)
 def _per_channel_norm(x: Value, scale: Value, bias: Value, epsilon: float, groups: int) -> Value:
     axes, channels = range(2, x.rank), scale.size
     scale, bias = (along(cast(vector, x.dtype), 1, x.rank) for vector in (scale, bias))
-    if isinstance(channels, int) and _fits_channel_layer(x, channels):
+    if (
+        isinstance(channels, int)
+        and _fits_channel_layer(x, channels)
+        and (groups > 1 or _takes_layer(x))
+    ):
         return _add_layer(with_static_axis(x, 1, channels), axes, scale, bias, epsilon, groups)
     return _spelled_out(x, axes, scale, bias, epsilon)
+
+
+def _takes_layer(x: Value) -> bool:
+    """For an instance normalization."""
+    net, fault = x.net, faults.INSTANCE_OF_ONE_ELEMENT
+    several = dims.less(1, dims.product(x.shape[2:])) if net.target.has(fault) else 1
+    layer = Form("layer", True, unfit=fault.warning if several == 0 else None)
+    if takes_layer := net.choose(_NORMALIZATION, layer, Form(_SPELLED_OUT, False)):
+        net.prefer_or(several, "one element is normalized alone", _NORMALIZATION, _SPELLED_OUT)
+    return takes_layer
 
 
 def rms_norm(x: Value, axis: int, scale: Value, epsilon: float) -> tuple[Value, Value]:
