@@ -31,9 +31,6 @@ With its remedy off, the model of each of these is right. The remedies stay on.
 _NO_REMEDY = """
 ## Faults without a remedy
 
-- With a dynamic batch, a 3x3 convolution of stride 2 that makes one pixel of 2x2, then Relu and a
-  second convolution, gave wrong values at 128 channels on an H100. The check can miss it. If your
-  feature maps shrink that far, compare `run(..., cuda_graph=True)` with onnxruntime at your shapes.
 - The builder crashes on an Expand or Reshape, inside a branch of If, to the dynamic shape of
   another tensor.
 """

@@ -6,6 +6,7 @@ from typing import Any
 
 from onnx2trt_layers.errors import ConversionError, Error, Unsupported
 from onnx2trt_layers.frontend.graph import Declared, Model
+from onnx2trt_layers.layers.fusion_barriers import add_barriers
 from onnx2trt_layers.lowering.refusals import unforeseen
 from onnx2trt_layers.lowering.scope import Item, Scope
 from onnx2trt_layers.lowering.walk import Walk
@@ -106,6 +107,7 @@ def _mark_outputs(net: Network, results: Mapping[str, Item]) -> tuple[Port, ...]
         taken.add(tensor_name)
         tensors.append(tensor)
         ports.append(Port(name, tensor_name, value.dtype, value.shape))
+    add_barriers(net)
     for port, tensor in zip(ports, tensors, strict=True):  # Last: tensors are looked up by name.
         tensor.name = port.tensor_name
     return tuple(ports)

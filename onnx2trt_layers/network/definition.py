@@ -6,22 +6,17 @@ from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
 from onnx2trt_layers.errors import Unsupported
-from onnx2trt_layers.limits import MAX_RANK
 from onnx2trt_layers.network import dtypes
 from onnx2trt_layers.network.axes import check_shape
 from onnx2trt_layers.network.dtypes import Array
 from onnx2trt_layers.network.lineage import Lineages
 from onnx2trt_layers.network.weights import WeightStore
 from onnx2trt_layers.target import log
-from onnx2trt_layers.target.target import Capability, Target
+from onnx2trt_layers.target.target import Target
 
 #: Layers keep the end of a longer node name.
 LONGEST_LABEL = 200
-CUMULATIVE_LAYER = Capability.of_layer("cumulative")
-_SUMMABLE = ("FLOAT", "HALF", "BF16", "INT32", "INT64")
 
 
 class Definition:
@@ -99,22 +94,6 @@ class Definition:
         self.lineages.extend(tensor.name, self.trt.ILayer.type.fget(layer).name, fed)
         self.producers[tensor.name] = layer
         return tensor
-
-    def after_barrier(self, tensor: Any) -> Any:
-        """The same elements, which TensorRT must write out before any later layer reads them.
-
-        A running sum over an axis of size 1 is a kernel that nothing fuses with.
-        """
-        rank = len(tensor.shape)
-        fits = tensor.dtype.name in _SUMMABLE and rank < MAX_RANK and 0 not in tuple(tensor.shape)
-        if not fits or not self.target.has(CUMULATIVE_LAYER):
-            return tensor
-        axes, axis = (self.constant_tensor(np.array(n, np.int32)) for n in ([rank], rank))
-        column = self.output_of(self.layer("unsqueeze", tensor, axes))
-        total = self.layer(
-            "cumulative", column, axis, self.trt.CumulativeOperation.SUM, False, False
-        )
-        return self.output_of(self.layer("squeeze", self.output_of(total), axes))
 
     def sources(self, tensor: Any) -> frozenset[str]:
         return self.lineages[tensor.name].sources

@@ -37,6 +37,8 @@ class Facts:
     has_loops: bool = False
     has_convolutions: bool = False
     has_conditionals: bool = False
+    #: The resize layers that may skip elements of their input, by name.
+    shrinking: set[str] = field(default_factory=set)
     #: Whether these fixed shapes break a soft requirement.
     is_unusual: bool = False
     #: The shape of every tensor in the network.

@@ -272,8 +272,6 @@ class Network(Definition):
 
     def wrap(self, tensor: Any, dtype: DType, shape: Sequence[Size] | None = None) -> Value:
         """The value of a tensor. Without `shape`, nothing is known of its dynamic axes."""
-        if self.label in self.settings.unfused and self._holds_data(tensor):
-            tensor = self.after_barrier(tensor)
         reported = tuple(tensor.shape)
         sizes: list[Size] = []
         for axis, found in enumerate(reported):
@@ -288,10 +286,6 @@ class Network(Definition):
         check_shape(sizes)
         self.facts.shapes.append(tuple(sizes))
         return Value(self, dtype, tuple(sizes), lambda: tensor)
-
-    def _holds_data(self, tensor: Any) -> bool:
-        may_be_sizes = len(tensor.shape) <= 1 and tensor.dtype.name.startswith("INT")
-        return bool(self.sources(tensor)) and not may_be_sizes
 
     def _operand(self, given: Any) -> Any:
         if isinstance(given, list):

@@ -13,13 +13,15 @@ import numpy as np
 
 from onnx2trt_layers.network import Array, dtypes
 from onnx2trt_layers.replay.kernel import Layer, ReplayError, kernels, working
-from onnx2trt_layers.replay.rounding import Noise
+from onnx2trt_layers.replay.rounding import Noise, rounded_to_float16
 from onnx2trt_layers.replay.structure import Loop, Step, Structure
 
 _log = logging.getLogger(__name__)
 
 MAX_LOOP_TRIPS = 1_000_000
 _PROGRESS_SECONDS = 5
+#: Their results need no rounding.
+_MOVES = ("CONSTANT", "SHUFFLE", "SLICE", "CONCATENATION", "GATHER", "SELECT")
 
 #: Sees the inputs and the result of one layer, and gives the result to go on with.
 Hook = Callable[[Sequence[Array], Array], Array]
@@ -159,6 +161,9 @@ class _Run:
                 )
             if dtype in dtypes.HALVES and not self._rounding:
                 dtype = dtypes.FLOAT32
+            elif dtype == dtypes.FLOAT16:
+                is_moved = name not in self._hooks and step.kind in _MOVES
+                array, dtype = array if is_moved else rounded_to_float16(array), dtypes.FLOAT32
             self._values[name] = working(dtypes.convert(array, dtype))
 
     def _run_loop(self, loop: Loop) -> None:

@@ -16,6 +16,8 @@ from onnx2trt_layers.network import Array, dtypes
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_BLOCK = 2**15
+
 #: How a layer rounds: never; only to 16 bits; each element; sums too; or tensor-core products too.
 Rounding = Literal["exact", "narrowing", "element", "sum", "product"]
 
@@ -94,3 +96,12 @@ def working(array: Array) -> Array:
 
 def axes_of(mask: int) -> tuple[int, ...]:
     return tuple(axis for axis in range(mask.bit_length()) if mask >> axis & 1)
+
+
+def in_blocks(function: Callable[[Array], Array], array: Array) -> Array:
+    """Applies a function of each element. In blocks, its many steps stay in the cache."""
+    flat = array.ravel()
+    result = np.empty_like(flat)
+    for start in range(0, flat.size, _BLOCK):
+        result[start : start + _BLOCK] = function(flat[start : start + _BLOCK])
+    return result.reshape(array.shape)

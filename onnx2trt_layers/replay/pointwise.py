@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from onnx2trt_layers.network import Array
-from onnx2trt_layers.replay.kernel import Layer, ReplayError, kernel
+from onnx2trt_layers.replay.kernel import Layer, ReplayError, in_blocks, kernel
 
-_BLOCK = 2**14
 # Abramowitz and Stegun's formula 7.1.28 for erf; NumPy has none. Its error is below 3e-7.
 _ERF_POLYNOMIAL = (
     0.0000430638,
@@ -22,12 +21,7 @@ _ERF_POLYNOMIAL = (
 
 
 def _erf(x: Array) -> Any:
-    """In blocks, whose many steps then stay in the cache."""
-    flat = x.ravel()
-    result = np.empty_like(flat)
-    for start in range(0, flat.size, _BLOCK):
-        result[start : start + _BLOCK] = _erf_of_block(flat[start : start + _BLOCK])
-    return result.reshape(x.shape)
+    return in_blocks(_erf_of_block, x)
 
 
 def _erf_of_block(x: Array) -> Any:

@@ -4,11 +4,13 @@ import ml_dtypes
 import numpy as np
 
 from onnx2trt_layers.network import Array, DType, dtypes
-from onnx2trt_layers.replay.kernel import Rounding
+from onnx2trt_layers.replay.kernel import Rounding, in_blocks
 
 _FLOAT32_STEP = 2.0**-23
 #: About how far two orders of summing a thousand products differ, with trained weights.
 _SUM_STEPS = 4
+#: The bits of the float32s 2**-14 and 2**15, between which float16 has all its precision.
+_FLOAT16_BOTTOM, _FLOAT16_TOP = np.uint32(0x38800000), np.uint32(0x47000000)
 #: These give one of their operands back.
 _CHOOSING = ("MAX", "MIN")
 # Fast sigmoids and the like are accurate to a step of 1.0, not to a step of their result.
@@ -54,25 +56,36 @@ class Noise:
             return array
         if function in _CHOOSING or (rounding == "narrowing" and dtype not in dtypes.HALVES):
             return array
-        spread = np.abs(np.atleast_1d(array), dtype=np.float32)
-        shake = self._shake(spread)
-        inexact = np.floor(spread) < spread  # False for NaN and infinity too.
-        np.copyto(spread, 0, where=~inexact)
         # The error of a sum follows its terms, not its result.
         is_sum = rounding in ("sum", "product")
-        floor = _SUM_STEPS * _FLOAT32_STEP * float(spread.mean()) if is_sum else 0.0
+        floor = (
+            _SUM_STEPS * _FLOAT32_STEP * float(_inexact_sizes(_some(array)).mean())
+            if is_sum
+            else 0.0
+        )
         if function in ("SUM", "AVG", "AVERAGE") and terms is not None and terms.size:
-            count = terms.size / array.size  # Long sums that are not done pairwise drift.
-            typical = float(np.abs(terms).mean(where=np.isfinite(terms), dtype=np.float64))
+            count, some = terms.size / array.size, _some(terms)  # Long sums drift, unless pairwise.
+            typical = float(np.abs(some).mean(where=np.isfinite(some), dtype=np.float64))
             scale = typical * (count if function == "SUM" else 1)
             floor = max(floor, _FLOAT32_STEP * scale * max(count**0.5 / 16, 1))
+        if self._gpu and rounding == "product" and dtype in dtypes.HALVES:
+            floor *= float(ml_dtypes.finfo(dtype).eps) / (
+                2 * _SUM_STEPS * _FLOAT32_STEP
+            )  # Its parts are rounded too.
         if function in _SATURATING:
             floor += _FLOAT32_STEP * (4 if self._gpu else 1)
-        spread *= float(ml_dtypes.finfo(dtype).eps) / 2
-        if floor:
-            spread += floor * inexact.astype(np.float32)
-        spread *= shake
-        return np.asarray(array + spread.reshape(array.shape))
+        half_step = float(ml_dtypes.finfo(dtype).eps) / 2
+
+        def moved(block: Array) -> Array:
+            spread = _inexact_sizes(block)
+            shake, inexact = self._shake(spread), spread > 0
+            spread *= half_step
+            if floor:
+                spread += floor * inexact.astype(np.float32)
+            spread *= shake
+            return np.asarray(block + spread)
+
+        return in_blocks(moved, array)
 
     def _shake(self, sizes: Array) -> Array:
         """Uniform in [-2, 2], by a hash of each element.
@@ -83,3 +96,29 @@ class Noise:
         mixed ^= mixed >> 15
         mixed *= self._mixer
         return np.asarray(np.multiply(mixed.view(np.int32), 2.0**-30, dtype=np.float32))
+
+
+def _inexact_sizes(array: Array) -> Array:
+    """The absolute values, with 0 for whole numbers, NaN and infinity."""
+    sizes: Array = np.abs(array, dtype=np.float32)
+    np.copyto(sizes, 0, where=~(np.floor(sizes) < sizes))
+    return sizes
+
+
+def _some(array: Array) -> Array:
+    """Enough elements to tell their usual size."""
+    return array.ravel("K")[:: array.size // 2**16 | 1]
+
+
+def rounded_to_float16(array: Array) -> Array:
+    """As float32. NumPy's own two casts take several times as long."""
+
+    def rounded(block: Array) -> Array:
+        exponents = block.view(np.uint32) & np.uint32(0x7F800000)
+        if exponents.max() >= _FLOAT16_TOP:
+            return block.astype(np.float16).astype(np.float32)
+        # Beside 1.5 * 2**13 times its binade, an element keeps the bits that float16 has.
+        large = (np.maximum(exponents, _FLOAT16_BOTTOM) + np.uint32(0x06C00000)).view(np.float32)
+        return np.asarray(np.copysign((block + large) - large, block))
+
+    return in_blocks(rounded, dtypes.convert(array, dtypes.FLOAT32))

@@ -8,7 +8,7 @@ with what follows.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from onnx2trt_layers.layers.movement.shuffle import before_reshape, reshape, static_shape, with_rank
+from onnx2trt_layers.layers.movement.shuffle import before_reshape, reshape, with_rank
 from onnx2trt_layers.layers.movement.slice import Broadcast
 from onnx2trt_layers.network import Shape, Value, dtypes
 from onnx2trt_layers.target import faults
@@ -37,7 +37,7 @@ def with_conv1d_axis(op: str, x: Value, y: Value, shape: Shape, add_layer: AddLa
 
 def _as_step(op: str, x: Value, y: Value, shape: Shape) -> _Step | None:
     is_arithmetic = op in ("SUM", "SUB", "PROD", "DIV") and dtypes.is_float(x.dtype)
-    if not is_arithmetic or len(shape) != 3 or static_shape(shape) is not None:
+    if not is_arithmetic or len(shape) != 3:
         return None
     for data, other in ((x, y), (y, x)):
         was_squeezed = isinstance(data.origin, _Step) or before_reshape(data).shape == (*shape, 1)

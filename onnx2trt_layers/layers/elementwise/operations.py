@@ -96,6 +96,9 @@ def unary(op: str, x: Value) -> Value:
 
 def exact_quotient(x: Value, divisor: Operand) -> Value:
     """A true division, for a result that is then rounded. Each element may need its own divisor."""
-    if x.array is None and x.net.target.has(faults.RECIPROCAL_BEFORE_ROUNDING):
-        divisor = select(equal(x, 0), 1, same_type(x, divisor)[1])
-    return x / divisor
+    x, by = same_type(x, divisor)
+    if (x.array is None or by.array is None) and x.net.target.has(
+        faults.RECIPROCAL_BEFORE_ROUNDING
+    ):
+        by = select(equal(x, by), x, by)
+    return x / by

@@ -7,15 +7,16 @@ from onnx2trt_layers.layers.elementwise.carriers import wrap_around
 from onnx2trt_layers.layers.elementwise.cast import cast, widened
 from onnx2trt_layers.layers.movement.slice import strided_slice
 from onnx2trt_layers.network import Value, dims, dtypes
-from onnx2trt_layers.network.definition import CUMULATIVE_LAYER
+from onnx2trt_layers.target.target import Capability
 
 #: A scan has a step for each doubling of the length, so a dynamic axis needs a limit.
 MAX_DYNAMIC_LENGTH = 2**18
+_CUMULATIVE_LAYER = Capability.of_layer("cumulative")
 
 
 def cumulative_sum(x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Value:
     net, axis = x.net, x.axis(axis)
-    if x.array is not None or 0 in x.shape or not net.target.has(CUMULATIVE_LAYER):
+    if x.array is not None or 0 in x.shape or not net.target.has(_CUMULATIVE_LAYER):
         return scan(operator.add, 0, x, axis, exclusive=exclusive, reverse=reverse)
     wide = widened(x)
     settings = net.constant(axis, dtypes.INT32), net.trt.CumulativeOperation.SUM, exclusive, reverse

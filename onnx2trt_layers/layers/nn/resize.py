@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnx2trt_layers.layers.movement.shuffle import static_shape
-from onnx2trt_layers.network import Size, Value
+from onnx2trt_layers.network import Size, Value, dims
 from onnx2trt_layers.target import faults
 
 #: How many of the innermost axes the resize layer can change, by interpolation mode.
@@ -45,6 +45,11 @@ def resize(x: Value, shape: Sequence[Size], sampling: Sampling) -> Value:
         exclude_outside=sampling.exclude_outside,
         **_output_size(x, shape),
     )
+    if any(
+        dims.at_most(old, new) != 1 and not whole_factor(old, new)
+        for old, new in zip(x.shape, shape, strict=True)
+    ):
+        net.facts.shrinking.add(layer.name)
     return net.wrap(net.output_of(layer), x.dtype, shape)
 
 

@@ -86,9 +86,9 @@ RESIDUAL_RACE = Fault(
 
 CONVOLUTION_OF_ONE_PIXEL = Fault(
     "convolution_of_one_pixel",
-    network="a dynamic convolution of one pixel, with a kernel wider than 1",
+    network="a dynamic convolution that gives one pixel, with a kernel wider than 1",
     symptom="wrong values, in some runs",
-    remedy="taps that see only padding are dropped, and a row becomes a column",
+    remedy="the taps that meet data become channels, and a row becomes a column",
     reproducer=Reproducer(
         """(float[n, 128, 1, 1] x) => (y) {
             a = Conv<pads = [2, 2, 2, 2]>(x, v, bias)
@@ -103,7 +103,7 @@ CONVOLUTION_OF_ONE_PIXEL = Fault(
 
 CONV1D_BIAS = Fault(
     "conv1d_bias",
-    network="a number added to a dynamic 1-D convolution",
+    network="a number added to a 1-D convolution",
     symptom="no build",
     remedy="it is added with the convolution's fourth axis put back",
     reproducer=Reproducer(

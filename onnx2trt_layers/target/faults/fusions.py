@@ -1,0 +1,106 @@
+"""Faults in kernels made of several layers. `layers/fusion_barriers.py` has their remedy."""
+
+from onnx2trt_layers.target.faults.entry import Fault, Reproducer
+
+_BARRIER = "a barrier between them"
+
+CAST_AFTER_PRODUCT = Fault(
+    "cast_after_product",
+    network="a product or convolution, then a cast to integers, or to 16 bits and back",
+    symptom="integers are rounded in place of truncated, and a second cast reads the wrong type",
+    remedy=_BARRIER,
+    reproducer=Reproducer(
+        """(float[12, 125] x) => (y) {
+            p = MatMul(x, w)
+            h = Cast<to = 10>(p)
+            y = Cast<to = 1>(h)
+        }""",
+        {"w": (125, 16)},
+    ),
+)
+
+CAST_OF_SCALED_CONVOLUTION = Fault(
+    "cast_of_scaled_convolution",
+    network="a convolution without a bias, times a number, then a cast",
+    symptom="no build",
+    remedy=_BARRIER,
+    reproducer=Reproducer(
+        """(float[2, 6, 17, 7] x) => (y) <float scale = {2.371}> {
+            c = Conv(x, w)
+            s = Mul(c, scale)
+            y = Cast<to = 10>(s)
+        }""",
+        {"w": (4, 6, 2, 1)},
+    ),
+    in_builder=True,
+)
+
+SLICE_IN_REDUCTION = Fault(
+    "slice_in_reduction",
+    network=(
+        "a tensor combined with a broadcast slice of itself, as in a softmax or a sum over a "
+        "short axis, then a reduction"
+    ),
+    symptom="the tensor is read in place of the slice",
+    remedy=_BARRIER,
+    reproducer=Reproducer(
+        """(float[2, 64, 2, 24] x) => (y) {
+            s = Softmax<axis = 2>(x)
+            y = GlobalAveragePool(s)
+        }""",
+    ),
+)
+
+SHARED_BEFORE_RESIZE = Fault(
+    "shared_before_resize",
+    network="a computed tensor with several readers, of which one is a resize that shrinks it",
+    symptom="only the elements that the resize reads are written",
+    remedy=_BARRIER,
+    reproducer=Reproducer(
+        """(float[n, 3, h, w] x) => (y, z) <int64[2] size = {4, 20}> {
+            y = LogSoftmax<axis = 3>(x)
+            z = Resize<mode = "linear", axes = [2, 3]>(y, , , size)
+        }""",
+        feeds=[{"x": (1, 3, 9, 8)}, {"x": (8, 3, 18, 10)}],
+    ),
+)
+
+
+TRANSPOSED_PROJECTION = Fault(
+    "transposed_projection",
+    network="attention over a batch, later a matrix product, then a transpose, as in SegFormer",
+    symptom="every sample gets the values of the first",
+    remedy=_BARRIER,
+    reproducer=Reproducer(
+        """(float[4, 2, 64, 64] weights, float[4, 2, 64, 32] v, float[4, 64, 64] x) => (y)
+        <int64[3] merge = {0, 0, 64}> {
+            mixed = MatMul(weights, v)
+            by_token = Transpose<perm = [0, 2, 1, 3]>(mixed)
+            merged = Reshape(by_token, merge)
+            projected = MatMul(merged, w)
+            shifted = Add(projected, bias)
+            total = Add(shifted, x)
+            normal = LayerNormalization(total, bias, bias)
+            wide = MatMul(normal, u)
+            y = Transpose<perm = [0, 2, 1]>(wide)
+        }""",
+        {"w": (64, 64), "u": (64, 128), "bias": (64,)},
+    ),
+)
+
+
+PADDED_POOL = Fault(
+    "padded_pool",
+    network="a pool of one sample, then padding, then a convolution that pads unevenly",
+    symptom="no kernel",
+    remedy=_BARRIER,
+    reproducer=Reproducer(
+        """(float[1, 1, 8, 13] x) => (y)
+        <int64[8] pads = {0, 0, 3, 0, 0, 0, 0, 0}, float half = {0.5}> {
+            a = AveragePool<count_include_pad = 1, kernel_shape = [5, 2], pads = [2, 1, 2, 1]>(x)
+            p = Pad(a, pads, half)
+            y = Conv<dilations = [2, 1], pads = [1, 1, 1, 2], strides = [1, 3]>(p, w)
+        }""",
+        {"w": (1, 1, 3, 3)},
+    ),
+)
