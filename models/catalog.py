@@ -50,6 +50,7 @@ _MADE: dict[str, Recipe] = {
         f"mobilenetv2-{name}": _from("mobilenetv2.onnx", quantized.static, **_STATIC_FORMS[name])
         for name in ("qdq", "qoperator-uint8")
     },
+    "ppocr-cls-qdq": _from("ppocr-cls.onnx", quantized.static),
     "detector": detector.write,
     "minilm-uint8": _from("minilm.onnx", quantized.dynamic),
     "minilm-fp16": _from("minilm.onnx", quantized.half),

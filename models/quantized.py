@@ -21,11 +21,11 @@ def images(count: int, seed: int = 0) -> Iterator[NDArray[np.float32]]:
 
 
 class _Calibration:
-    def __init__(self) -> None:
-        self._images = images(8)
+    def __init__(self, name: str) -> None:
+        self._name, self._images = name, images(8)
 
     def get_next(self) -> dict[str, NDArray[np.float32]] | None:
-        return next(({"image": image} for image in self._images), None)
+        return next(({self._name: image} for image in self._images), None)
 
 
 def static(
@@ -41,10 +41,15 @@ def static(
 
     kind = q.QuantType.QUInt8 if unsigned else q.QuantType.QInt8
     extra: dict[str, Any] = {"ActivationSymmetric": symmetric, "QuantizeBias": not float_bias}
+    model = onnx.load(source)
+    for node in [node for node in model.graph.node if node.op_type == "Constant"]:
+        model.graph.initializer.append(node.attribute[0].t)  # The quantizer wants weights there.
+        model.graph.initializer[-1].name = node.output[0]
+        model.graph.node.remove(node)
     q.quantize_static(
-        onnx.load(source),
+        model,
         target,
-        _Calibration(),
+        _Calibration(model.graph.input[0].name),
         quant_format=q.QuantFormat[form],
         per_channel=symmetric,
         activation_type=kind,

@@ -132,7 +132,9 @@ def pool(draft: Draft, x: Tensor) -> Tensor:
     if any(x.least(axis) < size for axis, size in enumerate(window["kernel_shape"], 2)):
         return draft.node(draft.pick("GlobalAveragePool", "GlobalMaxPool"), x)
     if draft.pick(0, 1):
-        return draft.node("MaxPool", x, ceil_mode=draft.pick(0, 0, 1), **window)
+        # With wide padding, ONNX's shape inference and onnxruntime disagree on ceil mode.
+        ceil_mode = draft.pick(0, 0, 1) if max(window["pads"]) < 2 else 0
+        return draft.node("MaxPool", x, ceil_mode=ceil_mode, **window)
     return draft.node("AveragePool", x, count_include_pad=draft.pick(0, 1), **window)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -58,6 +59,7 @@ def extreme_inputs(
         yield "on large values", ladder(*(partial(np.multiply, n) for n in (1000, 30, 5)))
         yield "on values of many sizes", ladder(partial(mixed, 1.7), partial(mixed, 0.5))
         yield "on small values", ladder(partial(np.multiply, 1e-3), partial(np.multiply, 0.05))
+        yield "on negative values", islice(ladder(lambda x: -np.abs(x) - 0.1), 1)
         own = sorted(_thresholds(lowered.model))
         yield (
             "around thresholds",

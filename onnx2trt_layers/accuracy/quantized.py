@@ -6,7 +6,7 @@ zero point would move them. So in the replay each quantized tensor is compared w
 reference's, and then replaced by it: every layer is judged alone.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -24,6 +24,8 @@ from onnx2trt_layers.replay.evaluator import Hook
 
 #: How near to halfway a value may round either way, as a part of the tensor's largest level.
 _TIE_WIDTH = 2e-6
+#: Noise may move no more than this part of a tensor's elements by more than so many steps.
+_SELDOM, _SLIGHT = 0.02, 0.2
 
 Arrays = Mapping[str, Array]
 
@@ -35,6 +37,8 @@ class _Rounded:
     name: str
     #: The zero point, or the name of the model's tensor that holds it.
     zero: Array | str
+    #: The name of the model's floats that are rounded, and their one scale, if it has them.
+    source: tuple[str, float] | None
 
 
 class Quantization:
@@ -79,22 +83,31 @@ class Quantization:
             # onnxruntime cannot hand over the types that NumPy lacks.
             if isinstance(value.origin, Levels) and value.dtype.kind in "iu":
                 named.setdefault(value.origin.value, (name, value.origin))
-        rounded = {}
+        rounded, sources = {}, dict(self._sources())
         for tensor, value in self._roundings.items():
             if value in named:
                 name, levels = named[value]
                 if levels.zero.array is not None:
-                    rounded[tensor] = _Rounded(name, levels.zero.array)
+                    rounded[tensor] = _Rounded(name, levels.zero.array, sources.get(name))
                 elif levels.zero in named:
-                    rounded[tensor] = _Rounded(name, named[levels.zero][0])
+                    rounded[tensor] = _Rounded(name, named[levels.zero][0], None)
         return rounded
+
+    def _sources(self) -> Iterator[tuple[str, tuple[str, float]]]:
+        for node in self._lowered.model.graph.nodes:
+            if node.op == "QuantizeLinear" and {*node.inputs[:2]} <= self._values.keys():
+                x, scale = (self._values[name] for name in node.inputs[:2])
+                if x.dtype == dtypes.FLOAT32 and scale.array is not None and scale.size == 1:
+                    yield node.outputs[0], (node.inputs[0], float(scale.array.item()))
 
     @cached_property
     def _reference(self) -> Reference:
         model, proto = self._lowered.model, onnx.ModelProto()
         proto.CopyFrom(model.proto)
         del proto.graph.output[:]
-        for name in dict.fromkeys(each.name for each in self._rounded.values()):
+        names = [each.name for each in self._rounded.values()]
+        names += (each.source[0] for each in self._rounded.values() if each.source)
+        for name in dict.fromkeys(names):
             code = onnx.helper.np_dtype_to_tensor_dtype(self._values[name].dtype)
             proto.graph.output.append(onnx.helper.make_tensor_value_info(name, code, None))
         return Reference(replace(model, proto=proto))
@@ -146,7 +159,7 @@ class LayerByLayer:
         if not are_rare_flips(steps):
             unrounded = _unrounded(inputs)
             margin = base_tolerance(dtypes.FLOAT32) * np.abs(right).max()
-            if not _rounds_to(unrounded, right, margin):
+            if self._from_a_tie(tensor, unrounded).max() > margin:
                 fault = f"{np.mean(steps > 0):.2%} of the quantized tensor '{name}' is off"
                 self._suspects[tensor] = unrounded, f"{fault}, by up to {steps.max():.0f} steps"
         return right
@@ -157,20 +170,29 @@ class LayerByLayer:
             return result
         if tensor in self._suspects:
             unrounded, _ = self._suspects[tensor]
-            if _rounds_to(
-                unrounded, right, PEAK_MARGIN * np.abs(_unrounded(inputs) - unrounded).max()
+            gaps = self._from_a_tie(tensor, unrounded)
+            # A faulty rounding before this one turns noise into steps, which must not excuse it.
+            is_slight = np.mean(gaps > _SLIGHT) <= _SELDOM
+            if (
+                is_slight
+                and gaps.max() <= PEAK_MARGIN * np.abs(_unrounded(inputs) - unrounded).max()
             ):
                 del self._suspects[tensor]
         return right
+
+    def _from_a_tie(self, tensor: str, unrounded: Array) -> Array:
+        """In steps, how far noise must move each element to explain its level."""
+        right, source = self._levels(tensor), self._rounded[tensor].source
+        gaps = np.abs(unrounded - right) - 0.5
+        if source is not None:  # The reference's own value must be near the tie too.
+            theirs = 0.5 - np.abs(self._tensors[source[0]] / np.float32(source[1]) - right)
+            gaps = np.where(np.rint(unrounded) != right, np.maximum(gaps, theirs), gaps)
+        return np.asarray(gaps)
 
 
 def _unrounded(inputs: Sequence[Array]) -> Array:
     """What a rounding layer, or a quantize layer with its scale, is about to round."""
     return inputs[0] if len(inputs) == 1 else np.clip(inputs[0] / inputs[1], -128, 127)
-
-
-def _rounds_to(unrounded: Array, levels: Array, margin: float) -> bool:
-    return bool(np.abs(unrounded - levels).max() <= 0.5 + margin)
 
 
 def _flip_ties(inputs: Sequence[Array], result: Array) -> Array:

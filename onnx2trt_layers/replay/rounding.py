@@ -65,7 +65,7 @@ class Noise:
         )
         if function in ("SUM", "AVG", "AVERAGE") and terms is not None and terms.size:
             count, some = terms.size / array.size, _some(terms)  # Long sums drift, unless pairwise.
-            typical = float(np.abs(some).mean(where=np.isfinite(some), dtype=np.float64))
+            typical = float(np.abs(some).sum(where=np.isfinite(some), dtype=np.float64)) / some.size
             scale = typical * (count if function == "SUM" else 1)
             floor = max(floor, _FLOAT32_STEP * scale * max(count**0.5 / 16, 1))
         if self._gpu and rounding == "product" and dtype in dtypes.HALVES:

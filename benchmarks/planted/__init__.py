@@ -1,0 +1,1 @@
+"""Converters made wrong on purpose, to measure what the accuracy check catches."""
