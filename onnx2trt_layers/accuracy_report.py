@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 ONLY_TIES = "each layer agrees alone; the rest grows from ties that round the other way"
+IN_FP32 = "in FP32"
 
 
 @dataclass(frozen=True)

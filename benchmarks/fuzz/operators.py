@@ -89,6 +89,7 @@ def choice(draft: Draft, x: Tensor) -> Tensor:
 
 @drawn(3)
 def cast_and_back(draft: Draft, x: Tensor) -> Tensor:
+    _refuse_near_whole(x)
     other_float = TensorProto.FLOAT if x.code == TensorProto.FLOAT16 else TensorProto.FLOAT16
     cast = draft.node("Cast", x, to=draft.pick(other_float, TensorProto.INT32, TensorProto.INT64))
     if draft.pick(0, 1):
@@ -96,8 +97,17 @@ def cast_and_back(draft: Draft, x: Tensor) -> Tensor:
     return draft.node("Cast", cast, to=x.code)
 
 
+def _refuse_near_whole(x: Tensor) -> None:
+    """Where a function levels off at a whole number, precision alone decides how it rounds."""
+    for array in x.arrays:
+        gaps = np.abs(array - np.rint(array))
+        if np.mean((gaps > 0) & (gaps < 1e-3)) > 0.03:
+            raise Misfit
+
+
 @drawn(1)
 def rounding(draft: Draft, x: Tensor) -> Tensor:
+    _refuse_near_whole(x)
     return draft.node(draft.pick("Floor", "Ceil", "Round", "Sign"), x)
 
 
@@ -132,8 +142,9 @@ def pool(draft: Draft, x: Tensor) -> Tensor:
     if any(x.least(axis) < size for axis, size in enumerate(window["kernel_shape"], 2)):
         return draft.node(draft.pick("GlobalAveragePool", "GlobalMaxPool"), x)
     if draft.pick(0, 1):
-        # With wide padding, ONNX's shape inference and onnxruntime disagree on ceil mode.
-        ceil_mode = draft.pick(0, 0, 1) if max(window["pads"]) < 2 else 0
+        # On a window that starts past the input, ONNX's shape inference and onnxruntime disagree.
+        reach = np.subtract(window["kernel_shape"], window["pads"][x.rank - 2 :])
+        ceil_mode = draft.pick(0, 0, 1) if all(reach >= window["strides"]) else 0
         return draft.node("MaxPool", x, ceil_mode=ceil_mode, **window)
     return draft.node("AveragePool", x, count_include_pad=draft.pick(0, 1), **window)
 

@@ -18,7 +18,7 @@ from onnx2trt_layers.accuracy.node_by_node import wrong_node
 from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.accuracy.sample_set import Sample, SampleSet
 from onnx2trt_layers.accuracy.sample_shapes import small_point
-from onnx2trt_layers.accuracy_report import AccuracyReport, Comparison, Diagnosis
+from onnx2trt_layers.accuracy_report import IN_FP32, AccuracyReport, Comparison, Diagnosis
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.compiler.stages.staged import Staged
 from onnx2trt_layers.errors import ConversionError, EngineError, Error, UsageError
@@ -38,7 +38,6 @@ Arrays = Mapping[str, Array]
 _COARSE = Tolerance(base=1e-3, cap=math.inf)
 #: Below this cost, in elements, extreme inputs are drawn several times; above it, of one kind only.
 _TINY, _COSTLY = 2**12, 2**29
-_IN_FP32 = "in FP32"
 
 
 @dataclass
@@ -150,8 +149,8 @@ class Check:
         judge = self._lenient(Judge(wide, Tolerance()))
         for number, sample in enumerate(list(samples.samples), 1):
             _log.info("Replaying the FP32 network (%d of %d)", number, len(samples.samples))
-            self._try(wide, judge, sample, samples, _IN_FP32)
-        self._try_extremes(wide, samples, _IN_FP32)
+            self._try(wide, judge, sample, samples, IN_FP32)
+        self._try_extremes(wide, samples, IN_FP32)
 
     def _try_extremes(self, lowered: Lowered, samples: SampleSet, variant: str = "") -> None:
         """Only in FP32, which such values fit."""

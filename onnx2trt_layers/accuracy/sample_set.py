@@ -29,7 +29,7 @@ _GENTLER_STYLES = ("small", "positive", "ones", "zeros")
 #: ONNX's own evaluator is asked only up to this many nodes, and elements in all tensors.
 _EVALUATOR_NODES, _EVALUATOR_ELEMENTS = 200, 2**18
 _HUGE = 1e12
-ENLARGED = "on your inputs, repeated to fill a larger shape"
+ENLARGED = "on your inputs repeated to fill larger shapes"
 
 
 @dataclass(frozen=True, eq=False)

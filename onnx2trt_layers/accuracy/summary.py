@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from onnx2trt_layers.accuracy_report import ONLY_TIES, AccuracyReport, OutputError
+from onnx2trt_layers.accuracy_report import IN_FP32, ONLY_TIES, AccuracyReport, OutputError
 from onnx2trt_layers.runtime.profiles import spell
 
 
@@ -52,8 +52,9 @@ def coverage_lines(accuracy: AccuracyReport) -> Iterator[str]:
         alike.setdefault(", ".join(shapes), []).append(name)
     for listed, names in alike.items():
         yield f"Shapes tried for {', '.join(names)}: {listed}"
-    if variants := dict.fromkeys(run.variant for run in accuracy.further):
-        yield f"Also checked: {'; '.join(variants)}."
+    variants = (run.variant.removeprefix(f"{IN_FP32} ") for run in accuracy.further)
+    if listed := ", ".join(dict.fromkeys(variants)):
+        yield f"Also checked {listed}."
 
 
 def _top1(errors: Sequence[OutputError]) -> str:

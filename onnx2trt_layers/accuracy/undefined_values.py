@@ -31,7 +31,7 @@ _FLOATS = (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64)
 class UndefinedValues:
     def __init__(self, lowered: Lowered) -> None:
         model, proto = lowered.model, copy_of(lowered.model.proto)
-        types = {name: dtype for name, (dtype, _) in lowered.net.facts.tensors.items()}
+        types = {name: value.dtype for name, value in lowered.net.values.items()}
         nodes = Nodes("undefined", model.opsets.get("", 1))
         #: For each new output, the range that its elements must lie in.
         self._limits: dict[str, tuple[float, float]] = {}

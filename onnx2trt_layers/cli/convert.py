@@ -154,7 +154,7 @@ def _convert(place: Destination, request: _Request) -> dict[str, Any]:
             if place.repository is not None:
                 written.append(triton.write_model(place.repository, place.model.stem, engine))
             if debug.report is not None:
-                debug.write_report(job, engine.report.accuracy)
+                debug.write_report(job, engine.report.accuracy, engine.report)
     except Error as error:
         return {"model": str(place.model), **report_error(error)}
     if not request.as_json:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from onnx2trt_layers.accuracy_report import AccuracyReport
     from onnx2trt_layers.diagnosis.build_failures import Bisection
     from onnx2trt_layers.pipeline.job import Job
+    from onnx2trt_layers.runtime.report import Report
 
 Reduce = Annotated[
     Path | None,
@@ -65,14 +66,16 @@ class DebugFlags:
             write_reduced(Bisection.here(job), failure, reduce)
             raise
 
-    def write_report(self, job: "Job", accuracy: "AccuracyReport | None") -> None:
+    def write_report(
+        self, job: "Job", accuracy: "AccuracyReport | None", made: "Report | None" = None
+    ) -> None:
         if self.report is None:
             return
         from onnx2trt_layers.diagnosis.page import render_page
         from onnx2trt_layers.diagnosis.profile import profile_graph
 
         title = job.model.path.name if job.model.path else "Model"
-        page = render_page(title, accuracy, profile_graph(job, accuracy))
+        page = render_page(title, accuracy, profile_graph(job, accuracy, made))
         write_atomically(self.report, page.encode())
 
 

@@ -9,7 +9,7 @@ from rich.filesize import decimal
 
 from onnx2trt_layers.accuracy.summary import coverage_lines, summarize
 from onnx2trt_layers.accuracy_report import AccuracyReport
-from onnx2trt_layers.runtime.profiles import Range, spell
+from onnx2trt_layers.runtime.profiles import Range, spell_range
 from onnx2trt_layers.runtime.report import AppliedPass, Note, Report, TensorReport
 from onnx2trt_layers.text import printable
 
@@ -61,11 +61,7 @@ def _tensor_row(side: str, tensor: TensorReport) -> list[str]:
 
 
 def _span(ends: Range | None) -> str:
-    return (
-        ""
-        if ends is None
-        else f"min {spell(ends.min)}, opt {spell(ends.opt)}, max {spell(ends.max)}"
-    )
+    return "" if ends is None else spell_range(ends)
 
 
 def accuracy_lines(accuracy: AccuracyReport) -> Iterator[str]:

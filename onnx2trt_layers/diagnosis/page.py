@@ -1,16 +1,15 @@
-"""Draws the error and the time along a model's graph as one HTML page that needs no other file."""
+"""A conversion's verdict, and the error and time at each node, as one self-contained HTML page."""
 
-import math
+from base64 import b64encode
 from collections.abc import Iterator, Sequence
-from html import escape
+from hashlib import sha256
 
+from onnx2trt_layers.accuracy.summary import coverage_lines, summarize
 from onnx2trt_layers.accuracy_report import AccuracyReport, OutputError
+from onnx2trt_layers.diagnosis.plots import error_plot, escaped, svg, time_plot
 from onnx2trt_layers.diagnosis.profile import GraphProfile, Row
-from onnx2trt_layers.text import printable
+from onnx2trt_layers.runtime.profiles import spell, spell_range
 
-_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 1000, 280, 62, 14, 16, 42
-#: The powers of ten that the error plot spans. What lies beyond them is drawn at the edge.
-_LOWEST, _HIGHEST = -9, 1
 _STAGES = {"replay": "Replay on the CPU", "engine": "Engine on the GPU"}
 
 _STYLE = """
@@ -30,8 +29,31 @@ table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nu
 th, td { padding: .15em .6em; text-align: left; border-bottom: 1px solid var(--faint); }
 th { position: sticky; top: 0; background: Canvas; }
 .number { text-align: right; } td.number { white-space: nowrap; }
-td:nth-child(2) { min-width: 16em; } td:nth-child(3) { overflow-wrap: normal; }
+#nodes td:nth-child(2) { min-width: 16em; } #nodes td:nth-child(3) { overflow-wrap: normal; }
+pre.warning { border-color: var(--engine); }
+dl { display: grid; grid-template-columns: max-content 1fr; gap: .3em 1.5em; }
+dt { font-weight: bold; } dd { margin: 0; overflow-wrap: anywhere; }
+th button { all: unset; cursor: pointer; } th button:focus-visible { outline: auto; }
+th[aria-sort=ascending]::after { content: " ▲"; }
+th[aria-sort=descending]::after { content: " ▼"; }
 tr { scroll-margin-top: 5em; } tr:target { background: #8883; }
+"""
+#: Numbers sort from the largest first, and empty cells always come last.
+_SCRIPT = """
+for (const head of document.querySelectorAll("th")) head.addEventListener("click", () => {
+  const table = head.closest("table"), isNumber = head.classList.contains("number");
+  const last = head.getAttribute("aria-sort");
+  const down = last ? last === "ascending" : isNumber && head.cellIndex > 0;
+  for (const other of table.querySelectorAll("th")) other.removeAttribute("aria-sort");
+  head.setAttribute("aria-sort", down ? "descending" : "ascending");
+  const text = row => row.cells[head.cellIndex].textContent.replace("✗", "").trim();
+  const number = cell => cell === "inf" || cell === "nan" ? Number.MAX_VALUE : parseFloat(cell);
+  const order = (a, b) =>
+    (isNumber && number(a) - number(b)) || a.localeCompare(b, "en", {numeric: true});
+  const keyed = [...table.tBodies[0].rows].map(row => [text(row), row]);
+  keyed.sort(([a], [b]) => !a - !b || (down ? order(b, a) : order(a, b)));
+  for (const [, row] of keyed) table.tBodies[0].append(row);
+});
 """
 
 
@@ -39,12 +61,14 @@ def render_page(title: str, accuracy: AccuracyReport | None, profile: GraphProfi
     rows = profile.rows
     stages = [stage for stage in _STAGES if any(stage in row.errors for row in rows)]
     timed = any(row.milliseconds is not None for row in rows)
+    allowed = b64encode(sha256(_SCRIPT.encode()).digest()).decode()  # No other script may run.
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         '<meta http-equiv="Content-Security-Policy"'
-        " content=\"default-src 'none'; style-src 'unsafe-inline'\">",
-        f"<title>{_text(title)}</title><style>{_STYLE}</style><h1>{_text(title)}</h1>",
+        " content=\"default-src 'none'; style-src 'unsafe-inline';"
+        f" script-src 'sha256-{allowed}'\">",
+        f"<title>{escaped(title)}</title><style>{_STYLE}</style><h1>{escaped(title)}</h1>",
         *_summary(accuracy, profile),
     ]
     if stages:
@@ -54,19 +78,16 @@ def render_page(title: str, accuracy: AccuracyReport | None, profile: GraphProfi
             "<h2>Error along the graph</h2>",
             "<p>Relative L2 error of each node's output against the reference.<br>",
             " &nbsp; ".join([*legend, '<span class="bad">● More than rounding explains</span>']),
-            f"</p>{_svg('Error at each node', _error_plot(rows, stages, culprit), len(rows))}",
+            f"</p>{svg('Error at each node', error_plot(rows, stages, culprit), len(rows))}",
         ]
     if timed:
         parts += [
             "<h2>Time along the graph</h2>",
             "<p>Milliseconds on the GPU. Nodes that are fused share their kernel's time.</p>",
-            _svg("Time at each node", _time_plot(rows), len(rows)),
+            svg("Time at each node", time_plot(rows), len(rows)),
         ]
-    return "\n".join([*parts, "<h2>Nodes</h2>", *_table(rows, stages, timed), "</html>\n"])
-
-
-def _text(text: str) -> str:
-    return escape(printable(text))
+    parts += ["<h2>Nodes</h2>", *_coverage(profile), *_table(rows, stages, timed)]
+    return "\n".join([*parts, f"<script>{_SCRIPT}</script></html>\n"])
 
 
 def _summary(accuracy: AccuracyReport | None, profile: GraphProfile) -> Iterator[str]:
@@ -74,96 +95,76 @@ def _summary(accuracy: AccuracyReport | None, profile: GraphProfile) -> Iterator
         yield "<pre>Accuracy was not checked.</pre>"
     else:
         outcome = "passed" if accuracy.passed else "failed"
-        yield f'<pre class="{outcome}">{_text(accuracy.explain())}</pre>'
-        if accuracy.engine_skipped:
-            yield f"<p>The engine was not run: {_text(accuracy.engine_skipped)}.</p>"
-        elif accuracy.device:
-            yield f"<p>The engine ran on {_text(accuracy.device)}.</p>"
+        yield f'<pre class="{outcome}"><b>{outcome.title()}.</b> {escaped(accuracy.explain())}</pre>'
+        yield from (f'<pre class="warning">{escaped(text)}</pre>' for text in accuracy.warnings)
+    ranges = (
+        f"{name}: " + (spell(ends.min) if ends.min == ends.max else spell_range(ends))
+        for name, ends in profile.ranges
+    )
+    facts = {
+        "Precision": [profile.precision],
+        "Ranges": list(ranges),
+        "Engine": [_where_it_ran(accuracy)],
+        "Coverage": list(coverage_lines(accuracy)) if accuracy else [],
+        "Notes": [
+            note.text + (f" ({len(note.nodes)} nodes)" if note.nodes else "")
+            for note in profile.notes
+        ],
+    }
+    yield "<dl>"
+    for term, lines in facts.items():
+        yield f"<dt>{term}<dd>{'<br>'.join(map(escaped, lines))}" if lines else ""
+    yield "</dl>"
+    if accuracy is not None and accuracy.comparisons:
+        yield from _outputs(accuracy)
+
+
+def _where_it_ran(accuracy: AccuracyReport | None) -> str:
+    if accuracy is not None and accuracy.device:
+        return f"It ran on {accuracy.device}."
+    reason = f": {accuracy.engine_skipped}" if accuracy and accuracy.engine_skipped else ""
+    return f"It was not run{reason}. TensorRT's kernels are unchecked."
+
+
+def _outputs(accuracy: AccuracyReport) -> Iterator[str]:
+    yield "<h2>Outputs</h2><table>"
+    yield _head(["output", "check"], ["runs", "max error", "relative L2", "top-1", "verdict"])
+    for each in summarize(accuracy):
+        cells = (each.runs, each.largest, f"{each.relative_l2:.2g}", each.top1, each.verdict)
+        numbers = "".join(f'<td class="number">{cell}' for cell in cells)
+        style = ' class="bad"' if each.verdict == "FAILED" else ""
+        yield f"<tr{style}><td>{escaped(each.name)}<td>{escaped(each.place)}{numbers}"
+    yield "</table>"
+
+
+def _coverage(profile: GraphProfile) -> Iterator[str]:
     shapes = ", ".join(f"{name} {list(shape)}" for name, shape in profile.shapes.items())
     compared = sum(bool(row.errors) for row in profile.rows)
-    at = f", at {_text(shapes)}" if shapes else ""
-    yield f"<p>{compared} of {len(profile.rows)} nodes were compared{at}.</p>"
+    at = f", at {escaped(shapes)}" if shapes else ""
+    yield f"<p>{compared} of {len(profile.rows)} nodes that read data were compared{at}."
     if profile.problem:
-        yield f"<p>Measuring stopped early: {_text(profile.problem)}</p>"
+        yield f"Measuring stopped early: {escaped(profile.problem)}"
+    elif compared < len(profile.rows):
+        yield "The others give nothing that could be an output."
+    yield "Click a heading to sort.</p>"
 
 
-def _x(index: int, count: int) -> float:
-    return round(_LEFT + (index + 0.5) / count * (_WIDTH - _LEFT - _RIGHT), 1)
-
-
-def _y(part: float) -> float:
-    return round(_HEIGHT - _BOTTOM - part * (_HEIGHT - _TOP - _BOTTOM), 1)
-
-
-def _svg(label: str, marks: Iterator[str], count: int) -> str:
-    ticks = (
-        f'<text x="{_x(index, count)}" y="{_y(0) + 20}" text-anchor="middle">{index + 1}</text>'
-        for index in range(0, count, math.ceil(count / 12))
-    )
-    return (
-        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{label}">{"".join(ticks)}'
-        f'<text x="{_x(0, 1)}" y="{_HEIGHT - 4}" text-anchor="middle">node</text>'
-        f"{''.join(marks)}</svg>"
-    )
-
-
-def _grid_line(part: float, label: str) -> str:
-    y = _y(part)
-    return (
-        f'<line class="grid" x1="{_LEFT}" x2="{_WIDTH - _RIGHT}" y1="{y}" y2="{y}"/>'
-        f'<text x="{_LEFT - 8}" y="{y + 4}" text-anchor="end">{label}</text>'
-    )
-
-
-def _linked(index: int, row: Row, value: str, mark: str) -> str:
-    tip = _text(f"{row.node} ({row.operator}): {value}")
-    return f'<a href="#n{index + 1}"><title>{tip}</title>{mark}</a>'
-
-
-def _level(error: float) -> float:
-    power = math.log10(max(error, 10.0**_LOWEST)) if math.isfinite(error) else _HIGHEST
-    return (min(power, _HIGHEST) - _LOWEST) / (_HIGHEST - _LOWEST)
-
-
-def _error_plot(rows: Sequence[Row], stages: list[str], culprit: str | None) -> Iterator[str]:
-    for power in range(_LOWEST, _HIGHEST + 1, 2):
-        edge = {_LOWEST: "≤ ", _HIGHEST: "≥ "}.get(power, "")
-        yield _grid_line(_level(10.0**power), f"{edge}1e{power}")
-    for x in [_x(index, len(rows)) for index, row in enumerate(rows) if row.node == culprit][:1]:
-        yield f'<line class="culprit" x1="{x}" x2="{x}" y1="{_y(0)}" y2="{_y(1)}"/>'
-    for stage in stages:
-        errors = {index: row.errors[stage] for index, row in enumerate(rows) if stage in row.errors}
-        places = {i: (_x(i, len(rows)), _y(_level(e.relative_l2))) for i, e in errors.items()}
-        points = " ".join(f"{x},{y}" for x, y in places.values())
-        yield f'<polyline class="{stage}" points="{points}"/>'
-        for index, (x, y) in places.items():
-            style = stage if errors[index].passed else "bad"
-            dot = f'<circle class="{style}" cx="{x}" cy="{y}" r="{4 if len(places) < 100 else 2}"/>'
-            yield _linked(index, rows[index], f"{errors[index].relative_l2:.2g}", dot)
-
-
-def _time_plot(rows: Sequence[Row]) -> Iterator[str]:
-    longest = max(row.milliseconds or 0 for row in rows) or 1.0
-    width = max(0.8 * (_WIDTH - _LEFT - _RIGHT) / len(rows), 1)
-    yield from (_grid_line(part / 4, f"{longest * part / 4:.2g}") for part in range(5))
-    for index, row in enumerate(rows):
-        if row.milliseconds:
-            x, y = _x(index, len(rows)) - width / 2, _y(row.milliseconds / longest)
-            size = f'width="{width:.1f}" height="{_y(0) - y:.1f}"'
-            bar = f'<rect class="engine" x="{x:.1f}" y="{y}" {size}/>'
-            yield _linked(index, row, f"{row.milliseconds:.3g} ms", bar)
+def _head(words: Sequence[str], numbers: Sequence[str], first: str = "") -> str:
+    cells = [f"<th><button>{word}</button>" for word in words]
+    cells += (f'<th class="number"><button>{head}</button>' for head in numbers)
+    return f"<thead><tr>{first}{''.join(cells)}<tbody>"
 
 
 def _table(rows: Sequence[Row], stages: list[str], timed: bool) -> Iterator[str]:
     heads = [f"{stage}: {what}" for stage in stages for what in ("relative L2", "max error")]
-    numbers = "".join(f'<th class="number">{head}' for head in heads + ["ms"] * timed)
-    yield f'<table><tr><th class="number">#<th>node<th>operator{numbers}'
+    place = '<th class="number"><button>#</button>'
+    yield '<table id="nodes">' + _head(["node", "operator"], heads + ["ms"] * timed, place)
     for number, row in enumerate(rows, 1):
         cells = [_error_cells(row.errors.get(stage)) for stage in stages]
         if timed:
             time = "" if row.milliseconds is None else f"{row.milliseconds:.3g}"
             cells.append(f'<td class="number">{time}')
-        names = f"<td>{_text(row.node)}<td>{_text(row.operator)}"
+        names = f"<td>{escaped(row.node)}<td>{escaped(row.operator)}"
         yield f'<tr id="n{number}"><td class="number">{number}{names}{"".join(cells)}'
     yield "</table>"
 

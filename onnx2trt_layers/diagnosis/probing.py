@@ -62,6 +62,19 @@ def spread(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     return tensors[-1:]
 
 
+def batches(tensors: Sequence[Tensor], elements: int) -> list[list[Tensor]]:
+    """All of them, in runs that each hold up to so many `elements`."""
+    runs: list[list[Tensor]] = []
+    room = 0
+    for tensor in tensors:
+        if not runs or tensor.elements > room or len(runs[-1]) == MAX_TENSORS:
+            runs.append([])
+            room = elements
+        runs[-1].append(tensor)
+        room -= tensor.elements
+    return runs
+
+
 class Prober:
     """One conversion on one set of inputs. It probes the replay, or with `engine` real engines."""
 

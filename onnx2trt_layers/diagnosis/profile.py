@@ -1,23 +1,32 @@
 """Measures the error, and on a GPU the time, at each node along the graph."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+
+from onnx import TensorProto
 
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.accuracy.sample_set import make_sample
 from onnx2trt_layers.accuracy_report import AccuracyReport, OutputError
 from onnx2trt_layers.compiler.stages.staged import Staged
-from onnx2trt_layers.diagnosis.probing import Arrays, Prober, run_on_gpu, spread
+from onnx2trt_layers.diagnosis.parts import varying_nodes
+from onnx2trt_layers.diagnosis.probing import Arrays, Prober, batches, run_on_gpu
 from onnx2trt_layers.errors import Error
+from onnx2trt_layers.frontend.protos import all_tensors
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.steps import build, lower
 from onnx2trt_layers.pipeline.trials import quietly
 from onnx2trt_layers.runtime.node_times import time_nodes
+from onnx2trt_layers.runtime.profiles import Range
+from onnx2trt_layers.runtime.report import Note, Report
 from onnx2trt_layers.runtime.runner import Runner, unusable_gpu
 
 _log = logging.getLogger(__name__)
+
+#: Of the tensors that one run gives out. The reference and each noisy replay keep a copy.
+_MAX_ELEMENTS = 2**26
 
 
 @dataclass(frozen=True)
@@ -36,34 +45,73 @@ class GraphProfile:
     shapes: Mapping[str, tuple[int, ...]]
     #: Why measuring stopped early, if it did.
     problem: str | None
+    #: In words, as are the ranges: a name and the min, opt and max of each input in each profile.
+    precision: str = "as in the model"
+    ranges: Sequence[tuple[str, Range]] = ()
+    notes: Sequence[Note] = ()
 
 
-def profile_graph(job: Job, accuracy: AccuracyReport | None) -> GraphProfile:
+def profile_graph(
+    job: Job, accuracy: AccuracyReport | None, made: Report | None = None
+) -> GraphProfile:
     """Measures on the inputs that failed the check, or else on its first ones."""
     _log.info("Measuring along the graph")
+    if made is not None:
+        settings = job.options.settings.with_fp32_nodes(made.fp32_nodes, "as in the engine")
+        job = replace(job, options=replace(job.options, settings=settings))
     errors: dict[str, dict[str, OutputError]] = {}
     times: Mapping[str, float] = {}
-    feeds, problem = accuracy and accuracy.failing_inputs, None
+    feeds, problem, profiles = (
+        accuracy and accuracy.failing_inputs,
+        None,
+        made.profiles if made else (),
+    )
     try:
         with quietly():
-            cannot_run = unusable_gpu(job.target.trt) or job.target.other_gpu()
-            lowered = lower(job) if cannot_run else build(job)[0]
+            lowered = lower(job)
+            profiles = lowered.profiles
             feeds = feeds or next(iter(job.samples), None)
             feeds = feeds or make_sample(lowered, lowered.probes[0], Reference(job.model), 0)[0]
-            engines = {} if cannot_run else {"engine": run_on_gpu}
-            for stage, engine in {"replay": None, **engines}.items():
+            can_run = not (unusable_gpu(job.target.trt) or job.target.other_gpu())
+            for stage, engine in {
+                "replay": None,
+                **({"engine": run_on_gpu} if can_run else {}),
+            }.items():
                 prober = Prober(job.model, lowered, feeds, engine)
-                if tensors := spread(list(prober.tensors.values())):
-                    errors[stage] = prober.measure(tensors, Tolerance())
-            if engines:
+                parts = batches(list(prober.tensors.values()), _MAX_ELEMENTS)
+                for number, tensors in enumerate(parts, 1):
+                    _log.info(
+                        "Measuring the %s along the graph (%d of %d)", stage, number, len(parts)
+                    )
+                    errors.setdefault(stage, {}).update(
+                        prober.measure(tensors, Tolerance(), alone=True)
+                    )
+            if can_run:
                 times = _node_times(job, feeds)
     except Error as error:
         problem = str(error)
     rows = [
         Row(node.label, node.operator, _worst(errors, node.outputs), times.get(node.label))
-        for node in job.model.graph.nodes
+        for node in varying_nodes(job.model.graph)
     ]
-    return GraphProfile(rows, {name: array.shape for name, array in (feeds or {}).items()}, problem)
+    return GraphProfile(
+        rows,
+        {name: array.shape for name, array in (feeds or {}).items()},
+        problem,
+        _precision(job),
+        [item for profile in profiles for item in (profile.shapes | profile.values).items()],
+        made.notes if made else (),
+    )
+
+
+def _precision(job: Job) -> str:
+    if asked := job.options.settings.precision:
+        return f"{asked.upper()}"
+    codes = {tensor.data_type for tensor in all_tensors(job.model.proto)}
+    codes.update(info.type.tensor_type.elem_type for info in job.model.proto.graph.input)
+    names = {TensorProto.FLOAT16: "FP16", TensorProto.BFLOAT16: "BF16", TensorProto.FLOAT: "FP32"}
+    found = " and ".join(name for code, name in names.items() if code in codes)
+    return f"{found}, as in the model" if found else "as in the model"
 
 
 def _node_times(job: Job, feeds: Arrays) -> dict[str, float]:

@@ -36,7 +36,7 @@ _FLOATS = ("FLOAT", *_HALVES)
 #: TensorRT spells out a reduction of fewer elements, in slices.
 _SHORT = 8
 
-_NEED_A_COPY = (faults.SLICE_IN_REDUCTION, faults.SHARED_BEFORE_RESIZE)
+_NEED_A_COPY = (faults.SLICE_IN_REDUCTION, faults.SHARED_BEFORE_RESIZE, faults.JOINED_SOFTMAX)
 
 Names = frozenset[str]
 
@@ -113,6 +113,10 @@ def _risks(net: Network, layer: Any, kind: str, tensor: Any, fused: _Fused) -> d
         return {faults.SHARED_BEFORE_RESIZE: fused.shared and layer.name in net.facts.shrinking}
     if kind == "SHUFFLE":
         return {faults.TRANSPOSED_PROJECTION: fused.projection and _swaps_last_axes(layer, tensor)}
+    if kind == "CONCATENATION" and layer.axis == 0 and tensor.shape[0] < 0:
+        source = net.producers.get(tensor.name)
+        if source is not None and _kind(net, source) == "SOFTMAX":
+            return {faults.JOINED_SOFTMAX: source.axes == 1}
     return {faults.PADDED_POOL: fused.pooled and _adds_a_border(layer, kind)}
 
 

@@ -24,9 +24,10 @@ def lower_model(
     """Fills `net`. The inputs in `constants` are built in instead of fed."""
     scope = main_scope(net, model, shapes, constants)
     names = (declared.name for declared in model.graph.outputs)
-    results = dict(zip(names, Walk(net, model).lower_main(scope), strict=True))
+    walk = Walk(net, model)
+    results = dict(zip(names, walk.lower_main(scope), strict=True))
     values = {name: item for name, item in scope.items.items() if isinstance(item, Value)}
-    net.values = values
+    net.values = {n: v for (graph, n), v in walk.weights.items() if graph is scope.graph} | values
     net.facts.tensors = {name: (value.dtype, value.shape) for name, value in values.items()}
     inputs = tuple(Port(name, name, value.dtype, value.shape) for name, value in net.inputs.items())
     signature = Signature(inputs, _mark_outputs(net, results))

@@ -32,7 +32,8 @@ class Walk:
         self._precision = Precision(net)
         self._calls: list[object] = []
         self._budget = Budget()
-        self._weights: dict[tuple[Graph, str], Value] = {}
+        #: The initializers that were read.
+        self.weights: dict[tuple[Graph, str], Value] = {}
 
     def lower_main(self, scope: Scope) -> list[Item]:
         """As `lower`, after finding out which branches the model needs, if it has any."""
@@ -106,11 +107,11 @@ class Walk:
             if name in scope.items:
                 return scope.items[name]
             if name in scope.graph.initializers:
-                if (scope.graph, name) not in self._weights:
+                if (scope.graph, name) not in self.weights:
                     array = scope.graph.initializers[name]()
-                    self._weights[scope.graph, name] = self._net.constant(array)
-                    self._budget.add_weights([self._weights[scope.graph, name]])
-                return self._weights[scope.graph, name]
+                    self.weights[scope.graph, name] = self._net.constant(array)
+                    self._budget.add_weights([self.weights[scope.graph, name]])
+                return self.weights[scope.graph, name]
             scope = scope.parent
         if name:
             raise Invalid(f"'{name}' is used, but nothing provides it")

@@ -30,6 +30,7 @@ def make_report(lowered: Lowered, engine_bytes: int, accuracy: AccuracyReport | 
         lowered.profiles,
         passes=tuple(AppliedPass(*change) for change in lowered.model.changes.items()),
         picks=lowered.picks,
+        fp32_nodes=tuple(lowered.net.settings.fp32_nodes),
     )
 
 

@@ -140,7 +140,7 @@ class _Run:
             raise ReplayError(f"layer '{step.name}': {step.kind} layers cannot be replayed")
         layer = Layer(step.layer, self._replay.unreadable)
         if noise is not None:
-            layer.operand = noise.operand
+            layer.operand, layer.inner = noise.operand, noise.inner
         try:
             results = kernel.function(layer, *(self._values.get(name) for name in step.inputs))
         except (ReplayError, IndexError, ValueError) as error:

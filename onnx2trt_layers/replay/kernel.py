@@ -66,11 +66,12 @@ class Layer:
         self,
         layer: Any,
         unreadable: Mapping[tuple[str, str], Array],
-        operand: Callable[[Array], Array] = lambda array: array,
     ) -> None:
         self._layer, self._unreadable = layer, unreadable
         #: Rounds an operand of a product as the run's arithmetic would.
-        self.operand = operand
+        self.operand: Callable[[Array], Array] = lambda array: array
+        #: Moves an inner result, which others hold in float32, as the run's noise would.
+        self.inner: Callable[[Array], Array] = lambda array: array
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._layer, name)

@@ -34,7 +34,7 @@ def resize(layer: Layer, x: Array, sizes: Array | None = None) -> Array:
             nearest = _ROUNDINGS[layer.nearest_rounding.name](positions)
             x = x.take(nearest.astype(np.int64), axis, mode="clip")
             continue
-        taps = _taps(positions, mode, layer.cubic_coeff)
+        taps = _taps(layer.inner(positions), mode, layer.cubic_coeff)
         if layer.exclude_outside:
             taps = [(index, weight * (index >= 0) * (index < length)) for index, weight in taps]
         total, inner = sum(weight for _, weight in taps), [1] * (x.ndim - axis - 1)

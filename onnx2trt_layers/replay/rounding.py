@@ -45,6 +45,10 @@ class Noise:
         np.copyto(rounded, array, where=np.isnan(array))  # A carry may have run out of its bits.
         return rounded
 
+    def inner(self, array: Array) -> Array:
+        sizes = _inexact_sizes(np.atleast_1d(array))
+        return np.asarray(array + (sizes * self._shake(sizes) * _FLOAT32_STEP).reshape(array.shape))
+
     def result(
         self, array: Array, dtype: DType, rounding: Rounding, function: str, terms: Array | None
     ) -> Array:

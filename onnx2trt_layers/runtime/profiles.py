@@ -89,3 +89,7 @@ def _checked(shapes: Shapes | None) -> dict[str, tuple[int, ...]]:
 
 def spell(shape: Sequence[object]) -> str:
     return "x".join(map(str, shape)) or "scalar"
+
+
+def spell_range(ends: Range) -> str:
+    return f"min {spell(ends.min)}, opt {spell(ends.opt)}, max {spell(ends.max)}"

@@ -58,6 +58,8 @@ class Report:
     passes: tuple[AppliedPass, ...] = ()
     #: The form of each node that has several.
     picks: tuple[Pick, ...] = ()
+    #: The nodes that were kept in FP32 to meet `max_error`, or as a repair.
+    fp32_nodes: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data that `json.dumps` takes."""

@@ -59,7 +59,7 @@ def test_a_report_holds_names_as_text_and_needs_no_other_file(tmp_path):
     assert not inputs.exists()
     page = Page(report.read_text(encoding="utf-8"))
     assert name.replace("\x1b", "\\x1b") in page.text
-    assert not page.all("script")
+    assert len(page.all("script")) == 1, "only the one that sorts"
     assert not any("src" in a or a.get("href", "#")[0] != "#" for _, a in page.tags)
     assert bool(page.all("rect")) == (unusable_gpu(trt) is None)
 

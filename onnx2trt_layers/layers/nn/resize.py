@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnx2trt_layers.layers.movement.shuffle import static_shape
-from onnx2trt_layers.network import Size, Value, dims
+from onnx2trt_layers.network import Dim, Size, Value, dims
 from onnx2trt_layers.target import faults
 
 #: How many of the innermost axes the resize layer can change, by interpolation mode.
@@ -58,7 +58,10 @@ def _output_size(x: Value, shape: Sequence[Size]) -> dict[str, Any]:
     if (static := static_shape(shape)) is not None and static_shape(x.tensor.shape) == x.shape:
         return {"shape": static}
     factors = [whole_factor(old, new) for old, new in zip(x.shape, shape, strict=True)]
-    if None not in factors:
+    is_difference = any(
+        isinstance(n, Dim) and any(atoms and c < 0 for atoms, c in n.terms.items()) for n in x.shape
+    )
+    if None not in factors and not (is_difference and x.net.target.has(faults.NEGATIVE_SIZE_BOUND)):
         return {"scales": factors}
     return {"inputs": {1: x.net.sizes.vector(shape)}}
 

@@ -104,3 +104,20 @@ PADDED_POOL = Fault(
         {"w": (1, 1, 3, 3)},
     ),
 )
+
+
+JOINED_SOFTMAX = Fault(
+    "joined_softmax",
+    network="a softmax over a dynamic first axis, joined with its input on that axis",
+    symptom="no build",
+    remedy=_BARRIER,
+    reproducer=Reproducer(
+        """(float[n, 3, 4, 16] x) => (y) {
+            t = Tanh(x)
+            s = Softmax<axis = 0>(t)
+            y = Concat<axis = 0>(s, t)
+        }""",
+        feeds=[{"x": (n, 3, 4, 16)} for n in (10, 2)],
+    ),
+    in_builder=True,
+)

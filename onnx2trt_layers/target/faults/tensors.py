@@ -167,3 +167,19 @@ INSTANCE_OF_ONE_ELEMENT = Fault(
     ),
     in_builder=True,
 )
+
+
+NEGATIVE_SIZE_BOUND = Fault(
+    "negative_size_bound",
+    network="a resize of the last part of a dynamic split, whose size is a difference",
+    symptom="no build",
+    remedy="the resize is given sizes in place of scales",
+    reproducer=Reproducer(
+        """(float[n, 8, 2, 2] x) => (y) <float[4] scales = {1, 1, 3, 3}> {
+            first, last = Split<num_outputs = 2>(x)
+            y = Resize(last, , scales)
+        }""",
+        feeds=[{"x": (n, 8, 2, 2)} for n in (3, 10)],
+    ),
+    in_builder=True,
+)
