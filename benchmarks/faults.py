@@ -3,7 +3,7 @@
 import math
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -60,15 +60,19 @@ def make_case(reproducer: Reproducer) -> tuple[onnx.ModelProto, list[dict[str, A
 
 
 def lower_reproducer(reproducer: Reproducer, target: Target, settings: Settings) -> Lowered:
-    """With shape ranges that span its inputs, and no more."""
     model, feeds = make_case(reproducer)
     if target.unremedied:
         settings = replace(settings, forms={**reproducer.faulty_forms, **settings.forms})
+    return lower_in_stages(target, load_model(model), spanning(feeds), feeds, settings)
+
+
+def spanning(feeds: Sequence[Mapping[str, Array]]) -> ShapeRequest:
+    """Shape ranges that span these inputs, and no more."""
     low, high = (
         {name: tuple(end([f[name].shape for f in feeds], 0).tolist()) for name in feeds[0]}
         for end in (np.min, np.max)
     )
-    return lower_in_stages(target, load_model(model), ShapeRequest(low, {}, high), feeds, settings)
+    return ShapeRequest(low, {}, high)
 
 
 def without_remedy(fault: Fault) -> Target:

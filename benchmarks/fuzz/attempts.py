@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
+from benchmarks.faults import spanning
 from benchmarks.fuzz.drafts import Case
 from onnx2trt_layers.accuracy.check import check_accuracy
 from onnx2trt_layers.accuracy.compare import Tolerance
@@ -13,7 +12,6 @@ from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.options import Options
-from onnx2trt_layers.runtime.profiles import ShapeRequest
 from onnx2trt_layers.target.tensorrt import Plan
 
 RIGHT, REFUSED = "right", "refused"
@@ -25,14 +23,10 @@ class Outcome(NamedTuple):
 
 
 def job_of(case: Case) -> Job:
-    """With shape ranges that span the case's inputs, and no more."""
-    feeds = case.feeds
-    low, high = (
-        {name: tuple(end([f[name].shape for f in feeds], 0).tolist()) for name in feeds[0]}
-        for end in (np.min, np.max)
+    feeds, settings = case.feeds, Settings(case.precision)
+    return steps.load(
+        case.model, Options(profiles=(spanning(feeds),), settings=settings, inputs=feeds)
     )
-    request, settings = ShapeRequest(low, {}, high), Settings(case.precision)
-    return steps.load(case.model, Options(profiles=(request,), settings=settings, inputs=feeds))
 
 
 def attempt(case: Case) -> Outcome:

@@ -54,13 +54,15 @@ def _transform_in_float64(nodes: Nodes, node: NodeProto, attributes: dict[str, A
 
 
 def _centred_variance(nodes: Nodes, node: NodeProto, attributes: dict[str, Any]) -> str:
-    """onnxruntime subtracts two squares, which can leave a variance below zero."""
+    """onnxruntime subtracts two squares, which cancel, and gives NaN where the variance is 0."""
     x, axes = node.input[0], attributes.get("axes", [0, 2, 3])
     if nodes.opset >= 18:
         mean = nodes.op("ReduceMean", x, nodes.constant(axes))
     else:
         mean = nodes.op("ReduceMean", x, **({"axes": axes} if axes else {}))
-    return nodes.op(node.op_type, nodes.op("Sub", x, mean), **attributes)
+    centred = nodes.op("Sub", x, mean)
+    result = nodes.op(node.op_type, centred, **attributes)
+    return nodes.op("Where", nodes.op("IsNaN", result), centred, result)
 
 
 def _sorted(nodes: Nodes, node: NodeProto, attributes: dict[str, Any]) -> None:
@@ -88,7 +90,9 @@ def _padded_pool(nodes: Nodes, node: NodeProto, attributes: dict[str, Any]) -> s
     pads = op("Concat", constant([0, 0]), before, constant([0, 0]), after, axis=0)
     attributes.pop("ceil_mode", None)
     if node.op_type == "MaxPool":
-        least = op("ReduceMin", x, keepdims=0)
+        lowest = constant(-np.inf, np.float32)  # Integers have none, so they get their minimum.
+        lowest = op("CastLike", lowest, x) if nodes.opset >= 15 else lowest
+        least = op("Min", op("ReduceMin", x, keepdims=0), lowest)
         return op("MaxPool", op("Pad", x, pads, least), **attributes)
     pooled = op(node.op_type, op("Pad", x, pads), **attributes)
     if node.op_type == "LpPool" or attributes.get("count_include_pad"):

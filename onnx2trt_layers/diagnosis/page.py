@@ -95,7 +95,8 @@ def _summary(accuracy: AccuracyReport | None, profile: GraphProfile) -> Iterator
         yield "<pre>Accuracy was not checked.</pre>"
     else:
         outcome = "passed" if accuracy.passed else "failed"
-        yield f'<pre class="{outcome}"><b>{outcome.title()}.</b> {escaped(accuracy.explain())}</pre>'
+        text = escaped(accuracy.explain())
+        yield f'<pre class="{outcome}"><b>{outcome.title()}.</b> {text}</pre>'
         yield from (f'<pre class="warning">{escaped(text)}</pre>' for text in accuracy.warnings)
     ranges = (
         f"{name}: " + (spell(ends.min) if ends.min == ends.max else spell_range(ends))

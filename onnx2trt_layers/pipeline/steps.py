@@ -156,7 +156,9 @@ def check_or_repair(
         symptom = "TensorRT's engine " + ("did not run" if report.error else "gave wrong values")
         built = repaired(partial(lower, job), lowered, symptom, check.passes_on_gpu)
         if built is None:
-            raise CheckFailure(report, lowered, job.model)
+            tried = "No repair was found, such as stopping fusion or taking other forms."
+            error = "\n  ".join(filter(None, [report.error, tried]))
+            raise CheckFailure(replace(report, error=error), lowered, job.model)
         lowered, plan = built
         report = _run_check(job, check, lowered, plan)
     return lowered, plan, _passed(job, check, report)

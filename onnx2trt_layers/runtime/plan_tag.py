@@ -21,7 +21,12 @@ _FLAGS = ("quantization", "deconvolution")
 def make_tag(tensors: Mapping[str, Any], settings: Settings) -> str:
     """`tensors` are those whose name or type in the plan is not the model's."""
     flags = {choice: settings.forms.get(choice) for choice in _FLAGS}
-    stored = {"precision": settings.precision, **flags, "fallback": settings.fallback}
+    stored = {
+        "precision": settings.precision,
+        "keep_fp32": (),
+        **flags,
+        "fallback": settings.fallback,
+    }
     forms = {choice: form for choice, form in settings.forms.items() if choice not in _FLAGS}
     tag = {"version": _VERSION, "tensors": tensors}
     # Without the nodes in FP32 a check expects more rounding, but still the right precision.

@@ -7,6 +7,7 @@ import pytest
 
 import onnx2trt_layers
 from onnx2trt_layers.bench.peer import build_with_parser
+from onnx2trt_layers.diagnosis import profile
 from onnx2trt_layers.diagnosis.page import render_page
 from onnx2trt_layers.diagnosis.profile import GraphProfile, Row
 from onnx2trt_layers.runtime.profiles import Profile, Range
@@ -106,3 +107,20 @@ def test_verify_fails_a_wrong_engine(model, tmp_path):
     assert result.exit_code == 3
     assert "the engine is at fault" in result.stderr
     assert np.load(tmp_path / "x.npz")["x"].shape[1:] == (3, 5, 6)
+
+
+def test_the_page_opens_with_the_summary_and_has_an_error_for_every_node(tmp_path, monkeypatch):
+    monkeypatch.setattr(profile, "_MAX_ELEMENTS", 600)  # So that it takes several runs.
+    report = tmp_path / "report.html"
+    flags = ["--fp16", "--max-shapes=x:2x3x5x6", "--report", report]
+    assert command("convert", save(residual_model(), tmp_path), *flags).exit_code == 0
+    text = Page(report.read_text(encoding="utf-8")).text
+    parts = ["Passed.", "FP16", "max 2x3x5x6", "Outputs", "Error along", "15 of 15 nodes"]
+    places = [text.index(part) for part in parts]
+    assert places == sorted(places)
+
+
+def test_the_verdict_comes_before_the_search_for_the_node(tmp_path):
+    model, plugin = save(residual_model(), tmp_path), plugin_file(tmp_path, wrong_slope)
+    shown = command("convert", model, "--plugin", plugin).stderr
+    assert shown.index("The accuracy check failed") < shown.index("Looking for the first node")

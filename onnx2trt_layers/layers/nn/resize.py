@@ -28,7 +28,13 @@ def is_buildable(x: Value, shape: Sequence[Size], mode: str) -> bool:
     facts, has = x.net.facts, x.net.target.has
     after_loop = facts.has_loops and has(faults.RESIZE_AFTER_LOOP)
     after_if = mode == "CUBIC" and facts.has_conditionals and has(faults.CUBIC_AFTER_CONDITIONAL)
-    return static_shape([*x.shape, *shape]) is not None or not (after_loop or after_if)
+    of_difference = has(faults.NEGATIVE_SIZE_BOUND) and any(map(_is_difference, shape))
+    is_static = static_shape([*x.shape, *shape]) is not None
+    return is_static or not (after_loop or after_if or of_difference)
+
+
+def _is_difference(size: Size) -> bool:
+    return isinstance(size, Dim) and any(atoms and n < 0 for atoms, n in size.terms.items())
 
 
 def resize(x: Value, shape: Sequence[Size], sampling: Sampling) -> Value:
@@ -58,10 +64,7 @@ def _output_size(x: Value, shape: Sequence[Size]) -> dict[str, Any]:
     if (static := static_shape(shape)) is not None and static_shape(x.tensor.shape) == x.shape:
         return {"shape": static}
     factors = [whole_factor(old, new) for old, new in zip(x.shape, shape, strict=True)]
-    is_difference = any(
-        isinstance(n, Dim) and any(atoms and c < 0 for atoms, c in n.terms.items()) for n in x.shape
-    )
-    if None not in factors and not (is_difference and x.net.target.has(faults.NEGATIVE_SIZE_BOUND)):
+    if None not in factors:
         return {"scales": factors}
     return {"inputs": {1: x.net.sizes.vector(shape)}}
 

@@ -173,7 +173,7 @@ NEGATIVE_SIZE_BOUND = Fault(
     "negative_size_bound",
     network="a resize of the last part of a dynamic split, whose size is a difference",
     symptom="no build",
-    remedy="the resize is given sizes in place of scales",
+    remedy="gathers in place of the resize layer",
     reproducer=Reproducer(
         """(float[n, 8, 2, 2] x) => (y) <float[4] scales = {1, 1, 3, 3}> {
             first, last = Split<num_outputs = 2>(x)

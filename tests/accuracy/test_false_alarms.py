@@ -1,0 +1,90 @@
+"""Right conversions that onnxruntime, or unlucky inputs, could make look wrong."""
+
+import numpy as np
+import pytest
+
+import onnx2trt_layers
+from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.compiler import lowered
+from onnx2trt_layers.passes.order import load_model
+from tests.support.files import parse
+from tests.support.graphs import Graph
+
+MODELS = {
+    "one element a channel": "(float[n, 3, h, w] x) => (y) { y = MeanVarianceNormalization(x) }",
+    "a power overflows": "(int32[50] a, int32[50] b) => (y) { c = Abs(b) y = Pow(a, c) }",
+    "a product overflows": "(int64[3, 40] x) => (y) { y = ReduceProd<axes = [1]>(x) }",
+    "a sum of squares overflows": """(int32[3, 40] x) => (y) {
+        s = Mul(x, x) t = Mul(s, s) y = ReduceSumSquare<axes = [1]>(t) }""",
+    "a cast overflows": """(float[90] x) => (y) <float large = {1e10}> {
+        s = Mul(x, large) y = Cast<to = 6>(s) }""",
+    "an unsorted TopK": """(float[4, 90] x) => (y, i) <int64[1] k = {30}> {
+        y, i = TopK<sorted = 0>(x, k) }""",
+    "ties after a sigmoid": """(float[4, 900] x) => (y, i) <int64[1] k = {400}, float g = {15}> {
+        l = Mul(x, g) s = Sigmoid(l) y, i = TopK(s, k) }""",
+    "ties after a Relu": """(float[4, 90] x) => (y, i) <int64[1] k = {80}> {
+        s = Relu(x) y, i = TopK(s, k) }""",
+    "near ties in a long list": """(float[2, 50000] x) => (y, i) <int64[1] k = {3000}> {
+        s = Softmax(x) t = Tanh(x) u = Add(s, t) y, i = TopK(u, k) }""",
+    "NaN that a maximum may drop": "(float[90] x) => (y) { s = Sqrt(x) y = ReduceMax(s) }",
+    "a size that the model fixes": "(float[2, 12] x, int64[1] s) => (y) { y = Reshape(x, s) }",
+    "sizes from the output": """(float[1, 1, 4, 4] x, int64[4] s) => (float[1, 1, 3, 3] y) {
+        y = Resize<mode = "cubic">(x, , , s) }""",
+}
+
+
+@pytest.mark.parametrize("precision", [None, "fp16"])
+@pytest.mark.parametrize("name", MODELS)
+def test_passes(name, precision):
+    report = onnx2trt_layers.verify(parse(MODELS[name]), precision=precision)
+    assert report.passed, report.explain()
+
+
+@pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER"])
+@pytest.mark.parametrize(
+    "op", ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad = 1,", "LpPool<"]
+)
+def test_the_reference_pads_a_dilated_pool_as_onnx_says(op, mode):
+    window = f'kernel_shape = [3, 2], dilations = [2, 3], strides = [2, 1], auto_pad = "{mode}"'
+    model = parse(f"(float[n, 8, h, w] x) => (y) {{ y = {op} {window}>(x) }}", opset=19)
+    assert Reference(load_model(model)).run({"x": Graph().data((1, 8, 9, 7))})["y"].shape[2:] == (
+        5,
+        7,
+    )
+    report = onnx2trt_layers.verify(model)
+    assert (report.passed, report.warnings) == (True, ()), report.explain()
+
+
+def test_onnxs_evaluator_stands_in_where_onnxruntime_cannot_run_a_node():
+    model = parse(
+        "(uint8[1, 1, 3, 3] x, uint8[2, 1, 2, 2] w, uint8 a, uint8[2] b) => (y) {"
+        " y = ConvInteger(x, w, a, b) }"
+    )
+    report = onnx2trt_layers.verify(model)
+    assert report.passed
+    assert "checked against the evaluator" in report.warnings[0]
+
+
+def test_a_model_that_no_input_suits_fails_before_the_build(monkeypatch):
+    monkeypatch.setattr(lowered, "build_plan", lambda *given: pytest.fail("it was built"))
+    model = parse(
+        "(int64[2] i) => (y) <int64 far = {9}> { j = Abs(i) k = Add(j, far) y = Gather(t, k) }",
+        t=np.ones(3, "f"),
+    )
+    with pytest.raises(onnx2trt_layers.AccuracyError, match="--inputs"):
+        onnx2trt_layers.convert(model)
+
+
+def test_default_ranges_leave_an_instance_normalization_several_elements():
+    model = parse(
+        """(float[n, 2, d, h, w] x) => (y) {
+            p = MaxPool<kernel_shape = [2, 2, 2], strides = [2, 2, 2]>(x)
+            y = InstanceNormalization(p, s, s)
+        }""",
+        s=np.ones(2, "f"),
+    )
+    report = onnx2trt_layers.convert(model).report
+    assert np.prod(np.array(report.inputs[0].shapes.min[2:]) // 2) > 1
+    assert [pick.form for pick in report.picks] == ["layer"]
+    report = onnx2trt_layers.convert(model, min_shapes={"x": (1, 2, 2, 2, 2)}).report
+    assert [pick.form for pick in report.picks] == ["spelled out"]

@@ -1,0 +1,84 @@
+"""The fuzzer, and the wrong engines that random graphs have shown."""
+
+import pytest
+
+from benchmarks.faults import attempt as attempt_reproducer
+from benchmarks.fuzz.attempts import RIGHT, attempt
+from benchmarks.fuzz.graphs import FEWEST_NODES, MOST_NODES, random_case
+from benchmarks.fuzz.shrinking import shrunk
+from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.passes.order import load_model
+from onnx2trt_layers.target.faults.entry import Reproducer
+from tests.support.harness import target
+
+FOUND = {
+    "a product cast to integers": Reproducer(
+        "(float[16, 16] x) => (y) { p = Gemm<transB = 1>(x, w, b) y = Cast<to = 6>(p) }",
+        {"w": (10, 16), "b": (10,)},
+    ),
+    "a scaled convolution cast to integers": Reproducer(
+        """(float[2, 6, 17, 7] x) => (y) <float scale = {2.371}, int64 three = {3}> {
+            c = Conv<group = 2, strides = [3, 1], pads = [1, 0, 0, 0], dilations = [1, 2]>(x, w)
+            s = Mul(c, scale) i = Cast<to = 7>(s) j = Add(i, three) y = Cast<to = 1>(j)
+        }""",
+        {"w": (4, 3, 2, 1)},
+    ),
+    "a softmax, then a maximum over two axes": Reproducer(
+        """(float[1, 2, 6] x, float[1, 2, 6] d) => (y) <int64[2] axes = {1, 2}> {
+            s = Softmax<axis = 1>(x) q = Div(s, d) y = ReduceMax<keepdims = 0>(q, axes)
+        }"""
+    ),
+    "a tensor times its first row, normalized": Reproducer(
+        """(float[2, 12, 10] x) => (y) <int64[1] zero = {0}, int64[1] one = {1}> {
+            s = Slice(x, zero, one, one) q = Mul(s, x) y = LayerNormalization<axis = 1>(q, g)
+        }""",
+        {"g": (12, 10)},
+    ),
+    **{
+        f"a nearest resize at a tie, {mode}": Reproducer(
+            f"""(float[n, 2, t] x) => (y) <int64[1] eight = {{8}}> {{
+                lead = Shape<end = 2>(x) sizes = Concat<axis = 0>(lead, eight)
+                y = Resize<mode = "nearest", nearest_mode = "{mode}",
+                           coordinate_transformation_mode = "pytorch_half_pixel">(x, , , sizes)
+            }}""",
+            feeds=[{"x": shape} for shape in ((1, 2, 240), (3, 2, 285), (1, 2, 56), (1, 2, 120))],
+            exact=True,
+        )
+        for mode in ("round_prefer_ceil", "floor")
+    },
+    "a strided convolution that gives one pixel": Reproducer(
+        """(float[n, 128, 2, 2] x) => (y) {
+            a = Conv<strides = [2, 2], pads = [1, 1, 1, 1]>(x, v, bias) b = Relu(a)
+            c = Conv<pads = [1, 1, 1, 1]>(b, w, bias) y = Relu(c)
+        }""",
+        {"v": (128, 128, 3, 3), "w": (128, 128, 3, 3), "bias": (128,)},
+        [{"x": (n, 128, 2, 2)} for n in (1, 3, 16, 8, 2)],
+    ),
+    "a number added to a static 1-D convolution": Reproducer(
+        "(float[1, 3, 8] x) => (y) <float[1] k = {0.3}> { c = Conv(x, w) y = Add(k, c) }",
+        {"w": (4, 3, 3)},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FOUND)
+def test_it_is_right_without_a_repair(name):
+    assert attempt_reproducer(FOUND[name], target) == RIGHT
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_graph_is_right(seed):
+    case = random_case(seed)
+    assert FEWEST_NODES <= len(case.model.graph.node) <= MOST_NODES
+    assert case.model == random_case(seed).model
+    assert attempt(case) == (RIGHT, "")
+
+
+def test_shrinking_leaves_a_valid_model_of_the_nodes_that_matter():
+    def has_conv(case):
+        return any(node.op_type == "Conv" for node in case.live_nodes)
+
+    case = next(c for c in map(random_case, range(99)) if has_conv(c) and len(c.nodes) > 10)
+    small = shrunk(case, has_conv, seconds=60)
+    assert [node.op_type for node in small.model.graph.node] == ["Conv"]
+    assert list(Reference(load_model(small.model)).run(small.feeds[0])) == list(small.outputs)
