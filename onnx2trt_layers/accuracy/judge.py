@@ -30,9 +30,9 @@ class Judge:
         if self.near_ties is not None and not roundings_of(self.lowered.net).levels:
             return self._noted(sample, self.near_ties.judge("replay", sample.feeds))
         trial = self._trial(sample)  # A quantized network is judged layer by layer.
-        # Only in 16 bits is the first run a yardstick: the mapping is then judged in FP32.
-        usual = self._usual.get("replay") if narrow_type(self.lowered) else None
-        return self._noted(sample, trial.judge("replay", trial.replayed(), usual))
+        return self._noted(
+            sample, trial.judge("replay", trial.replayed(), self._usual.get("replay"))
+        )
 
     def engine(self, runner: Runner | BundleRunner, sample: Sample) -> Comparison:
         if self.near_ties is not None and isinstance(runner, BundleRunner):

@@ -11,7 +11,7 @@ from onnx2trt_layers.network.dims import Symbol
 #: onnxruntime may take where only the engine runs beside it.
 CPU_BUDGET, GPU_BUDGET = 2**30, 2**31
 #: Runs that cost less than this are hardly worth saving.
-_SMALL = 2**24
+_SMALL = 2**22
 
 
 def free_axes(ranges: Ranges) -> list[Symbol]:
@@ -74,5 +74,5 @@ def small_point(lowered: Lowered) -> Point:
     """A cheap point at which the axes still hold several elements, if the model allows."""
     ranges = lowered.ranges[0]
     rich = max(ranges.probes[:3], key=lambda point: sum(size > 1 for size in point.values()))
-    budget = max(_SMALL, 4 * lowered.cost(smallest(ranges)))
+    budget = max(_SMALL, 3 * lowered.cost(smallest(ranges)))
     return within(lowered, ranges, rich, budget) or rich

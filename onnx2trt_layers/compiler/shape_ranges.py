@@ -148,7 +148,7 @@ class RangeSearch:
             axis.symbol: 2
             if axis.role == "batch"
             else max(
-                opt[axis.symbol] * (6 - index % 4) // 8 + 1,
+                opt[axis.symbol] * (6 - index % 4) // 14 + 1,
                 2 if axis.role == "value" else 3 + index,
             )
             for index, axis in enumerate(self.axes)

@@ -61,6 +61,10 @@ def convolution(
         amounts = [(b, a + s - 1) for (b, a), s in zip(amounts, strides, strict=True)]
     x = layer.operand(x)
     padded = np.pad(x, [(0, 0), (0, 0), *amounts]) if np.any(amounts) else x
+    if set(extents) == set(strides) == {1}:  # No windows to gather, and most layers are such.
+        columns = padded.reshape(len(x), groups, x.shape[1] // groups, math.prod(padded.shape[2:]))
+        y = _weights(layer, weights).reshape(groups, maps // groups, -1) @ columns
+        return _with_bias(layer, y.reshape(*leading, maps, *padded.shape[2:]), bias, rank)
     windows: Any = sliding_window_view(padded, extents, tuple(range(2, 2 + rank)))
     windows = windows[(..., *(slice(None, None, n) for n in (*strides, *layer.dilation_nd)))]
     sizes = windows.shape[2 : 2 + rank]

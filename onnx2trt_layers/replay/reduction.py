@@ -60,7 +60,8 @@ def normalization(layer: Layer, x: Array, scale: Array, bias: Array) -> Any:
         if scale.shape[1] == groups:
             scale, bias = (np.repeat(array, x.shape[1] // groups, 1) for array in (scale, bias))
     count = np.prod([grouped.shape[axis] for axis in axes])
-    centred = grouped - layer.inner(grouped.sum(axes, np.float64, keepdims=True) / count)
+    mean = grouped.sum(axes, np.float64, keepdims=True) / count
+    centred = grouped - (mean + (layer.inner(mean) - mean) * max(count**0.5 / 16, 1))  # Sums drift.
     kept = [axis for axis in range(centred.ndim) if axis not in axes]
     every = list(range(centred.ndim))
     variance = np.expand_dims(np.einsum(centred, every, centred, every, kept), axes) / count

@@ -104,8 +104,8 @@ class Noise:
 
 def _inexact_sizes(array: Array) -> Array:
     """The absolute values, with 0 for whole numbers, NaN and infinity."""
-    sizes: Array = np.abs(array, dtype=np.float32)
-    np.copyto(sizes, 0, where=~(np.floor(sizes) < sizes))
+    sizes: Array = np.fmin(np.abs(array, dtype=np.float32), 2**24)
+    sizes *= np.floor(sizes) < sizes
     return sizes
 
 

@@ -34,8 +34,6 @@ def repair_of(engine):
     ids=lambda given: getattr(given, "name", ""),
 )
 def test_a_failed_build_is_repaired(fault, done, verify):
-    if fault is faults.INSTANCE_OF_ONE_ELEMENT and not target.name.startswith(fault.found_in):
-        pytest.skip(f"it was found in {fault.found_in}")
     job = job_without_remedy(fault, verify=verify)
     with pytest.raises(BuildFailure):
         steps.build(job)

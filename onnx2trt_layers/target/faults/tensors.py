@@ -159,11 +159,10 @@ INSTANCE_OF_ONE_ELEMENT = Fault(
     symptom="no build, or no run at that shape",
     remedy="default shape ranges avoid it, and for others it is spelled out",
     reproducer=Reproducer(
-        """(float[2, 4, h, w] x) => (y) {
+        """(float[2, 4, 1, 1] x) => (y) {
             y = InstanceNormalization(x, scale, bias)
         }""",
         {"scale": (4,), "bias": (4,)},
-        [{"x": (2, 4, 1, 1)}, {"x": (2, 4, 3, 5)}],
     ),
     in_builder=True,
 )
