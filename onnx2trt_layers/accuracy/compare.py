@@ -21,6 +21,8 @@ PEAK_MARGIN, NORM_MARGIN = 8, 4
 #: How many noisy runs a failure takes; and at most, if it is within a few times the margins.
 NOISY_RUNS, MAX_NOISY_RUNS, _NEAR_MISS = 2, 8, 3
 NEGLIGIBLE = 1e-5
+#: Fewer elements may all lie near zero by chance, and then a relative error says nothing.
+_MAY_CANCEL = 8
 #: A quantized tensor may be one step off on less than this part of its elements.
 RARE = 1e-3
 
@@ -115,7 +117,9 @@ def _compare(
     if tolerance.is_set or not excess.any():
         return verdict(not excess.any(), f"rtol {rtol:.2g} and atol {atol:.2g} are allowed")
     within, noise_peak = _within_noise(excess, noisy_runs(), tolerance.runs)
-    passed = within and (relative <= tolerance.cap or peak <= NEGLIGIBLE)
+    passed = within and (
+        relative <= tolerance.cap or peak <= NEGLIGIBLE or error.size < _MAY_CANCEL
+    )
     return verdict(passed, f"rounding alone moves it by up to {max(noise_peak, atol):.2g}")
 
 

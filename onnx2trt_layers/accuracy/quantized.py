@@ -26,6 +26,8 @@ from onnx2trt_layers.replay.evaluator import Hook
 _TIE_WIDTH = 2e-6
 #: Noise may move no more than this part of a tensor's elements by more than so many steps.
 _SELDOM, _SLIGHT = 0.02, 0.2
+#: Unless it is by more steps than any rounding would, as where a phase wraps around.
+_LEAP = 16
 
 Arrays = Mapping[str, Array]
 
@@ -172,9 +174,9 @@ class LayerByLayer:
             unrounded, _ = self._suspects[tensor]
             gaps = self._from_a_tie(tensor, unrounded)
             # A faulty rounding before this one turns noise into steps, which must not excuse it.
-            is_slight = np.mean(gaps > _SLIGHT) <= _SELDOM
+            is_noise = np.mean(gaps > _SLIGHT) <= _SELDOM or gaps.max() > _LEAP
             if (
-                is_slight
+                is_noise
                 and gaps.max() <= PEAK_MARGIN * np.abs(_unrounded(inputs) - unrounded).max()
             ):
                 del self._suspects[tensor]

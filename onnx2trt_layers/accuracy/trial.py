@@ -15,6 +15,7 @@ from onnx2trt_layers.accuracy.compare import (
     Tolerance,
     base_tolerance,
     compare,
+    distance,
 )
 from onnx2trt_layers.accuracy.decisions import Decisions
 from onnx2trt_layers.accuracy.quantized import Quantization
@@ -31,6 +32,8 @@ Errors = tuple[OutputError, ...]
 
 #: In an output of fewer elements, two noisy runs may both leave all of them in place.
 _FEW = 64
+#: Rare events touch less than this part of an output.
+_SPARSE = 0.05
 #: How many times the overall and the largest error of a usual run another one may have.
 _LIKE_USUAL = 1.5, 3
 
@@ -94,11 +97,12 @@ class Trial:
         if math.isinf(error.max_abs) or self._quantization.step(name) is not None:
             return error
         decides, is_small = bool(self._decisions().steps), expected.size < _FEW
-        if not (decides or (is_small and error.relative_l2 < 0.05)):
+        is_sparse = np.mean(distance(actual, expected) > error.max_abs / 10) < _SPARSE
+        if not (decides or ((is_small or is_sparse) and error.relative_l2 < _SPARSE)):
             return error
         runs = (run[name] for run in self._runs(gpu, decides))
         if dtypes.is_float(expected.dtype):
-            cap = math.inf if is_small else self._tolerance.cap
+            cap = math.inf if is_small or (decides and is_sparse) else self._tolerance.cap
             patient = replace(self._tolerance, runs=MAX_NOISY_RUNS, cap=cap)
             passed = compare(name, actual, expected, patient, lambda: runs).passed
         else:  # How far an index moves says nothing.

@@ -36,7 +36,13 @@ _FLOATS = ("FLOAT", *_HALVES)
 #: TensorRT spells out a reduction of fewer elements, in slices.
 _SHORT = 8
 
-_NEED_A_COPY = (faults.SLICE_IN_REDUCTION, faults.SHARED_BEFORE_RESIZE, faults.JOINED_SOFTMAX)
+_NEED_A_COPY = (
+    faults.SLICE_IN_REDUCTION,
+    faults.SHARED_BEFORE_RESIZE,
+    faults.JOINED_SOFTMAX,
+    faults.STRIDED_REDUCTION,
+    faults.CONV1D_AFTER_PRODUCT,
+)
 
 Names = frozenset[str]
 
@@ -51,6 +57,8 @@ class _Fused:
     #: Whether it comes from merged attention heads; and from a matrix product after them.
     heads: bool = False
     projection: bool = False
+    #: A dynamic reduction.
+    reduced: bool = False
     #: Only a pool of one sample.
     pooled: bool = False
     #: 1 for a convolution without a bias, and 2 for that times a number.
@@ -113,6 +121,19 @@ def _risks(net: Network, layer: Any, kind: str, tensor: Any, fused: _Fused) -> d
         return {faults.SHARED_BEFORE_RESIZE: fused.shared and layer.name in net.facts.shrinking}
     if kind == "SHUFFLE":
         return {faults.TRANSPOSED_PROJECTION: fused.projection and _swaps_last_axes(layer, tensor)}
+    if kind == "MATRIX_MULTIPLY" and len(tensor.shape) == 3 and tensor.shape[0] < 0:
+        source = net.producers.get(tensor.name)
+        is_data = all(net.sources(layer.get_input(index)) for index in (0, 1))
+        is_transposed = (
+            is_data
+            and source is not None
+            and _kind(net, source) == "SHUFFLE"
+            and _swaps_last_axes(source, source.get_input(0))
+        )
+        return {faults.CONV1D_AFTER_PRODUCT: is_transposed and net.facts.has_1d_convolutions}
+    if kind == "SLICE" and fused.reduced:
+        is_fed = layer.num_inputs > 3 and layer.get_input(3) is not None
+        return {faults.STRIDED_REDUCTION: is_fed or any(abs(step) > 1 for step in layer.stride)}
     if kind == "CONCATENATION" and layer.axis == 0 and tensor.shape[0] < 0:
         source = net.producers.get(tensor.name)
         if source is not None and _kind(net, source) == "SOFTMAX":
@@ -150,7 +171,8 @@ def _after(
         sizes = [n for axis, n in enumerate(tensor.shape) if layer.axes >> axis & 1]
         if not (min(sizes, default=0) > 0 and 1 < math.prod(sizes) < _SHORT):
             # A normalization reads its input again, and so may what follows a reduction.
-            return _Fused(shared=first.shared, whole=frozenset([output.name]))
+            is_reduced = kind == "REDUCE" and min(tensor.shape) < 0
+            return replace(_in_memory(output), shared=first.shared, reduced=is_reduced)
         if kind in ("REDUCE", "TOPK"):
             return _Fused(thin=first.whole | first.thin, shared=first.shared)
         return replace(first, spread=first.whole | first.spread, scaled=0)
@@ -164,6 +186,7 @@ def _after(
         narrowed=any(fused.narrowed or (fused.product and is_cast) for _, fused in fed),
         scaled=2 if first.scaled == 1 and len(fed) == 1 and _is_scaling(layer, kind) else 0,
         shared=any(fused.shared for _, fused in fed),
+        reduced=any(fused.reduced and tuple(t.shape) == shape for t, fused in fed),
         whole=frozenset().union(*(fused.whole for _, fused in fed)),
         thin=frozenset().union(*(fused.thin for _, fused in fed)),
         spread=frozenset().union(*(fused.spread for _, fused in fed), *may_spread),

@@ -36,6 +36,7 @@ class Facts:
     #: Whether the network has any so far.
     has_loops: bool = False
     has_convolutions: bool = False
+    has_1d_convolutions: bool = False
     has_conditionals: bool = False
     #: The resize layers that may skip elements of their input, by name.
     shrinking: set[str] = field(default_factory=set)

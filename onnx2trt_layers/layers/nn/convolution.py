@@ -1,5 +1,6 @@
 """The convolution layer, and what it shares with the deconvolution layer."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -18,6 +19,9 @@ from onnx2trt_layers.layers.nn.windows import Window, padding_attributes
 from onnx2trt_layers.network import Size, Value, dims, dtypes
 from onnx2trt_layers.target import faults
 
+#: With this many, TensorRT no longer takes its own kernel for 1-D convolutions.
+_FEW_CHANNELS = 16
+
 
 def convolution(
     x: Value, kernel: Value, bias: Value | None, window: Window, groups: int = 1
@@ -27,6 +31,7 @@ def convolution(
     channels = kernel.static(1, "the number of input channels") * groups
     check_operands(x, kernel, bias, groups, channels, maps)
     if window.rank == 1:
+        x.net.facts.has_1d_convolutions = True
         x, kernel = unsqueeze(x, [3]), unsqueeze(kernel, [3])
         return squeeze(convolution(x, kernel, bias, window.with_trailing_axis(), groups), [3])
     if static_shape(x.shape) is None and x.net.target.has(faults.CONVOLUTION_OF_ONE_PIXEL):
@@ -39,6 +44,10 @@ def convolution(
     if pre is not None and post is not None:
         window = replace(window, pre=pre, post=post, same=None)
     shape = (x.shape[0], maps, *window.output_sizes(x.net, x.shape[2:]))
+    if channels < _FEW_CHANNELS and _is_unevenly_same(x, window, shape):
+        even = tuple(map(max, window.pre, window.post))
+        longer = convolution(x, kernel, bias, replace(window, pre=even, post=even), groups)
+        return strided_slice(longer, [0, 0, *map(operator.sub, even, window.pre)], shape)
     x = with_static_axis(x, 1, channels)
     x.net.facts.has_convolutions = True
     return add_filter_layer("convolution_nd", x, kernel, bias, window, groups, shape)
@@ -62,6 +71,13 @@ def _for_one_pixel(x: Value, kernel: Value, window: Window) -> tuple[Value, Valu
     ones, zeros = (1,) * window.rank, (0,) * window.rank
     x, kernel = (reshape(v, [v.shape[0], dims.product(v.shape[1:]), *ones]) for v in (met, used))
     return x, kernel, Window(ones, ones, ones, zeros, zeros)
+
+
+def _is_unevenly_same(x: Value, window: Window, shape: Sequence[Size]) -> bool:
+    is_line = static_shape(x.shape) is not None and sum(size != 1 for size in x.shape[2:]) == 1
+    is_same = tuple(shape[2:]) == x.shape[2:] and set(window.strides) == {1}
+    is_uneven = window.pre != window.post
+    return is_line and is_same and is_uneven and x.net.target.has(faults.UNEVEN_SAME_PADDING)
 
 
 def _is_row(x: Value, window: Window) -> bool:

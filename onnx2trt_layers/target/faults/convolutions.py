@@ -116,3 +116,17 @@ CONV1D_BIAS = Fault(
     ),
     in_builder=True,
 )
+
+
+UNEVEN_SAME_PADDING = Fault(
+    "uneven_same_padding",
+    network="a static 1-D convolution of few channels that keeps its length by uneven padding",
+    symptom="it is padded evenly, so a causal convolution looks ahead",
+    remedy="the wider padding on both sides, and then a slice",
+    reproducer=Reproducer(
+        """(float[1, 2, 16] x) => (y) {
+            y = Conv<pads = [2, 0]>(x, w)
+        }""",
+        {"w": (1, 2, 3)},
+    ),
+)

@@ -121,3 +121,37 @@ JOINED_SOFTMAX = Fault(
     ),
     in_builder=True,
 )
+
+
+STRIDED_REDUCTION = Fault(
+    "strided_reduction",
+    network="a dynamic reduction, then a slice with a step",
+    symptom="the slice reads other rows",
+    remedy=_BARRIER,
+    reproducer=Reproducer(
+        """(float[n, m, 6, k] x) => (y)
+        <int64[1] last = {3}, int64[1] two = {2}, int64[1] end = {1000}> {
+            norms = ReduceL2(x, last)
+            y = Slice(norms, two, end, two, two)
+        }""",
+        feeds=[{"x": (7, 19, 6, 1)}, {"x": (10, 22, 6, 9)}],
+    ),
+)
+
+CONV1D_AFTER_PRODUCT = Fault(
+    "conv1d_after_product",
+    network="a dynamic batch of products with a transpose, a 1-D convolution, then arithmetic",
+    symptom="no build",
+    remedy="a barrier after the transpose",
+    reproducer=Reproducer(
+        """(float[n, 8, 8] x) => (y) {
+            t = Transpose<perm = [0, 2, 1]>(x)
+            p = MatMul(x, t)
+            c = Conv<pads = [1, 1]>(p, w)
+            y = Mul(c, scale)
+        }""",
+        {"w": (4, 8, 3), "scale": (4, 1)},
+        [{"x": (n, 8, 8)} for n in (1, 9)],
+    ),
+    in_builder=True,
+)
