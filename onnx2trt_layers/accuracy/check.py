@@ -48,6 +48,7 @@ class _Findings:
     warnings: list[str] = field(default_factory=list)
     #: The inputs of the run that is under way, or that failed.
     inputs: Arrays | None = None
+    on_gpu: Sample | None = None
     device: str | None = None
     error: str | None = None
     diagnosis: Diagnosis | None = None
@@ -67,6 +68,7 @@ class Check:
         #: The network that was judged last. After a failure, it is the one that failed.
         self.judged = lowered
         self._samples: SampleSet
+        #: The sample on which the last full check ran the engine last.
         self._failed: Sample | None = None
         #: Whether the last check came as far as the engine, so that the replay was right.
         self.reached_engine = False
@@ -88,6 +90,7 @@ class Check:
             if plan is not None and not skipped:
                 self._run_engine(judge, plan, chain(self._samples.samples, self._samples.largest()))
             self._add_caveats(lowered)
+        self._failed = self._found.on_gpu
         return self._report(skipped)
 
     def passes_on_gpu(self, lowered: Lowered, plan: Plan) -> bool:
@@ -200,7 +203,7 @@ class Check:
         run = partial(judge.engine, open_runner(judge.lowered.net.trt, plan))
         for number, sample in enumerate(samples, 1):
             _log.info("Running the engine (sample %d)", number)
-            self._found.device = cuda.device_name()
+            self._found.device, self._found.on_gpu = cuda.device_name(), sample
             self._try(judge.lowered, run, sample, self._samples)
 
     def _try(
@@ -213,7 +216,7 @@ class Check:
     ) -> None:
         """Records the verdict on a sample, or on a better one if the sample is at fault."""
         found, self.judged = self._found, lowered
-        found.inputs, self._failed = sample.feeds, sample
+        found.inputs = sample.feeds
         comparison = judge(sample)
         if not comparison.passed:
             better = None

@@ -65,18 +65,21 @@ class Wanted:
 
 def wanted_shapes(lowered: Lowered, given: Sequence[Arrays]) -> Iterator[Wanted]:
     """What is tried beside the `given` inputs, in each profile."""
+    budget = sample_shapes.CPU_BUDGET
     for ranges in lowered.ranges:
         low, opt, high = ranges.ends
         points = [(opt | lowered.axes.point_of(feeds), feeds) for feeds in given]
         inside = [(p, feeds) for p, feeds in points if all(low[s] <= p[s] <= high[s] for s in p)]
         if not inside and (not given or len(lowered.ranges) > 1):
             more = sample_shapes.edges(
-                lowered, ranges, ranges.probes, sample_shapes.smallest(ranges)
+                lowered, ranges, ranges.probes, sample_shapes.smallest(ranges), budget
             )
             yield from (Wanted(point, seed) for seed, point in enumerate([*ranges.probes, *more]))
         elif inside and not isinstance(lowered, Staged):  # Repeated boxes would all be ties.
             base, source = min(inside, key=lambda pair: lowered.cost(pair[0]))
-            more = sample_shapes.edges(lowered, ranges, [point for point, _ in inside], base)
+            more = sample_shapes.edges(
+                lowered, ranges, [point for point, _ in inside], base, budget
+            )
             yield from (Wanted(point, 0, source) for point in more)
 
 
@@ -194,14 +197,17 @@ class SampleSet:
         return next((s for s in self.accepted(draws, "", point) if not self.is_undefined(s)), None)
 
     def largest(self) -> Iterator[Sample]:
-        """With all axes near their maximum at once, which only an engine is fast enough for."""
-        lowered = self._lowered
+        """At shapes that only an engine is fast enough for."""
+        lowered, tried = self._lowered, [each.point for each in self.samples if each.point]
         for ranges in lowered.ranges if self.is_seeded and not isinstance(lowered, Staged) else ():
-            point = sample_shapes.within(lowered, ranges, ranges.ends[2], sample_shapes.GPU_BUDGET)
-            if point is not None and all(point != sample.point for sample in self.samples):
-                _log.info("Running the reference at the largest shapes")
-                with suppress(ReferenceFailure, MemoryError):
-                    yield Sample(*make_sample(lowered, point, self.reference, 0), point=point)
+            base, high = sample_shapes.smallest(ranges), ranges.ends[2]
+            points = sample_shapes.edges(lowered, ranges, tried, base, sample_shapes.GPU_BUDGET)
+            joint = sample_shapes.within(lowered, ranges, high, sample_shapes.JOINT_BUDGET)
+            for point in filter(None, [*points, joint]):
+                if point not in (*tried, *self.rejected):
+                    _log.info("Running the reference at larger shapes")
+                    with suppress(ReferenceFailure, MemoryError):
+                        yield Sample(*make_sample(lowered, point, self.reference, 0), point=point)
 
     def second_opinion(self, feeds: Arrays) -> Arrays | None:
         """What ONNX's own evaluator gives, if that is quickly had."""

@@ -9,7 +9,9 @@ from onnx2trt_layers.network.dims import Symbol
 
 #: The elements of all tensors together that a replay may take for reaching a maximum, and that
 #: onnxruntime may take where only the engine runs beside it.
-CPU_BUDGET, GPU_BUDGET = 2**30, 2**31
+CPU_BUDGET, GPU_BUDGET = 2**30, 2**32
+#: For the one run with all axes long at once.
+JOINT_BUDGET = 2**28
 #: Runs that cost less than this are hardly worth saving.
 _SMALL = 2**22
 
@@ -21,7 +23,9 @@ def free_axes(ranges: Ranges) -> list[Symbol]:
     return [symbol for symbol in symbols if low[symbol] < high[symbol]]
 
 
-def edges(lowered: Lowered, ranges: Ranges, tried: Sequence[Point], base: Point) -> list[Point]:
+def edges(
+    lowered: Lowered, ranges: Ranges, tried: Sequence[Point], base: Point, budget: int
+) -> list[Point]:
     """Points that take an axis as far past `tried` as is affordable, with others at `base`."""
     high, points = ranges.ends[2], list(tried)
     limits = {symbol: (size, max(size, high[symbol])) for symbol, size in base.items()}
@@ -38,7 +42,7 @@ def edges(lowered: Lowered, ranges: Ranges, tried: Sequence[Point], base: Point)
 
     for symbol in free_axes(ranges):
         sizes = _descending(high[symbol], reached(symbol))
-        point = next(filter(None, (raised(base, symbol, n, CPU_BUDGET) for n in sizes)), None)
+        point = next(filter(None, (raised(base, symbol, n, budget) for n in sizes)), None)
         if point is not None:
             for other in free_axes(ranges):  # Models with dozens of axes share the runs.
                 if max(reached(other), point[other]) < high[other]:
