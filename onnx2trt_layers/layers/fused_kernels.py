@@ -1,0 +1,136 @@
+"""Estimates, layer by layer, what TensorRT may fuse into the kernel that computes a tensor.
+
+Any layer that is not known to end a kernel counts as fusable.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from onnx2trt_layers.network import Network
+
+_PRODUCTS = ("MATRIX_MULTIPLY", "CONVOLUTION", "DECONVOLUTION")
+REDUCTIONS = ("REDUCE", "SOFTMAX", "NORMALIZATION", "TOPK")
+#: What comes after these starts from a tensor in memory.
+_ENDS_KERNEL = (*_PRODUCTS, "POOLING", "CUMULATIVE", "SCATTER")
+_RESHAPES = ("SHUFFLE", "SQUEEZE", "UNSQUEEZE", "IDENTITY")
+_HALVES = ("HALF", "BF16")
+#: TensorRT spells out a reduction of fewer elements, in slices.
+_SHORT = 8
+
+Names = frozenset[str]
+
+
+@dataclass(frozen=True)
+class Fused:
+    """What the kernel that computes a tensor may hold."""
+
+    #: A product; and after it, a cast to 16 bits.
+    product: bool = False
+    narrowed: bool = False
+    #: Whether it comes from merged attention heads; and from a matrix product after them.
+    heads: bool = False
+    projection: bool = False
+    #: A dynamic reduction.
+    reduced: bool = False
+    #: Only a pool of one sample.
+    pooled: bool = False
+    #: 1 for a convolution without a bias, and 2 for that times a number.
+    scaled: int = 0
+    #: A computed tensor that has several readers.
+    shared: bool = False
+    #: The tensors in memory that it reads: whole; in a slice of size 1; in that, broadcast.
+    whole: Names = frozenset()
+    thin: Names = frozenset()
+    spread: Names = frozenset()
+
+
+def fused_after(net: Network, layer: Any, fed: list[tuple[Any, Fused]], output: Any) -> Fused:
+    """For an output of `layer`, given the same for each of its inputs that holds data."""
+    kind = kind_of(net, layer)
+    return _with_heads(_after(net, layer, kind, fed, output), kind, fed, output)
+
+
+def _after(net: Network, layer: Any, kind: str, fed: list[tuple[Any, Fused]], output: Any) -> Fused:
+    tensor, first = fed[0]
+    if kind in _ENDS_KERNEL:
+        is_bare = kind in _PRODUCTS[1:] and not _has_bias(net, layer)
+        return replace(
+            in_memory(output),
+            product=kind in _PRODUCTS,
+            scaled=int(is_bare),
+            pooled=kind == "POOLING" and output.shape[0] == 1,
+        )
+    if kind in _RESHAPES:
+        return first
+    if (
+        kind == "ELEMENTWISE"
+        and layer.op.name == "LESS"
+        and len({t.name for t, _ in fed}) < len(fed)
+    ):
+        return Fused()  # The false with which other remedies wait for a tensor.
+    if kind in REDUCTIONS:
+        sizes = [n for axis, n in enumerate(tensor.shape) if layer.axes >> axis & 1]
+        if not (min(sizes, default=0) > 0 and 1 < math.prod(sizes) < _SHORT):
+            # A normalization reads its input again, and so may what follows a reduction.
+            is_reduced = kind == "REDUCE" and min(tensor.shape) < 0
+            return replace(in_memory(output), shared=first.shared, reduced=is_reduced)
+        if kind in ("REDUCE", "TOPK"):
+            return Fused(thin=first.whole | first.thin, shared=first.shared)
+        return replace(first, spread=first.whole | first.spread, scaled=0)
+    shape = tuple(output.shape)
+    if kind in ("SLICE", "GATHER") and _is_thinner(tuple(tensor.shape), shape):
+        return replace(first, whole=frozenset(), thin=first.whole | first.thin, scaled=0)
+    is_cast = kind == "CAST" and tensor.dtype.name == "FLOAT" and output.dtype.name in _HALVES
+    may_spread = (f.thin for t, f in fed if f.thin and _has_fewer_ones(tuple(t.shape), shape))
+    return Fused(
+        product=any(fused.product for _, fused in fed),
+        narrowed=any(fused.narrowed or (fused.product and is_cast) for _, fused in fed),
+        scaled=2 if first.scaled == 1 and len(fed) == 1 and _is_scaling(layer, kind) else 0,
+        shared=any(fused.shared for _, fused in fed),
+        reduced=any(fused.reduced and tuple(t.shape) == shape for t, fused in fed),
+        whole=frozenset().union(*(fused.whole for _, fused in fed)),
+        thin=frozenset().union(*(fused.thin for _, fused in fed)),
+        spread=frozenset().union(*(fused.spread for _, fused in fed), *may_spread),
+    )
+
+
+def _with_heads(fused: Fused, kind: str, fed: list[tuple[Any, Fused]], output: Any) -> Fused:
+    """TensorRT moves the transpose that merges heads down past products and normalizations."""
+    tensor, first = fed[0]
+    merges = (
+        kind == "SHUFFLE" and first.product and (len(tensor.shape), len(output.shape)) == (4, 3)
+    )
+    heads = kind not in (*_PRODUCTS[1:], "POOLING") and (merges or any(f.heads for _, f in fed))
+    if kind == "MATRIX_MULTIPLY":
+        return replace(fused, heads=heads, projection=heads)
+    is_kept = fused.product and kind not in _RESHAPES and any(f.projection for _, f in fed)
+    return replace(fused, heads=heads, projection=is_kept)
+
+
+def in_memory(tensor: Any) -> Fused:
+    return Fused(whole=frozenset([tensor.name]))
+
+
+def _is_thinner(before: tuple[int, ...], after: tuple[int, ...]) -> bool:
+    return len(after) < len(before) or after.count(1) > before.count(1)
+
+
+def _has_fewer_ones(before: tuple[int, ...], after: tuple[int, ...]) -> bool:
+    return after.count(1) < before.count(1)
+
+
+def _has_bias(net: Network, layer: Any) -> bool:
+    return (layer.name, "bias") in net.weights.unreadable or bool(
+        layer.bias is not None and layer.bias.size
+    )
+
+
+def _is_scaling(layer: Any, kind: str) -> bool:
+    if kind != "ELEMENTWISE" or layer.op.name != "PROD":
+        return False
+    return any(set(layer.get_input(index).shape) == {1} for index in (0, 1))
+
+
+def kind_of(net: Network, layer: Any) -> str:
+    return str(net.trt.ILayer.type.fget(layer).name)
