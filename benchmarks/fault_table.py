@@ -10,12 +10,15 @@ _INTRODUCTION = """\
 # Known faults of TensorRT
 
 TensorRT gets some valid networks wrong. The converter avoids those in this table by itself.
-Others remain, which only a run shows: convert or `verify` on the GPU that you deploy to.
+Others remain, which [only a run shows](benchmarks.md#random-graphs): convert on the GPU that you
+deploy to, where they are [repaired](failures.md#repair), or `verify` there.
 
 `make docs` writes this page from [the catalogue](../onnx2trt_layers/target/faults/), where each
 fault has a small model that shows it. `python -m benchmarks.faults` runs those models with the
 remedy off and on. The faults were found in {found_in}, on H100 and H200 GPUs.
 A remedy stays on for every TensorRT and GPU that has not been seen to be free of its fault.
+A barrier keeps TensorRT from fusing two layers. After a product it is a zero that the next kernel
+must wait for, and elsewhere a copy of the tensor.
 
 | Name | Network | Fault | Remedy |
 |---|---|---|---|
