@@ -25,7 +25,8 @@ from onnx2trt_layers.target.tensorrt import describe, load_tensorrt
 
 Result = TypeVar("Result")
 
-_PARTS = ("minilm", "1gib", "over-2gib", "nodes")
+_PARTS = ("minilm", "1gib", "over-2gib", "nodes", "check")
+_CHECKED = ("ppocr-det", "minilm", "dinov2")
 
 
 class Cost(NamedTuple):
@@ -73,6 +74,16 @@ def compare(name: str, model: Path, scratch: Path, runs: int) -> None:
     ours, theirs = map(_median, zip(*turns, strict=True))
     for field, mine, peers in zip(Cost._fields, ours, theirs, strict=True):
         print(f"{name:10} {field:13} ours {mine:8.2f}  parser {peers:8.2f}  {mine / peers:.2f}x")
+
+
+def check_seconds(model: Path, scratch: Path, runs: int) -> float:
+    """What a passing check adds to a conversion."""
+    _convert(model, scratch, "--no-verify")
+    return statistics.median(
+        _convert(model, scratch)[0].wall_seconds
+        - _convert(model, scratch, "--no-verify")[0].wall_seconds
+        for _ in range(runs)
+    )
 
 
 def _median(costs: Sequence[Cost]) -> Cost:
@@ -131,6 +142,9 @@ def main() -> None:
         if "nodes" in args.only:
             for dynamic in (False, True):
                 growth(dynamic, args.runs)
+        for name in _CHECKED if "check" in args.only else ():
+            seconds = check_seconds(_in_fresh_process(fetch, name), scratch, args.runs)
+            print(f"{name:10} the check takes {seconds:.1f} s")
 
 
 if __name__ == "__main__":
