@@ -6,6 +6,7 @@ from typing import Any, Self
 
 ONLY_TIES = "each layer agrees alone; the rest grows from ties that round the other way"
 IN_FP32 = "in FP32"
+OVER_LIMIT = "over --max-error"
 
 
 @dataclass(frozen=True)

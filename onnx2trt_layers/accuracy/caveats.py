@@ -40,7 +40,10 @@ def about_shapes(lowered: Lowered, samples: SampleSet, tried: Sequence[Sample]) 
 
 def about_samples(samples: Sequence[Sample]) -> Iterator[str]:
     """Outputs that any wrong engine might give too."""
-    blanks = [{name: _blank(array) for name, array in each.expected.items()} for each in samples]
+    blanks = [
+        {name: _blank(array, each.ignored.get(name)) for name, array in each.expected.items()}
+        for each in samples
+    ]
     advice = "Pass real inputs with --inputs."
     idle: dict[str, list[str]] = {}
     for name in blanks[0] if blanks else ():
@@ -55,7 +58,9 @@ def about_samples(samples: Sequence[Sample]) -> Iterator[str]:
             yield f"Sample {number} of the inputs shows nothing: its output {first}."
 
 
-def _blank(array: Array) -> str | None:
+def _blank(array: Array, ignored: Array | None) -> str | None:
+    if ignored is not None and ignored.all():
+        return "depends on a NaN or an integer overflow"
     if not array.size:
         return "is empty"
     if dtypes.is_float(array.dtype) and np.isnan(array).all():

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain, islice
 
 from onnx2trt_layers.accuracy import caveats
-from onnx2trt_layers.accuracy.compare import Tolerance, distance
+from onnx2trt_layers.accuracy.compare import Tolerance, blanked, distance
 from onnx2trt_layers.accuracy.evaluation import ReferenceFailure
 from onnx2trt_layers.accuracy.extreme_inputs import extreme_inputs
 from onnx2trt_layers.accuracy.fp32_copy import in_fp32
@@ -44,7 +44,7 @@ _TINY, _COSTLY = 2**12, 2**29
 class _Findings:
     comparisons: list[Comparison] = field(default_factory=list)
     further: list[Comparison] = field(default_factory=list)
-    tried: list[Sample] = field(default_factory=list)
+    tried: list[tuple[Comparison, Sample]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     #: The inputs of the run that is under way, or that failed.
     inputs: Arrays | None = None
@@ -104,8 +104,8 @@ class Check:
         """Of the replay, on the ordinary samples. It stops at the first that is over `limit`."""
         worst = 0.0
         for sample in [sample for sample in self._samples.samples if not sample.variant]:
-            outputs = lowered.replay(sample.feeds)
-            for name, expected in sample.expected.items():
+            outputs = blanked(lowered.replay(sample.feeds), sample.ignored)
+            for name, expected in blanked(sample.expected, sample.ignored).items():
                 fits = outputs[name].shape == expected.shape
                 error = (
                     float(distance(outputs[name], expected).max(initial=0)) if fits else math.inf
@@ -114,6 +114,11 @@ class Check:
             if worst > limit:
                 break
         return worst
+
+    def inputs_of(self, run: Comparison) -> Arrays | None:
+        """Those of a run in the last report."""
+        feeds = next((sample.feeds for tried, sample in self._found.tried if tried is run), None)
+        return feeds and self._lowered.signature.in_own_types(feeds)
 
     def _judge_of(self, lowered: Lowered) -> Judge:
         if self._judge.lowered is not lowered:
@@ -166,7 +171,7 @@ class Check:
             for kind, ladder in islice(kinds, 1 if cost > _COSTLY else None):
                 _log.info("Replaying the network %s", kind)
                 typed = map(lowered.signature.in_own_types, ladder)
-                for sample in islice(samples.accepted(typed, kind), 1):
+                if (sample := samples.first_bearable(typed, kind)) is not None:
                     self._try(lowered, judge, sample, samples, variant)
 
     def _lenient(self, judge: Judge) -> Callable[[Sample], Comparison]:
@@ -219,30 +224,35 @@ class Check:
         found.inputs = sample.feeds
         comparison = judge(sample)
         if not comparison.passed:
-            better = None
-            if samples.is_undefined(sample):
-                if sample.variant:
-                    return
-                better = samples.gentler(sample)
-            elif comparison.stage == "replay" and not (
-                self._tolerance.is_set or narrow_type(lowered)
-            ):
-                expected = samples.second_opinion(sample.feeds)
-                if (
-                    expected is not None
-                    and judge(other := replace(sample, expected=expected)).passed
-                ):
-                    better, samples.asked_evaluator = other, True
-            if better is not None:
-                samples.samples[:] = [
-                    better if each is sample else each for each in samples.samples
-                ]
+            for better in self._better_samples(lowered, judge, sample, samples, comparison.stage):
+                samples.samples[:] = [better if s is sample else s for s in samples.samples]
                 sample, comparison, found.inputs = better, judge(better), better.feeds
+                if not comparison.passed:
+                    break
         comparison = replace(comparison, variant=f"{variant} {comparison.variant}".strip())
         (found.further if comparison.variant else found.comparisons).append(comparison)
-        found.tried.append(sample)
+        found.tried.append((comparison, sample))
         if not comparison.passed:
             raise _Mismatch
+
+    def _better_samples(
+        self,
+        lowered: Lowered,
+        judge: Callable[[Sample], Comparison],
+        failed: Sample,
+        samples: SampleSet,
+        stage: str,
+    ) -> Iterator[Sample]:
+        """What must pass in place of a sample whose right outputs are in doubt."""
+        if defined := samples.without_undefined(failed):
+            yield defined
+            if defined.is_mostly_ignored and (gentler := samples.gentler(failed)):
+                yield gentler
+        elif stage == "replay" and not (self._tolerance.is_set or narrow_type(lowered)):
+            expected = samples.second_opinion(failed.feeds)
+            if expected is not None and judge(other := replace(failed, expected=expected)).passed:
+                samples.asked_evaluator = True
+                yield other
 
     def _add_caveats(self, lowered: Lowered) -> None:
         found, samples = self._found, self._samples
@@ -255,7 +265,7 @@ class Check:
                 "onnxruntime rejects some inputs, or disagrees with ONNX's own evaluator. "
                 "There the conversion was checked against the evaluator."
             )
-        found.warnings += caveats.about_shapes(self._lowered, samples, found.tried)
+        found.warnings += caveats.about_shapes(self._lowered, samples, [s for _, s in found.tried])
         found.warnings += caveats.about_samples([s for s in samples.samples if not s.variant])
         found.warnings += caveats.about_errors(found.comparisons, narrow_type(lowered) is not None)
 

@@ -7,7 +7,7 @@ the replay to itself, never to the reference.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,6 +25,8 @@ NEGLIGIBLE = 1e-5
 _MAY_CANCEL = 8
 #: A quantized tensor may be one step off on less than this part of its elements.
 RARE = 1e-3
+#: The noise of elements this large, and this many times the typical one, excuses only their like.
+_OUTSIZED = 1e4
 
 #: Gives the replay's output, then the same output from runs with rounding noise.
 NoisyRuns = Callable[[], Iterable[Array]]
@@ -59,6 +61,16 @@ def base_tolerance(dtype: DType) -> float:
 def are_rare_flips(steps: Array) -> bool:
     """Whether errors, in quantization steps, are only those of the odd tie going the other way."""
     return not steps.any() or bool(steps.max() <= 1 and np.count_nonzero(steps) < RARE * steps.size)
+
+
+def blanked(outputs: Mapping[str, Array], masks: Mapping[str, Array]) -> dict[str, Array]:
+    """With zeros for the masked elements. A scalar mask leaves nothing of its output."""
+    left = dict(outputs)
+    for name, mask in masks.items():
+        if name in left and mask.shape in ((), left[name].shape):
+            zero = np.zeros((), left[name].dtype)
+            left[name] = np.where(mask, zero, left[name]) if mask.ndim else zero
+    return left
 
 
 def compare(
@@ -112,11 +124,15 @@ def _compare(
         else 0.0
     )
     rtol = base if tolerance.rtol is None else tolerance.rtol
-    atol = base * _typical(size) if tolerance.atol is None else tolerance.atol
+    typical = _typical(size)
+    atol = base * typical if tolerance.atol is None else tolerance.atol
     excess = np.maximum(error - (rtol * size + atol), 0)
     if tolerance.is_set or not excess.any():
         return verdict(not excess.any(), f"rtol {rtol:.2g} and atol {atol:.2g} are allowed")
     within, noise_peak = _within_noise(excess, noisy_runs(), tolerance.runs)
+    if within and (outsized := size > _OUTSIZED * max(typical, 1)).any():
+        runs = (np.where(outsized, 0, run) for run in noisy_runs() if run.shape == outsized.shape)
+        within, noise_peak = _within_noise(np.where(outsized, 0, excess), runs, tolerance.runs)
     passed = within and (
         relative <= tolerance.cap or peak <= NEGLIGIBLE or error.size < _MAY_CANCEL
     )

@@ -6,11 +6,11 @@ from itertools import islice
 
 import numpy as np
 
-from onnx2trt_layers.accuracy.samples import draw_inputs
+from onnx2trt_layers.accuracy.samples import draw_inputs, is_plain_data
 from onnx2trt_layers.compiler.input_axes import Point
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.frontend.graph import Model
-from onnx2trt_layers.network import Array, dtypes
+from onnx2trt_layers.network import Array, DType, dtypes
 
 Arrays = dict[str, Array]
 Change = Callable[[Array], Array]
@@ -23,6 +23,8 @@ _COMPARING = {
 _ALWAYS = (0.0, 0.5, 1.0, 2.5, -0.5, -1.0, -1.5)
 #: Larger thresholds only stand for "no limit".
 _LARGEST = 6e4
+#: In elements. In a model that costs more, biases cover zeros and one NaN reaches every output.
+_SHALLOW = 2**18
 
 
 def extreme_inputs(
@@ -60,11 +62,26 @@ def extreme_inputs(
         yield "on values of many sizes", ladder(partial(mixed, 1.7), partial(mixed, 0.5))
         yield "on small values", ladder(partial(np.multiply, 1e-3), partial(np.multiply, 0.05))
         yield "on negative values", islice(ladder(lambda x: -np.abs(x) - 0.1), 1)
-        own = sorted(_thresholds(lowered.model))
+        own = _thresholds(lowered.model, dtypes.is_float)
         yield (
             "around thresholds",
             ladder(*(partial(around, np.array(t)) for t in ([*own, *own, *_ALWAYS], own) if t)),
         )
+        if lowered.cost(point) < _SHALLOW:
+            yield "on zeros", islice(ladder(np.zeros_like), 1)
+            if len(floats) > 1:  # A root of one input makes the other samples positive in all.
+                yield "on both signs", iter([signed])
+    integers = {
+        name: array
+        for name, array in signed.items()
+        if dtypes.is_integer(array.dtype) and array.size > 1 and is_plain_data(lowered, name)
+    }
+    if integers and (limits := _thresholds(lowered.model, dtypes.is_integer)):
+        near = np.add.outer(limits, [-1, 0, 1]).ravel()
+        for name, array in integers.items():
+            picked = random.choice(near, array.shape).clip(*dtypes.integer_range(array.dtype))
+            integers[name] = dtypes.convert(picked, array.dtype)
+        yield "around integer thresholds", iter([signed | integers])
     backwards = dict(draw_inputs(lowered, point, seed, "backwards"))
     indices = [
         name for name in signed if name in facts.index_limits and (backwards[name] < 0).any()
@@ -74,7 +91,7 @@ def extreme_inputs(
         yield "on negative indices", (signed | {n: backwards[n] for n in names} for names in chosen)
 
 
-def _thresholds(model: Model) -> set[float]:
+def _thresholds(model: Model, is_wanted: Callable[[DType], bool]) -> list[float]:
     """Read from the model, as a faulty network may have lost one."""
     graphs = [model.graph, *(graph for node in model.all_nodes() for graph in node.subgraphs())]
     stored = {name: read for graph in graphs for name, read in graph.initializers.items()}
@@ -87,5 +104,5 @@ def _thresholds(model: Model) -> set[float]:
         found += (stored[name]() for name in node.inputs if name in stored)
         found += (value for name in node.inputs for value in made.get(name, {}).values())
     arrays = (np.asarray(item) for item in found if isinstance(item, float | np.ndarray))
-    numbers = (float(n) for array in arrays if dtypes.is_float(array.dtype) for n in array.flat[:4])
-    return {number for number in numbers if abs(number) < _LARGEST}
+    numbers = (float(n) for array in arrays if is_wanted(array.dtype) for n in array.flat[:4])
+    return sorted({number for number in numbers if abs(number) < _LARGEST})

@@ -27,7 +27,7 @@ class Judge:
         self._usual: dict[str, Comparison] = {}
 
     def replay(self, sample: Sample) -> Comparison:
-        if self.near_ties is not None and not roundings_of(self.lowered.net).levels:
+        if self.near_ties and not sample.ignored and not roundings_of(self.lowered.net).levels:
             return self._noted(sample, self.near_ties.judge("replay", sample.feeds))
         trial = self._trial(sample)  # A quantized network is judged layer by layer.
         return self._noted(
@@ -35,7 +35,7 @@ class Judge:
         )
 
     def engine(self, runner: Runner | BundleRunner, sample: Sample) -> Comparison:
-        if self.near_ties is not None and isinstance(runner, BundleRunner):
+        if self.near_ties and not sample.ignored and isinstance(runner, BundleRunner):
             runs = distinct_runs(partial(runner.trace, sample.feeds))
             judge = partial(self.near_ties.judge, "engine", sample.feeds)
         else:
@@ -46,7 +46,12 @@ class Judge:
     def _trial(self, sample: Sample) -> Trial:
         if sample not in self._trials:
             self._trials[sample] = Trial(
-                self.lowered, sample.feeds, sample.expected, self._tolerance, self._quantization
+                self.lowered,
+                sample.feeds,
+                sample.expected,
+                self._tolerance,
+                self._quantization,
+                sample.ignored,
             )
         return self._trials[sample]
 

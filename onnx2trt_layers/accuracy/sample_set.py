@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,11 +25,11 @@ _log = logging.getLogger(__name__)
 
 Arrays = Mapping[str, Array]
 
-_GENTLER_STYLES = ("small", "positive", "ones", "zeros")
+_GENTLER_STYLES = ("small", "positive")
 #: ONNX's own evaluator is asked only up to this many nodes, and elements in all tensors.
 _EVALUATOR_NODES, _EVALUATOR_ELEMENTS = 200, 2**18
 _HUGE = 1e12
-ENLARGED = "on your inputs repeated to fill larger shapes"
+ENLARGED = "on your inputs extended to larger shapes"
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +40,20 @@ class Sample:
     variant: str = ""
     #: Where it was drawn, if it is seeded. Others can then take its place.
     point: Point | None = None
+    #: By output, a mask of the elements that have no right value, and are not compared.
+    ignored: Arrays = field(default_factory=dict)
 
     @property
     def is_given(self) -> bool:
         return self.point is None and not self.variant
+
+    @property
+    def is_mostly_ignored(self) -> bool:
+        return any(mask.mean() > 0.5 for mask in self.ignored.values())
+
+    def ignoring(self, masks: Arrays) -> "Sample":
+        joined = {name: mask | self.ignored.get(name, False) for name, mask in masks.items()}
+        return replace(self, ignored={**self.ignored, **joined})
 
 
 @dataclass(frozen=True)
@@ -54,12 +64,23 @@ class Wanted:
     seed: int
     source: Arrays | None = None
 
-    def feeds(self, lowered: Lowered) -> dict[str, Array]:
-        feeds = dict(draw_inputs(lowered, self.point, self.seed))
+    def feeds(self, lowered: Lowered, *, varied: bool = True) -> dict[str, Array]:
+        """Plain repeats of one token or image would not show whether positions are mixed up."""
+        feeds, random = dict(draw_inputs(lowered, self.point, self.seed)), np.random.default_rng(0)
         for name, array in (self.source or {}).items():
-            if name in feeds and array.size and name not in lowered.axes.values:
-                more = np.subtract(feeds[name].shape, array.shape)
-                feeds[name] = np.pad(array, [(0, n) for n in more], "wrap") if more.any() else array
+            if name not in feeds or not array.size or name in lowered.axes.values:
+                continue
+            more = np.subtract(feeds[name].shape, array.shape)
+            if not more.any():
+                feeds[name] = array
+                continue
+            filled = np.pad(array, [(0, n) for n in more], "wrap")
+            if varied and dtypes.is_float(array.dtype):
+                filled = (filled * random.uniform(0.5, 1, filled.shape)).astype(array.dtype)
+            elif varied and name in lowered.net.facts.index_limits:
+                filled = feeds[name].astype(array.dtype)
+            filled[tuple(map(slice, array.shape))] = array
+            feeds[name] = filled
         return feeds
 
 
@@ -98,7 +119,7 @@ def make_sample(
         except (OutOfBounds, ReferenceFailure) as error:
             failure = failure or error
             continue
-        if not any(np.isnan(array).any() for array in _floats(expected)):
+        if not any(np.isnan(array).any() for array in _floats(expected).values()):
             return feeds, expected
         first = first or (feeds, expected)
     if first is None:
@@ -106,8 +127,16 @@ def make_sample(
     return first
 
 
-def _floats(outputs: Arrays) -> Iterator[Array]:
-    return (array for array in outputs.values() if dtypes.is_float(array.dtype))
+def _floats(outputs: Arrays) -> dict[str, Array]:
+    return {name: array for name, array in outputs.items() if dtypes.is_float(array.dtype)}
+
+
+def _near_overflow(outputs: Arrays) -> dict[str, Array]:
+    masks = {
+        name: ~(np.abs(dtypes.convert(array, dtypes.FLOAT64)) < _HUGE)
+        for name, array in _floats(outputs).items()
+    }
+    return {name: mask for name, mask in masks.items() if mask.any()}
 
 
 class SampleSet:
@@ -147,7 +176,10 @@ class SampleSet:
     def _at(self, wanted: Wanted) -> list[Sample]:
         lowered, point = self._lowered, wanted.point
         if wanted.source is not None:
-            return list(self.accepted([wanted.feeds(lowered)], ENLARGED))
+            fills = (wanted.feeds(lowered, varied=varied) for varied in (True, False))
+            if (sample := self.first_bearable(fills, ENLARGED)) is None:
+                raise ReferenceFailure("The reference rejects the larger shapes.")
+            return [sample]
         try:
             return [Sample(*make_sample(lowered, point, self.reference, wanted.seed), point=point)]
         except ReferenceFailure:
@@ -158,19 +190,24 @@ class SampleSet:
                     return [Sample(*found, point=point)]
             raise
 
-    def accepted(
+    def first_bearable(
         self, candidates: Iterable[Arrays], variant: str, point: Point | None = None
-    ) -> Iterator[Sample]:
-        """Those that the reference takes, and for which it is far from overflowing."""
+    ) -> Sample | None:
+        """The first that leaves the outputs far from overflowing.
+
+        If none does, as beside a mask of minus infinity, the first counts with its other elements.
+        """
+        first = None
         for feeds in candidates:
             with suppress(OutOfBounds, ReferenceFailure):
                 expected = self.reference.run(feeds)
                 self._lowered.check_sizes(feeds)
-                if all(
-                    (np.abs(dtypes.convert(a, dtypes.FLOAT64)) < _HUGE).all()
-                    for a in _floats(expected)
-                ):
-                    yield Sample(feeds, expected, variant, point)
+                sample = Sample(feeds, expected, variant, point, _near_overflow(expected))
+                if not sample.ignored:
+                    return sample
+                if first is None or (first.is_mostly_ignored and not sample.is_mostly_ignored):
+                    first = sample
+        return first
 
     def for_copy(self, wide: Lowered) -> "SampleSet":
         """The same inputs for the model in another precision, with its own reference."""
@@ -186,15 +223,22 @@ class SampleSet:
                 )
         return other
 
-    def is_undefined(self, sample: Sample) -> bool:
-        return not sample.is_given and self._undefined.arise_from(sample.feeds)
+    def without_undefined(self, sample: Sample) -> Sample | None:
+        """`sample` less the elements that ONNX leaves open, if it has any and is not the user's."""
+        masks = {} if sample.is_given else self._undefined.reach(sample.feeds)
+        return sample.ignoring(masks) if masks else None
 
     def gentler(self, sample: Sample) -> Sample | None:
-        """One of the same shapes, whose outputs ONNX defines."""
+        """One of the same shapes, most of whose outputs ONNX defines."""
         if (point := sample.point) is None:
             return None
-        draws = (dict(draw_inputs(self._lowered, point, 0, style)) for style in _GENTLER_STYLES)
-        return next((s for s in self.accepted(draws, "", point) if not self.is_undefined(s)), None)
+        for style in _GENTLER_STYLES:
+            feeds = dict(draw_inputs(self._lowered, point, 0, style))
+            if (other := self.first_bearable([feeds], "", point)) is not None:
+                other = self.without_undefined(other) or other
+                if not other.is_mostly_ignored:
+                    return other
+        return None
 
     def largest(self) -> Iterator[Sample]:
         """At shapes that only an engine is fast enough for."""

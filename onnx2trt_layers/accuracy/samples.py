@@ -5,6 +5,7 @@ models that cannot take that; and "backwards", in which indices count from the e
 """
 
 import math
+import re
 from collections.abc import Iterator
 from itertools import count
 
@@ -15,6 +16,8 @@ from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.network import Array, DType, dtypes
 from onnx2trt_layers.network.dims import Evaluator
 from onnx2trt_layers.network.facts import Facts
+
+_MASK = re.compile(r"(?!.*(?:position|index|indices|idx|_ids)).*mask(?!ed)", re.IGNORECASE)
 
 
 def draw_inputs(
@@ -45,11 +48,21 @@ def draw_inputs(
             if style == "signed":  # And one that equals none of them, for the remaining branch.
                 constants.append(next(n for n in count(constants[-1] // 2) if n not in constants))
             array = np.full(shape, constants[seed % len(constants)])
-        elif "mask" in name.lower() and not dtypes.is_float(port.dtype) and style != "zeros":
+        elif _MASK.match(name) and not dtypes.is_float(port.dtype) and style != "zeros":
             array = _mask(random, shape)
         else:
             array = _draw(random, port.dtype, shape, min(limits, default=None), style)
         yield name, dtypes.convert(np.asarray(array), port.dtype)
+
+
+def is_plain_data(lowered: Lowered, name: str) -> bool:
+    """Whether an integer input may hold any values, being no size, index, flag or mask."""
+    facts = lowered.net.facts
+    roles = (
+        *(lowered.axes.values, facts.size_inputs, facts.zeros, facts.lengths),
+        *(facts.index_limits, facts.distinct_indices, facts.compared_with),
+    )
+    return not _MASK.match(name) and not any(name in role for role in roles)
 
 
 def _allowed_size(facts: Facts, name: str, point: Point) -> int:

@@ -4,7 +4,13 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from onnx2trt_layers.accuracy_report import IN_FP32, ONLY_TIES, AccuracyReport, OutputError
+from onnx2trt_layers.accuracy_report import (
+    IN_FP32,
+    ONLY_TIES,
+    OVER_LIMIT,
+    AccuracyReport,
+    OutputError,
+)
 from onnx2trt_layers.runtime.profiles import spell
 
 
@@ -63,7 +69,7 @@ def _top1(errors: Sequence[OutputError]) -> str:
 
 
 def _verdict(errors: Sequence[OutputError]) -> str:
-    if not all(error.passed for error in errors):
+    if any(not error.passed or error.detail == OVER_LIMIT for error in errors):
         return "FAILED"
     return "ok layer by layer" if any(error.detail == ONLY_TIES for error in errors) else "ok"
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from onnx2trt_layers.accuracy.compare import (
     NoisyRuns,
     Tolerance,
     base_tolerance,
+    blanked,
     compare,
     distance,
 )
@@ -34,6 +35,8 @@ Errors = tuple[OutputError, ...]
 _FEW = 64
 #: Rare events touch less than this part of an output.
 _SPARSE = 0.05
+#: At most this part of an output may lie at the edge of a function's domain, as a diagonal does.
+_ON_EDGE = 0.25
 #: How many times the overall and the largest error of a usual run another one may have.
 _LIKE_USUAL = 1.5, 3
 
@@ -48,10 +51,13 @@ class Trial:
         expected: Arrays,
         tolerance: Tolerance,
         quantization: Quantization | None = None,
+        ignored: Arrays | None = None,
     ) -> None:
+        """`ignored` has masks of the elements that are not compared."""
         if (narrow := lowered.net.settings.narrow_type) and not tolerance.is_set:
             tolerance = replace(tolerance, base=max(tolerance.base, base_tolerance(narrow)))
-        self.feeds, self._expected, self._tolerance = feeds, expected, tolerance
+        self._shown = partial(blanked, masks=ignored or {})
+        self.feeds, self._expected, self._tolerance = feeds, self._shown(expected), tolerance
         self._quantization = quantization or Quantization(lowered)
         self.replayed = cache(lambda: lowered.replay(feeds))
         ties = self._quantization.flipped_ties
@@ -61,13 +67,13 @@ class Trial:
         def noisy(seed: int, gpu: bool, undecided: bool) -> Arrays | None:
             hooks = ties | self._decisions().hooks(seed) if undecided else ties
             with suppress(ReplayError, OutOfBounds):  # A step may lead an index off its axis.
-                return lowered.replay(feeds, Noise(seed, gpu=gpu), hooks)
+                return self._shown(lowered.replay(feeds, Noise(seed, gpu=gpu), hooks))
             return None
 
         self._noisy = noisy
 
     def _runs(self, gpu: bool, undecided: bool = False) -> Iterator[Arrays]:
-        yield self.replayed()
+        yield self._shown(self.replayed())
         yield from filter(None, (self._noisy(n, gpu, undecided) for n in range(MAX_NOISY_RUNS)))
 
     def judge(self, stage: str, outputs: Arrays, usual: Comparison | None = None) -> Comparison:
@@ -75,6 +81,7 @@ class Trial:
 
         `usual` passed on other inputs. Errors like its own need no noisy replays.
         """
+        outputs = self._shown(outputs)
         gpu, errors = stage == "engine", self._compare(outputs, lambda: [outputs])
         if not (self._tolerance.is_set or all(error.passed for error in errors)):
             errors = (
@@ -94,8 +101,10 @@ class Trial:
     def _second_look(self, error: OutputError, actual: Array, gpu: bool) -> OutputError:
         """Takes all the noisy runs, where rounding acts so seldom that a few may not show it."""
         name, expected = error.name, self._expected[error.name]
-        if math.isinf(error.max_abs) or self._quantization.step(name) is not None:
+        if self._quantization.step(name) is not None:
             return error
+        if math.isinf(error.max_abs):
+            return self._at_edge_of_domain(error, actual, gpu)
         decides, is_small = bool(self._decisions().steps), expected.size < _FEW
         is_sparse = np.mean(distance(actual, expected) > error.max_abs / 10) < _SPARSE
         if not (decides or ((is_small or is_sparse) and error.relative_l2 < _SPARSE)):
@@ -110,6 +119,21 @@ class Trial:
             moved = (np.count_nonzero(run != exact) for run in runs if run.shape == exact.shape)
             passed = any(differing <= count for count in moved)
         return replace(error, passed=True, detail="near ties explain it") if passed else error
+
+    def _at_edge_of_domain(self, error: OutputError, actual: Array, gpu: bool) -> OutputError:
+        """Rounding decides whether the root of a difference near zero, or its like, is NaN."""
+        name, expected = error.name, self._expected[error.name]
+        if actual.shape != expected.shape or not dtypes.is_float(expected.dtype):
+            return error
+        disputed = np.isnan(actual) != np.isnan(expected)
+        if not 0 < disputed.mean() <= _ON_EDGE:
+            return error
+        runs = [run[name] for run in self._runs(gpu) if run[name].shape == expected.shape]
+        nans = np.isnan(runs)
+        if (disputed & ~(nans.any(0) & ~nans.all(0))).any():
+            return error
+        rest = np.where(disputed, expected, actual)
+        return compare(name, rest, expected, self._tolerance, lambda: runs)
 
     def _compare(self, outputs: Arrays, runs: Callable[[], Iterable[Arrays]]) -> Errors:
         def noisy_runs(name: str) -> NoisyRuns:
@@ -131,7 +155,8 @@ class Trial:
         faults = by_layer.faults
         if faults and next(iter(faults)) not in self._expected:
             return tuple(e if e.passed else replace(e, detail=by_layer.fault or "") for e in errors)
-        verdicts = self._compare(by_layer.outputs, lambda: [by_layer.outputs, *noisy()])
+        outputs = self._shown(by_layer.outputs)
+        verdicts = self._compare(outputs, lambda: [outputs, *map(self._shown, noisy())])
         return tuple(
             replace(error, passed=False, detail=faults[error.name])
             if error.name in faults

@@ -1,17 +1,20 @@
-"""Tells whether inputs lead a model to values that ONNX leaves open.
+"""Finds the elements of the outputs that values which ONNX leaves open can reach.
 
 Those are integers that overflow, floats that do not fit the integer that they are cast to, and
-NaNs, which runtimes pass on differently. Only the reference is asked, so a faulty conversion
-cannot excuse itself.
+NaNs, which runtimes pass on differently. A copy of the model puts other numbers in their place,
+and what then changes is open. Only the reference is asked, so a faulty conversion cannot excuse
+itself.
 """
 
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
+from onnx2trt_layers.accuracy.compare import distance
 from onnx2trt_layers.accuracy.evaluation import Evaluation, ReferenceFailure
 from onnx2trt_layers.accuracy.reference_fixes import Nodes
 from onnx2trt_layers.compiler.lowered import Lowered
@@ -26,6 +29,10 @@ _ARITHMETIC = {
     **dict.fromkeys(("Gemm", "Einsum"), 99),
 }
 _FLOATS = (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64)
+#: The copy's new inputs: whether open values are replaced, and by what.
+_SWITCH, _STAND_IN = "undefined/switch", "undefined/stand-in"
+#: Of both signs and several sizes, so that no limit or ranking hides them all.
+_STAND_INS = (1e4, -1e4, 111.0, 1.0, 0.0)
 
 
 class UndefinedValues:
@@ -33,35 +40,59 @@ class UndefinedValues:
         model, proto = lowered.model, copy_of(lowered.model.proto)
         types = {name: value.dtype for name, value in lowered.net.values.items()}
         nodes = Nodes("undefined", model.opsets.get("", 1))
-        #: For each new output, the range that its elements must lie in.
-        self._limits: dict[str, tuple[float, float]] = {}
-        for node in proto.graph.node:
-            name = node.output[0] if node.output else ""
-            if name in types and types[name] in _FLOATS:
-                total = nodes.op("ReduceSum", nodes.op("Abs", name))
-                self._limits[nodes.op("Cast", total, to=TensorProto.DOUBLE)] = 0, np.inf
-            elif name in types and (exact := _in_float64(nodes, node, types)):
-                low, high = dtypes.integer_range(types[name])
-                # onnxruntime computes some integers in float64.
-                self._limits[exact] = max(low, -(2**53)), min(high, 2**53)
+        for node in map(deepcopy, proto.graph.node):
+            nodes.made.append(node)
+            if node.output and node.output[0] in types:
+                _make_replaceable(nodes, node, types)
+        del proto.graph.node[:]
         proto.graph.node.extend(nodes.made)
-        del proto.graph.output[:]
-        proto.graph.output.extend(
-            helper.make_tensor_value_info(name, TensorProto.DOUBLE, None) for name in self._limits
-        )
+        for name, code in ((_SWITCH, TensorProto.BOOL), (_STAND_IN, TensorProto.DOUBLE)):
+            proto.graph.input.append(helper.make_tensor_value_info(name, code, []))
         self._evaluation: Evaluation | None = None
         with suppress(ReferenceFailure):
-            self._evaluation = Evaluation(replace(model, proto=proto)) if self._limits else None
+            self._evaluation = Evaluation(replace(model, proto=proto))
 
-    def arise_from(self, feeds: Mapping[str, Array]) -> bool:
-        try:
-            found = self._evaluation.run(feeds) if self._evaluation else {}
-        except ReferenceFailure:
-            return False
-        return not all(
-            np.all((self._limits[name][0] <= np.trunc(array)) & (array <= self._limits[name][1]))
-            for name, array in found.items()
+    def reach(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        """By output, a mask of the open elements, or a scalar if even its shape is open."""
+
+        def run(switch: bool, stand_in: float) -> dict[str, Array]:
+            with suppress(ReferenceFailure):
+                if self._evaluation is not None:
+                    settings = {_SWITCH: np.array(switch), _STAND_IN: np.array(stand_in)}
+                    return self._evaluation.run({**feeds, **settings})
+            return {}  # Also where a stand-in is no valid index or size.
+
+        plain, masks = run(False, 0.0), dict[str, Array]()
+        for stand_in in _STAND_INS if plain else ():
+            for name, array in run(True, stand_in).items():
+                if array.shape != plain[name].shape or masks.get(name, array).ndim < array.ndim:
+                    masks[name] = np.array(True)
+                elif (moved := distance(array, plain[name]) > 0).any():
+                    masks[name] = moved.reshape(array.shape) | masks.get(name, False)
+        return masks
+
+
+def _make_replaceable(nodes: Nodes, node: NodeProto, types: Mapping[str, DType]) -> None:
+    """Adds nodes that put the stand-in where the result of `node` is open."""
+    name = node.output[0]
+    dtype, raw = types[name], f"{name}/undefined"
+    if dtype in _FLOATS:
+        is_open = nodes.op("IsNaN", raw)
+    elif exact := _in_float64(nodes, node, types):
+        low, high = dtypes.integer_range(dtype)
+        # onnxruntime computes some integers in float64.
+        below, above = (
+            nodes.constant(n, "f8") for n in (max(low - 1, -(2**53)), min(high + 1, 2**53))
         )
+        fits = nodes.op("And", nodes.op("Greater", exact, below), nodes.op("Less", exact, above))
+        is_open = nodes.op("Not", fits)
+    else:
+        return
+    node.output[0] = raw
+    replaced = nodes.op("And", is_open, _SWITCH)
+    wide = nodes.op("Where", replaced, _STAND_IN, nodes.op("Cast", raw, to=TensorProto.DOUBLE))
+    code = helper.np_dtype_to_tensor_dtype(dtype)
+    nodes.made.append(helper.make_node("Cast", [wide], [name], to=code))
 
 
 def _in_float64(nodes: Nodes, node: NodeProto, types: Mapping[str, DType]) -> str | None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
 
+import ml_dtypes
 import numpy as np
 
 from onnx2trt_layers import layers
@@ -62,6 +63,8 @@ class Precision:
         narrow = self._settings.narrow_type
         if half is None and narrow is None:
             return convert(items)
+        if asked := self._why_asked(node):  # For quantized products, which choose their own type.
+            self._net.facts.fp32_nodes[self._net.label] = asked
         if not self._has_activation(values):
             results = convert(items)
             if not any(_is_small_integer(value) for value in values):
@@ -70,7 +73,8 @@ class Precision:
         slots = float16_inputs(node, opset)[: sensitivity.narrowable_inputs(node)]
         if sensitivity.keeps_own_types(node) or any(map(known_scaled, values)) or not any(slots):
             return convert(items)
-        reason = self._why_float32(node, graph)
+        is_statistic = node in self._sensitive(graph).statistics
+        reason = asked or ("the statistics of a normalization" if is_statistic else None)
         if half is not None:
             if reason is None:
                 return convert(items)
@@ -106,14 +110,10 @@ class Precision:
         has_weights = any(v.array is not None and v.array.size >= _WEIGHT_ELEMENTS for v in floats)
         return has_weights and any(value.known is None for value in values)
 
-    def _why_float32(self, node: Node, graph: Graph) -> str | None:
+    def _why_asked(self, node: Node) -> str | None:
         if is_named(node, self._settings.keep_fp32):
             return "that was asked for"
-        if reason := self._settings.fp32_nodes.get(node.label):
-            return reason
-        if node in self._sensitive(graph).statistics:
-            return "the statistics of a normalization"
-        return None
+        return self._settings.fp32_nodes.get(node.label)
 
     def _why_out_of_range(self, operands: list[Value], masking: bool) -> str | None:
         if self._settings.narrow_type != FLOAT16:
@@ -160,7 +160,7 @@ class Precision:
         if isinstance(value.origin, _Recast) and value.origin.source.dtype == dtype:
             return value.origin.source
         if (value, dtype) not in self._casts:
-            self._casts[value, dtype] = layers.cast(value, dtype)
+            self._casts[value, dtype] = layers.cast(_within_bfloat16(value, dtype), dtype)
         return self._casts[value, dtype]
 
 
@@ -173,6 +173,16 @@ def _cast_back(value: Value, dtype: DType) -> Value:
     if value.array is not None:
         return layers.cast(value, dtype)
     return value.net.defer(dtype, value.shape, lambda: layers.cast(value, dtype), _Recast(value))
+
+
+def _within_bfloat16(value: Value, dtype: DType) -> Value:
+    """The ends of float32's range, which masks use, would round to infinity."""
+    if dtype != dtypes.BFLOAT16 or value.array is None:
+        return value
+    array, largest = value.array, float(ml_dtypes.finfo(dtype).max)
+    if max(map(abs, finite_range(array))) <= largest:
+        return value
+    return value.net.constant(np.where(np.isfinite(array), array.clip(-largest, largest), array))
 
 
 def _vanishes(value: Value) -> bool:

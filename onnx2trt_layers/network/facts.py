@@ -40,6 +40,8 @@ class Facts:
     has_conditionals: bool = False
     #: The resize layers that may skip elements of their input, by name.
     shrinking: set[str] = field(default_factory=set)
+    #: The nodes that must not compute in 16 bits, each with the reason.
+    fp32_nodes: dict[str, str] = field(default_factory=dict)
     #: Whether these fixed shapes break a soft requirement.
     is_unusual: bool = False
     #: The shape of every tensor in the network.

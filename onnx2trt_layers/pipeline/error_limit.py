@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from onnx2trt_layers.accuracy_report import AccuracyReport, Comparison, OutputError
+from onnx2trt_layers.accuracy_report import OVER_LIMIT, AccuracyReport, Comparison, OutputError
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.network import dtypes
 from onnx2trt_layers.network.settings import Settings
@@ -52,7 +52,9 @@ def over_limit(report: AccuracyReport, limit: float) -> tuple[Comparison, Output
     return worst if worst is not None and worst[1].max_abs > limit else None
 
 
-def limit_failure(report: AccuracyReport, limit: float, *, all_in_fp32: bool) -> AccuracyReport:
+def limit_failure(
+    check: Check, report: AccuracyReport, limit: float, *, all_in_fp32: bool
+) -> AccuracyReport:
     """`report`, failed if it is over the limit."""
     if (worst := over_limit(report, limit)) is None:
         return report
@@ -62,4 +64,15 @@ def limit_failure(report: AccuracyReport, limit: float, *, all_in_fp32: bool) ->
     if all_in_fp32:
         text += " No further node can be kept in FP32"
         text += ", whose products a GPU rounds to TF32." if run.stage == "engine" else "."
-    return replace(report, error=text)
+    marked = (
+        replace(
+            each,
+            outputs=tuple(
+                replace(e, detail=OVER_LIMIT) if e.max_abs > limit else e for e in each.outputs
+            ),
+        )
+        for each in report.comparisons
+    )
+    return replace(
+        report, comparisons=tuple(marked), error=text, failing_inputs=check.inputs_of(run)
+    )

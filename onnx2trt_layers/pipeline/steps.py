@@ -82,7 +82,7 @@ def make_engine(job: Job) -> Engine:
         ):
             break
     if limit is not None:
-        _passed(job, check, limit_failure(accuracy, limit, all_in_fp32=True))
+        _passed(job, check, limit_failure(check, accuracy, limit, all_in_fp32=True))
     return Engine(job.target.trt, plan, make_report(lowered, len(plan), accuracy))
 
 
@@ -117,7 +117,7 @@ def verify(job: Job, plan: Plan | None) -> AccuracyReport:
     check = prepare_check(job, lowered)
     report = _passed(job, check, _run_check(job, check, lowered, plan))
     if (limit := job.options.max_error) is not None:
-        _passed(job, check, limit_failure(report, limit, all_in_fp32=False))
+        _passed(job, check, limit_failure(check, report, limit, all_in_fp32=False))
     return report
 
 

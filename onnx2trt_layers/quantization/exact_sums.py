@@ -15,7 +15,7 @@ from onnx2trt_layers.layers.elementwise.cast import WholeFloats, cast
 from onnx2trt_layers.layers.elementwise.operations import unary
 from onnx2trt_layers.layers.movement.shuffle import along
 from onnx2trt_layers.layers.movement.slice import narrow
-from onnx2trt_layers.network import Value, dims, dtypes
+from onnx2trt_layers.network import Network, Value, dims, dtypes
 from onnx2trt_layers.network.dtypes import FLOAT32, INT32
 from onnx2trt_layers.quantization.levels import Levels
 from onnx2trt_layers.quantization.products import Convolution, SplittableProduct
@@ -39,6 +39,15 @@ class _Part:
     factor: int = 1
 
 
+def sums_in_fp16(net: Network) -> bool:
+    """Whether the node at hand gives up exact sums for speed."""
+    if net.settings.precision != "fp16":
+        return False
+    if reason := net.facts.fp32_nodes.get(net.label):
+        net.note(f"Kept in FP32: {reason}.")
+    return not reason
+
+
 def exact_sums(
     product: SplittableProduct, x: Levels, weights: Levels, bias: Value | None, dtype: dtypes.DType
 ) -> Value:
@@ -48,7 +57,7 @@ def exact_sums(
         return product(x.value, weights.operand, None if bias is None else cast(bias, FLOAT32))
     if not (x.fits_tf32 and weights.fits_tf32):
         raise Unsupported(f"products of {x.dtype.name} and {weights.dtype.name} are not supported")
-    if net.settings.precision == "fp16":
+    if sums_in_fp16(net):
         total = half_sums(product, x, weights)
         total = total if bias is None else total + _aligned(product, cast(bias, FLOAT32), total)
         return total if dtype == FLOAT32 else _whole(unary("ROUND", total))

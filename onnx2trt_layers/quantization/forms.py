@@ -13,7 +13,7 @@ from onnx2trt_layers.layers.movement.shuffle import along, reshape
 from onnx2trt_layers.layers.nn.convolution import check_bias
 from onnx2trt_layers.network import DType, Value, dtypes
 from onnx2trt_layers.network.dtypes import FLOAT32
-from onnx2trt_layers.quantization.exact_sums import exact_sums, half_sums, settled
+from onnx2trt_layers.quantization.exact_sums import exact_sums, half_sums, settled, sums_in_fp16
 from onnx2trt_layers.quantization.levels import Levels, Scaled, known_scaled, roundings_of
 from onnx2trt_layers.quantization.native_layers import (
     QUANTIZATION,
@@ -66,7 +66,7 @@ def rescaled(product: SplittableProduct, x: Scaled, weights: Scaled, bias: Value
 
 
 def integer_product(product: SplittableProduct, x: Levels, weights: Levels) -> Value:
-    if x.value.net.settings.precision != "fp16":
+    if not sums_in_fp16(x.value.net):
         x.value.net.note(EXACT.format("INT8 layers do not give their int32 sums"))
     return exact_sums(product, x, weights, None, dtypes.INT32)
 
@@ -89,11 +89,7 @@ def float_product(product: Product, x: Value, weights: Value, bias: Value | None
     if _choose_native(product, a, b):
         return cast(_native(product, a, b, bias), x.dtype)
     integers = dtypes.is_integer(a.levels.dtype) and dtypes.is_integer(b.levels.dtype)
-    if (
-        x.net.settings.precision == "fp16"
-        and integers
-        and isinstance(product, Convolution | MatrixProduct)
-    ):
+    if integers and isinstance(product, Convolution | MatrixProduct) and sums_in_fp16(x.net):
         result = half_sums(product, a.levels, b.levels) * unit
     else:
         sums = product(a.levels.operand, b.levels.operand, None)
@@ -143,7 +139,7 @@ def _choose_native(product: Product, x: Scaled, weights: Scaled) -> bool:
     # Where it was measured, an INT8 matrix product was no faster than TF32.
     on_request = "INT8 matrix products are used only on request"
     native = choose_native(net, unfit, on_request if isinstance(product, MatrixProduct) else None)
-    if native or net.settings.precision != "fp16":
+    if native or not sums_in_fp16(net):
         net.note(NATIVE if native else EXACT.format(net.picks[-1].reason))
     return native
 

@@ -27,6 +27,8 @@ MODELS = {
     "near ties in a long list": """(float[2, 50000] x) => (y, i) <int64[1] k = {3000}> {
         s = Softmax(x) t = Tanh(x) u = Add(s, t) y, i = TopK(u, k) }""",
     "NaN that a maximum may drop": "(float[90] x) => (y) { s = Sqrt(x) y = ReduceMax(s) }",
+    "an angle of a vector with itself": """(float[8, 16] x) => (y) {
+        n = LpNormalization(x) t = Transpose(n) c = MatMul(n, t) y = Acos(c) }""",
     "a size that the model fixes": "(float[2, 12] x, int64[1] s) => (y) { y = Reshape(x, s) }",
     "sizes from the output": """(float[1, 1, 4, 4] x, int64[4] s) => (float[1, 1, 3, 3] y) {
         y = Resize<mode = "cubic">(x, , , s) }""",
@@ -88,3 +90,11 @@ def test_default_ranges_leave_an_instance_normalization_several_elements():
     assert [pick.form for pick in report.picks] == ["layer"]
     report = onnx2trt_layers.convert(model, min_shapes={"x": (1, 2, 2, 2, 2)}).report
     assert [pick.form for pick in report.picks] == ["spelled out"]
+
+
+def test_the_lowest_float_stays_finite_in_bf16():
+    model = parse(
+        "(float[3, 2] x) => (y) <float[2] mask = {0, -3.4028234e38}> { y = Add(x, mask) }"
+    )
+    report = onnx2trt_layers.verify(model, precision="bf16")
+    assert report.passed, report.explain()

@@ -7,6 +7,7 @@ import onnx2trt_layers
 from benchmarks.planted import mistakes
 from benchmarks.planted.command import CAUGHT, outcome
 from benchmarks.planted.faults import TINY
+from onnx2trt_layers import layers
 from tests.support.faults import MIDDLE, residual_model
 from tests.support.files import parse
 from tests.support.graphs import Graph
@@ -62,12 +63,94 @@ def test_a_quantization_that_rounds_down_does_not_excuse_itself(mistake):
     assert not onnx2trt_layers.verify(model, converters=wrong).passed
 
 
-def test_your_inputs_are_repeated_to_reach_the_longest_shapes():
+def test_your_inputs_are_extended_to_reach_the_longest_shapes():
     model = parse("(float[1, t, 4] x) => (y) { y = Tanh(x) }")
     options = {"inputs": {"x": Graph().data((1, 3, 4))}, "max_shapes": {"x": (1, 600, 4)}}
     report = onnx2trt_layers.convert(model, **options).report.accuracy
     assert {run.shapes["x"] for run in report.comparisons} == {(1, 3, 4)}
     assert {run.shapes["x"] for run in report.further} == {(1, 600, 4)}
     wrong = mistakes.planted("Tanh", mistakes.wrong_past(512), bool)
-    with pytest.raises(onnx2trt_layers.AccuracyError, match="your inputs repeated"):
+    with pytest.raises(onnx2trt_layers.AccuracyError, match="your inputs extended"):
         onnx2trt_layers.convert(model, converters=wrong, **options)
+
+
+_UNCHANGED = mistakes.instead(lambda x, *others: x)
+_RELU6 = "<float zero = {0}, float six = {6}> { c = Clip(x, zero, six)"
+#: A model, the operator that is wrong in it, and how. Something else draws the eye.
+HIDDEN = {
+    "a NaN that Where drops": (
+        """(float[4, 16] x) => (y) <float zero = {0}> {
+            a = Sin(x) l = Log(a) g = Greater(a, zero) y = Where(g, l, a) }""",
+        "Log",
+        mistakes.two_percent,
+    ),
+    "NaN in half of the output": (
+        "(float[4, 16] x) => (y) <float k = {9}> { m = Mul(x, k) a = Sin(m) y = Sqrt(a) }",
+        "Sqrt",
+        mistakes.two_percent,
+    ),
+    "NaN in another output": (
+        f"(float[4, 8] x) => (c, z) {_RELU6} z = Acos(x) }}",
+        "Clip",
+        mistakes.without(2),
+    ),
+    "an overflow in another output": (
+        f"(float[4, 8] x, uint8[30] a) => (c, z) {_RELU6} z = Add(a, a) }}",
+        "Clip",
+        mistakes.without(2),
+    ),
+    **{
+        f"a mask of {lowest}": (
+            f"(float[8, 4] x) => (y) {_RELU6}"
+            f" m = Constant<value_floats = [0.0, 0.0, 0.0, {lowest}]>() y = Add(c, m) }}",
+            "Clip",
+            mistakes.without(2),
+        )
+        for lowest in ("-1e9", "-3.4e38")
+    },
+    "another input must be positive": (
+        "(float[4, 8] x, float[4, 8] v) => (y) { a = Abs(x) s = Sqrt(v) y = Div(a, s) }",
+        "Abs",
+        _UNCHANGED,
+    ),
+    "a limit on integers": (
+        "(int64[2, 8] x) => (y) <int64 zero = {0}, int64 last = {511}> { y = Clip(x, zero, last) }",
+        "Clip",
+        mistakes.without(2),
+    ),
+    "indices that are named like a mask": (
+        "(int64[9] masked_positions, float[10, 4] w) => (y) { y = Gather(w, masked_positions) }",
+        "Gather",
+        mistakes.operand(1, lambda indices: layers.minimum(indices, 1)),
+    ),
+    "a tiny epsilon": (
+        """(float[2, 16] x) => (y) <float epsilon = {1e-12}> {
+            n = ReduceL2<axes = [1]>(x) c = Max(n, epsilon) y = Div(x, c) }""",
+        "Max",
+        _UNCHANGED,
+    ),
+}
+
+
+@pytest.mark.parametrize("precision", [None, "fp16"])
+@pytest.mark.parametrize("name", HIDDEN)
+def test_nothing_else_in_the_model_hides_a_fault(name, precision):
+    text, op, mistake = HIDDEN[name]
+    model, wrong = parse(text), mistakes.planted(op, mistake, bool)
+    assert onnx2trt_layers.verify(model, precision=precision).passed
+    assert not onnx2trt_layers.verify(model, precision=precision, converters=wrong).passed
+
+
+@pytest.mark.parametrize("sample", [{"ids": np.array([[3]])}, {"x": np.ones((1, 1, 4), "f4")}])
+def test_a_sample_of_one_token_is_extended_by_others(sample):
+    table = ", ".join(map(str, range(40)))
+    model = parse(
+        "(float[1, t, 4] x) => (y) { y = Tanh(x) }"
+        if "x" in sample
+        else f"(int64[1, t] ids) => (y) <float[40] table = {{{table}}}>"
+        " { x = Gather(table, ids) y = Tanh(x) }"
+    )
+    first_token = mistakes.result(lambda y: layers.expand(layers.narrow(y, 1, 0, 1), y.shape))
+    wrong = mistakes.planted("Tanh", first_token, bool)
+    assert onnx2trt_layers.verify(model, inputs=sample).passed
+    assert not onnx2trt_layers.verify(model, inputs=sample, converters=wrong).passed

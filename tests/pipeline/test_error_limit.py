@@ -69,3 +69,23 @@ def test_a_limit_that_means_nothing_is_refused(options):
 @pytest.mark.parametrize("needed", [{0}, {99}, {3, 50, 51}, set(range(0, 100, 7))])
 def test_the_search_keeps_just_what_is_needed(needed):
     assert fewest(range(100), needed.issubset) == sorted(needed)
+
+
+def test_a_failure_saves_its_inputs_and_marks_its_output(tmp_path):
+    inputs, page = tmp_path / "bad.npz", tmp_path / "report.html"
+    flags = ["--max-error=0", "--save-inputs", inputs, "--report", page]
+    assert command("convert", save(CANCELLING, tmp_path), *flags).exit_code == 3
+    assert np.load(inputs)["x"].shape == (40, 10)
+    assert ">FAILED" in page.read_text()
+
+
+@pytest.mark.parametrize("option", [{"max_error": 1e-4}, {"keep_fp32": ["*"]}])
+def test_quantized_sums_can_stay_exact_too(option):
+    model = parse(
+        """(float[4, 64] x, int8[64, 8] w) => (y) {
+            q, scale, zero = DynamicQuantizeLinear(x)
+            sums = MatMulInteger(q, w, zero) f = Cast<to = 1>(sums) y = Mul(f, scale)
+        }"""
+    )
+    assert largest_error(onnx2trt_layers.convert(model, precision="fp16").report) > 0.01
+    assert largest_error(onnx2trt_layers.convert(model, precision="fp16", **option).report) <= 1e-4
