@@ -9,22 +9,29 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.conformance.cases import Case, load_cases
-from benchmarks.conformance.scoring import Score, score
+from benchmarks.conformance.scoring import Score, score, score_check
 from benchmarks.workers import run_isolated
 from onnx2trt_layers.runtime.runner import unusable_gpu
 from onnx2trt_layers.target.tensorrt import describe, load_tensorrt
 
+_CHECKS = {"check": None, "check-fp16": "fp16"}
+
 
 def _score(job: tuple[Case, str]) -> Score:
+    case, mode = job
     try:
-        return score(load_tensorrt(), *job)
+        if mode in _CHECKS:
+            return score_check(case, _CHECKS[mode])
+        return score(load_tensorrt(), case, mode)
     except Exception:
         return Score("error", traceback.format_exc(limit=-3))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mode", action="append", choices=["replay", "build", "gpu", "parser"])
+    parser.add_argument(
+        "--mode", action="append", choices=["replay", "build", "gpu", "parser", *_CHECKS]
+    )
     parser.add_argument(
         "--only", default="", help="a regular expression for case or operator names"
     )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.conformance.cases import Case
-from onnx2trt_layers import ConversionError, Error
+from onnx2trt_layers import ConversionError, Error, verify
 from onnx2trt_layers.bench.peer import build_with_parser
 from onnx2trt_layers.compiler.lowered import lower_and_build
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
@@ -57,6 +57,18 @@ def score(trt: Any, case: Case, mode: str) -> Score:
         if not case.is_random and not _matches(actual, expected):
             return Score("wrong", f"'{name}' is {actual.ravel()[:12]}, not {expected.ravel()[:12]}")
     return Score("random" if case.is_random else "pass", detail)
+
+
+def score_check(case: Case, precision: str | None) -> Score:
+    """The verdict of the check on its own seeded inputs, as a user without samples gets it."""
+    try:
+        try:
+            report = verify(case.model, precision=precision)
+        except ConversionError:
+            report = verify(case.with_constant_parameters().model, precision=precision)
+    except ConversionError as error:
+        return Score("error" if isinstance(error, ConverterBug) else "refused", str(error))
+    return Score("pass") if report.passed else Score("wrong", report.explain())
 
 
 def _run(trt: Any, case: Case, mode: str) -> Mapping[str, Array]:

@@ -68,7 +68,8 @@ def extreme_inputs(
             ladder(*(partial(around, np.array(t)) for t in ([*own, *own, *_ALWAYS], own) if t)),
         )
         if lowered.cost(point) < _SHALLOW:
-            yield "on zeros", islice(ladder(np.zeros_like), 1)
+            first = floats[0]  # Later ones may be scales, for which zero is not valid.
+            yield "on zeros", iter([signed | {first: np.zeros_like(signed[first])}])
             if len(floats) > 1:  # A root of one input makes the other samples positive in all.
                 yield "on both signs", iter([signed])
     integers = {
