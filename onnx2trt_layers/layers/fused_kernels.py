@@ -31,14 +31,19 @@ class Fused:
     #: Whether it comes from merged attention heads; and from a matrix product after them.
     heads: bool = False
     projection: bool = False
-    #: A dynamic reduction.
+    #: A reduction; and only a dynamic product with a column.
     reduced: bool = False
+    dotted: bool = False
     #: Only a pool of one sample.
     pooled: bool = False
     #: 1 for a convolution without a bias, and 2 for that times a number.
     scaled: int = 0
+    #: 1 for a convolution and sums after it, and 2 once that is divided by a number.
+    divided: int = 0
     #: A computed tensor that has several readers.
     shared: bool = False
+    #: Only a 1-D convolution that has several.
+    shared_line: bool = False
     #: The tensors in memory that it reads: whole; in a slice of size 1; in that, broadcast.
     whole: Names = frozenset()
     thin: Names = frozenset()
@@ -55,10 +60,17 @@ def _after(net: Network, layer: Any, kind: str, fed: list[tuple[Any, Fused]], ou
     tensor, first = fed[0]
     if kind in _ENDS_KERNEL:
         is_bare = kind in _PRODUCTS[1:] and not _has_bias(net, layer)
+        is_vector = is_vector_product(layer, kind)
+        is_short = is_vector and 1 < layer.get_input(0).shape[-1] < _SHORT
+        is_dynamic = any(min(each.shape) < 0 for each, _ in fed)
         return replace(
             in_memory(output),
+            thin=frozenset().union(*(f.whole | f.thin for _, f in fed if is_short)),
+            reduced=is_vector,
+            dotted=is_vector and is_dynamic and output.shape[-1] == 1,
             product=kind in _PRODUCTS,
             scaled=int(is_bare),
+            divided=int(kind in _PRODUCTS[1:]),
             pooled=kind == "POOLING" and output.shape[0] == 1,
         )
     if kind in _RESHAPES:
@@ -73,10 +85,9 @@ def _after(net: Network, layer: Any, kind: str, fed: list[tuple[Any, Fused]], ou
         sizes = [n for axis, n in enumerate(tensor.shape) if layer.axes >> axis & 1]
         if not (min(sizes, default=0) > 0 and 1 < math.prod(sizes) < _SHORT):
             # A normalization reads its input again, and so may what follows a reduction.
-            is_reduced = kind == "REDUCE" and min(tensor.shape) < 0
-            return replace(in_memory(output), shared=first.shared, reduced=is_reduced)
+            return replace(in_memory(output), shared=first.shared, reduced=kind == "REDUCE")
         if kind in ("REDUCE", "TOPK"):
-            return Fused(thin=first.whole | first.thin, shared=first.shared)
+            return Fused(thin=first.whole | first.thin, shared=first.shared, reduced=True)
         return replace(first, spread=first.whole | first.spread, scaled=0)
     shape = tuple(output.shape)
     if kind in ("SLICE", "GATHER") and _is_thinner(tuple(tensor.shape), shape):
@@ -87,12 +98,20 @@ def _after(net: Network, layer: Any, kind: str, fed: list[tuple[Any, Fused]], ou
         product=any(fused.product for _, fused in fed),
         narrowed=any(fused.narrowed or (fused.product and is_cast) for _, fused in fed),
         scaled=2 if first.scaled == 1 and len(fed) == 1 and _is_scaling(layer, kind) else 0,
+        divided=_divided(layer, kind, fed),
         shared=any(fused.shared for _, fused in fed),
         reduced=any(fused.reduced and tuple(t.shape) == shape for t, fused in fed),
         whole=frozenset().union(*(fused.whole for _, fused in fed)),
         thin=frozenset().union(*(fused.thin for _, fused in fed)),
         spread=frozenset().union(*(fused.spread for _, fused in fed), *may_spread),
     )
+
+
+def _divided(layer: Any, kind: str, fed: list[tuple[Any, Fused]]) -> int:
+    before, op = max(fused.divided for _, fused in fed), kind == "ELEMENTWISE" and layer.op.name
+    if op == "DIV" and before and len(fed) == 1 and set(layer.get_input(1).shape) == {1}:
+        return 2
+    return before if op in ("SUM", "SUB") else 0
 
 
 def _with_heads(fused: Fused, kind: str, fed: list[tuple[Any, Fused]], output: Any) -> Fused:
@@ -106,6 +125,11 @@ def _with_heads(fused: Fused, kind: str, fed: list[tuple[Any, Fused]], output: A
         return replace(fused, heads=heads, projection=heads)
     is_kept = fused.product and kind not in _RESHAPES and any(f.projection for _, f in fed)
     return replace(fused, heads=heads, projection=is_kept)
+
+
+def is_vector_product(layer: Any, kind: str) -> bool:
+    """TensorRT may compute it as a reduction, in one kernel with its neighbours."""
+    return kind == "MATRIX_MULTIPLY" and 1 in tuple(layer.get_output(0).shape)[-2:]
 
 
 def in_memory(tensor: Any) -> Fused:

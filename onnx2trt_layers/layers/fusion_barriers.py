@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from onnx2trt_layers.layers.fused_kernels import REDUCTIONS, Fused, fused_after, in_memory, kind_of
+from onnx2trt_layers.layers.fused_kernels import (
+    REDUCTIONS,
+    Fused,
+    fused_after,
+    in_memory,
+    is_vector_product,
+    kind_of,
+)
 from onnx2trt_layers.limits import MAX_RANK
 from onnx2trt_layers.network import Network
 from onnx2trt_layers.network.definition import LONGEST_LABEL
@@ -33,6 +40,8 @@ _NEED_A_COPY = (
     faults.JOINED_SOFTMAX,
     faults.STRIDED_REDUCTION,
     faults.CONV1D_AFTER_PRODUCT,
+    faults.SCALED_DOT_PRODUCT,
+    faults.SHARED_CONV1D,
 )
 
 
@@ -41,12 +50,19 @@ def add_barriers(net: Network) -> None:
     inputs = {layer.name: _data_inputs(net, layer) for layer in layers}
     readers = Counter(name for fed in inputs.values() for name in {t.name for t in fed.values()})
     unfused = {label[-LONGEST_LABEL:] for label in net.settings.unfused}
-    known: dict[str, Fused] = {}
+    shared_inputs = {name for name, count in readers.items() if count > 1} - net.producers.keys()
+    # For convolutions, TensorRT computes a copy of an input with its channels last.
+    known = {
+        name: Fused(whole=frozenset([name]), shared=net.facts.has_convolutions)
+        for name in shared_inputs
+    }
     for layer in layers:
         kind, fed = kind_of(net, layer), []
         for index, tensor in inputs[layer.name].items():
             fused = known.get(tensor.name) or in_memory(tensor)
-            is_asked = tensor.name in known and net.producers[tensor.name].metadata in unfused
+            # No node makes an input, so there the reader is cut off.
+            owner = net.producers.get(tensor.name, layer)
+            is_asked = tensor.name in known and owner.metadata in unfused
             fault = net.target.first_fault(_risks(net, layer, kind, tensor, fused))
             if is_asked or fault:
                 barrier = _copied if is_asked or fault in _NEED_A_COPY else _awaited
@@ -59,8 +75,13 @@ def add_barriers(net: Network) -> None:
             fused = fused_after(net, layer, fed, output)
             if readers[output.name] + output.is_network_output > 1:  # A product's kernel ends here.
                 is_computed = output.name not in fused.whole
+                is_line = kind == "CONVOLUTION" and tuple(output.shape)[3:] == (1,)
                 fused = replace(
-                    fused, product=False, narrowed=False, shared=fused.shared or is_computed
+                    fused,
+                    product=False,
+                    narrowed=False,
+                    shared=fused.shared or is_computed,
+                    shared_line=is_line and net.facts.has_1d_convolutions,
                 )
             known[output.name] = fused
 
@@ -80,7 +101,16 @@ def _risks(net: Network, layer: Any, kind: str, tensor: Any, fused: Fused) -> di
             faults.CAST_AFTER_PRODUCT: fused.product and (fused.narrowed or to not in _FLOATS),
             faults.CAST_OF_SCALED_CONVOLUTION: fused.scaled == 2,
         }
-    if kind in REDUCTIONS:
+    if kind in ("ELEMENTWISE", "SCALE"):
+        is_scaling = kind == "SCALE" or (
+            layer.op.name == "PROD" and len(_data_inputs(net, layer)) == 1
+        )
+        return {
+            faults.DIVIDED_CONVOLUTION: fused.divided == 2 and is_scaling,
+            faults.SCALED_DOT_PRODUCT: fused.dotted,
+            faults.SHARED_CONV1D: fused.shared_line and len(tensor.shape) == 4,
+        }
+    if kind in REDUCTIONS or (is_vector_product(layer, kind) and fused.spread & fused.whole):
         return {faults.SLICE_IN_REDUCTION: bool(fused.spread & fused.whole)}
     if kind == "RESIZE":
         return {faults.SHARED_BEFORE_RESIZE: fused.shared and layer.name in net.facts.shrinking}
@@ -98,7 +128,7 @@ def _risks(net: Network, layer: Any, kind: str, tensor: Any, fused: Fused) -> di
         return {faults.CONV1D_AFTER_PRODUCT: is_transposed and net.facts.has_1d_convolutions}
     if kind == "SLICE" and fused.reduced:
         is_fed = layer.num_inputs > 3 and layer.get_input(3) is not None
-        return {faults.STRIDED_REDUCTION: is_fed or any(abs(step) > 1 for step in layer.stride)}
+        return {faults.STRIDED_REDUCTION: is_fed or not set(layer.stride) <= {0, 1}}
     if kind == "CONCATENATION" and layer.axis == 0 and tensor.shape[0] < 0:
         source = net.producers.get(tensor.name)
         if source is not None and kind_of(net, source) == "SOFTMAX":

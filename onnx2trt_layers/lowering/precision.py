@@ -71,6 +71,9 @@ class Precision:
                 self._counts.update(item for item in results if isinstance(item, Value))
             return results
         slots = float16_inputs(node, opset)[: sensitivity.narrowable_inputs(node)]
+        are_computed = all(value.array is None for value in values)
+        if sensitivity.compares(node) and are_computed and any(map(_is_recast, values)):
+            slots = [True, True]  # A rounded value equals only what is rounded alike.
         if sensitivity.keeps_own_types(node) or any(map(known_scaled, values)) or not any(slots):
             return convert(items)
         is_statistic = node in self._sensitive(graph).statistics
@@ -136,10 +139,10 @@ class Precision:
         """A node that ran no layer of its own may only pass on what is narrow already."""
         if self._settings.narrow_type != FLOAT16 or self._net.label in self._settings.ranges:
             return False
-        return any(v.array is None and not isinstance(v.origin, _Recast) for v in operands)
+        return any(v.array is None and not _is_recast(v) for v in operands)
 
     def _bounded_below(self, item: Item) -> Item:
-        if not isinstance(item, Value) or item.dtype != FLOAT32 or isinstance(item.origin, _Recast):
+        if not isinstance(item, Value) or item.dtype != FLOAT32 or _is_recast(item):
             return item
         # Minus infinity stays: a row of it gives NaN, by which models find rows that see nothing.
         return layers.select(layers.equal(item, -np.inf), item, layers.maximum(item, _MASKED))
@@ -167,6 +170,10 @@ class Precision:
 def computed(value: Value) -> Value:
     """A node's output in the type that it was computed in."""
     return value.origin.source if isinstance(value.origin, _Recast) else value
+
+
+def _is_recast(value: Value) -> bool:
+    return isinstance(value.origin, _Recast)
 
 
 def _cast_back(value: Value, dtype: DType) -> Value:

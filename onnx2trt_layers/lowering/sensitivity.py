@@ -45,6 +45,10 @@ def keeps_own_types(node: Node) -> bool:
     return node.op in _OWN_TYPES or any(word in node.op for word in _OWN_TYPE_WORDS)
 
 
+def compares(node: Node) -> bool:
+    return node.op in ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+
+
 def passes_on_small_values(node: Node) -> bool:
     return node.op in ("Add", "Max", "Clip", "Sqrt", "Expand", "Reshape", "Unsqueeze")
 

@@ -32,7 +32,8 @@ def softmax(layer: Layer, x: Array) -> Any:
     axes = axes_of(layer.axes)
     powers = x - x.max(axes, keepdims=True, initial=-np.inf)
     np.exp(powers, out=powers)
-    powers /= powers.sum(axes, keepdims=True)
+    wide = None if axes == (x.ndim - 1,) else np.float64  # Only there is NumPy's sum pairwise.
+    powers /= powers.sum(axes, wide, keepdims=True).astype(powers.dtype)
     return powers
 
 

@@ -26,6 +26,7 @@ MODELS = {
         s = Relu(x) y, i = TopK(s, k) }""",
     "near ties in a long list": """(float[2, 50000] x) => (y, i) <int64[1] k = {3000}> {
         s = Softmax(x) t = Tanh(x) u = Add(s, t) y, i = TopK(u, k) }""",
+    "a long softmax on the first axis": "(float[90000, 2] x) => (y) { y = Softmax<axis = 0>(x) }",
     "NaN that a maximum may drop": "(float[90] x) => (y) { s = Sqrt(x) y = ReduceMax(s) }",
     "an angle of a vector with itself": """(float[8, 16] x) => (y) {
         n = LpNormalization(x) t = Transpose(n) c = MatMul(n, t) y = Acos(c) }""",

@@ -158,6 +158,13 @@ def test_rounding_by_the_casts_alone_is_no_failure(op, precision):
     check(*g.finish(g.op(op, g.input((6, 9)))), settings=Settings(precision))
 
 
+@pytest.mark.parametrize("op", ["Greater", "Less", "Equal", "LessOrEqual"])
+def test_a_value_is_not_compared_with_its_own_rounding(op):
+    g = Graph()
+    x = g.input((6, 90))
+    check(*g.finish(g.op(op, g.op("Relu", x), x)), exact=True, settings=Settings("fp16"))
+
+
 def test_flags(tmp_path):
     args = "convert", EXAMPLE, "-o", tmp_path / "a.engine", "--shapes=image:1x5x6x3"
     result = command(*args, "--fp16", "--keep-fp32", "Relu,pad")

@@ -58,6 +58,26 @@ FOUND = {
         "(float[1, 3, 8] x) => (y) <float[1] k = {0.3}> { c = Conv(x, w) y = Add(k, c) }",
         {"w": (4, 3, 3)},
     ),
+    "a backward slice of one element, after a reduction": Reproducer(
+        """(float[3, 6, 9] x) => (y) <int64[1] last = {-1}, int64[1] far = {-99}> {
+            r = ReduceMin(x, last) y = Slice(r, last, far, last, last)
+        }"""
+    ),
+    "a short softmax times a column": Reproducer(
+        "(float[6, 8] x) => (y) { s = Softmax<axis = 0>(x) y = MatMul(s, w) }", {"w": (8, 1)}
+    ),
+    "an input that is convolved, and shrunk": Reproducer(
+        """(float[2, 8, 16, 8] x) => (y, z) <float[4] scales = {1, 1, 0.5, 0.5}> {
+            y = Conv(x, w) r = Resize(x, , scales) z = Conv(r, w)
+        }""",
+        {"w": (4, 8, 3, 3)},
+    ),
+    "a grouped ConvTranspose of stride 1, then a norm": Reproducer(
+        """(float[2, 4, 8, 5] x) => (y) <int64[1] last = {-1}> {
+            c = ConvTranspose<group = 2>(x, w) y = ReduceL2(c, last)
+        }""",
+        {"w": (4, 3, 3, 2)},
+    ),
 }
 
 

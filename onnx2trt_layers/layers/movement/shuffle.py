@@ -52,9 +52,16 @@ def reshape(x: Value, shape: Sequence[Size]) -> Value:
     )
     if x.known is not None and (static := static_shape(shape)) is not None:
         return x.net.constant(x.known.reshape(static), x.dtype)
-    mergeable = isinstance(x.origin, Shuffle) and x.origin.second is None
-    plan = x.origin if mergeable and isinstance(x.origin, Shuffle) else Shuffle(x)
-    return _defer(replace(plan, shape=None if shape == plan.transposed_shape else shape))
+    plan = x.origin if isinstance(x.origin, Shuffle) and _ends_in_order(x.origin) else Shuffle(x)
+    return _defer(
+        Shuffle(plan.source, plan.first, None if shape == plan.transposed_shape else shape)
+    )
+
+
+def _ends_in_order(plan: Shuffle) -> bool:
+    """Whether its second transpose, if it has one, moves only axes of size 1."""
+    moved_axes = [axis for axis in plan.second or () if plan.shape and plan.shape[axis] != 1]
+    return moved_axes == sorted(moved_axes)
 
 
 def unsqueeze(x: Value, axes: Sequence[int]) -> Value:

@@ -39,7 +39,7 @@ def strided_slice(
 ) -> Value:
     """Takes `shape` elements from `start`. `mode`, a `trt.SampleMode`, rules past the edges."""
     net = x.net
-    step = [1] * x.rank if step is None else step
+    step = [1 if size == 1 else n for size, n in zip(shape, step or [1] * x.rank, strict=True)]
     if tuple(shape) == x.shape and all(n == 0 for n in start) and all(n == 1 for n in step):
         return x
     fixed = [static_shape(sizes) for sizes in (start, shape, step)]

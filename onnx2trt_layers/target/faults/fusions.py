@@ -39,7 +39,7 @@ SLICE_IN_REDUCTION = Fault(
     "slice_in_reduction",
     network=(
         "a tensor combined with a broadcast slice of itself, as in a softmax or a sum over a "
-        "short axis, then a reduction"
+        "short axis, then a reduction or a product with a vector"
     ),
     symptom="the tensor is read in place of the slice",
     remedy=_BARRIER,
@@ -53,7 +53,7 @@ SLICE_IN_REDUCTION = Fault(
 
 SHARED_BEFORE_RESIZE = Fault(
     "shared_before_resize",
-    network="a computed tensor with several readers, of which one is a resize that shrinks it",
+    network="a computed or convolved tensor with several readers, one of them a shrinking resize",
     symptom="only the elements that the resize reads are written",
     remedy=_BARRIER,
     reproducer=Reproducer(
@@ -125,7 +125,7 @@ JOINED_SOFTMAX = Fault(
 
 STRIDED_REDUCTION = Fault(
     "strided_reduction",
-    network="a dynamic reduction, then a slice with a step",
+    network="a reduction or a product with a vector, then a slice with a step",
     symptom="the slice reads other rows",
     remedy=_BARRIER,
     reproducer=Reproducer(
@@ -152,6 +152,53 @@ CONV1D_AFTER_PRODUCT = Fault(
         }""",
         {"w": (4, 8, 3), "scale": (4, 1)},
         [{"x": (n, 8, 8)} for n in (1, 9)],
+    ),
+    in_builder=True,
+)
+
+SCALED_DOT_PRODUCT = Fault(
+    "scaled_dot_product",
+    network="a dynamic product with a column, then arithmetic",
+    symptom="the kernels made for a shape give wrong values",
+    remedy=_BARRIER,
+    reproducer=Reproducer(
+        """(float[n, 1, k] a, float[n, k, 1] b) => (y) <float scale = {-2.5}> {
+            p = MatMul(a, b)
+            y = Mul(scale, p)
+        }""",
+        feeds=[{"a": (n, 1, k), "b": (n, k, 1)} for n, k in ((1, 8), (10, 9))],
+    ),
+)
+
+SHARED_CONV1D = Fault(
+    "shared_conv1d",
+    network="a number added to a 1-D convolution that has another reader",
+    symptom="no build",
+    remedy=_BARRIER,
+    reproducer=Reproducer(
+        """(float[3, 8, 29] x) => (y) <float half = {0.5}> {
+            c = Conv(x, w)
+            shifted = Add(c, half)
+            size = Abs(c)
+            y = Mul(shifted, size)
+        }""",
+        {"w": (4, 8, 3)},
+    ),
+    in_builder=True,
+)
+
+DIVIDED_CONVOLUTION = Fault(
+    "divided_convolution",
+    network="a convolution divided by a number, then multiplied by a constant",
+    symptom="a crash",
+    remedy=_BARRIER,
+    reproducer=Reproducer(
+        """(float[3, 3, 8, 8] x) => (y) <float by = {1.3}> {
+            c = Conv(x, w)
+            d = Div(c, by)
+            y = Mul(d, scale)
+        }""",
+        {"w": (4, 3, 3, 3), "scale": (4, 1, 1)},
     ),
     in_builder=True,
 )
