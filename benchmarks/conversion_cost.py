@@ -16,16 +16,21 @@ from typing import Any, NamedTuple, TypeVar
 
 import ml_dtypes
 
+from benchmarks.planted import mistakes
+from benchmarks.planted.faults import Planted
 from models.catalog import fetch
 from models.synthetic import LAYER_BYTES, long_chain, write_heavy
 from onnx2trt_layers.compiler.lowered import lower
+from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.passes.order import load_model
+from onnx2trt_layers.pipeline import steps
+from onnx2trt_layers.pipeline.options import Options
 from onnx2trt_layers.target.target import Target
 from onnx2trt_layers.target.tensorrt import describe, load_tensorrt
 
 Result = TypeVar("Result")
 
-_PARTS = ("minilm", "1gib", "over-2gib", "nodes", "check")
+_PARTS = ("minilm", "1gib", "over-2gib", "nodes", "check", "verdict")
 _CHECKED = ("ppocr-det", "minilm", "dinov2")
 
 
@@ -84,6 +89,19 @@ def check_seconds(model: Path, scratch: Path, runs: int) -> float:
         - _convert(model, scratch, "--no-verify")[0].wall_seconds
         for _ in range(runs)
     )
+
+
+def verdict_seconds() -> float:
+    """From reading SmolLM2 until the check says that it has lost its causal mask."""
+    every_key_first = mistakes.operand(0, lambda positions: positions * 0)
+    fault = Planted("no causal mask", "smollm2", "LessOrEqual", every_key_first)
+    model, options = fault.source(), Options(settings=Settings(converters=(fault.converter(),)))
+    start = time.perf_counter()
+    try:
+        steps.make_engine(steps.load(model, options))
+    except steps.CheckFailure:
+        return time.perf_counter() - start
+    raise AssertionError("The check passed a wrong conversion.")
 
 
 def _median(costs: Sequence[Cost]) -> Cost:
@@ -145,6 +163,9 @@ def main() -> None:
         for name in _CHECKED if "check" in args.only else ():
             seconds = check_seconds(_in_fresh_process(fetch, name), scratch, args.runs)
             print(f"{name:10} the check takes {seconds:.1f} s")
+        if "verdict" in args.only:
+            times = (_in_fresh_process(verdict_seconds) for _ in range(args.runs))
+            print(f"smollm2    a wrong conversion fails after {statistics.median(times):.1f} s")
 
 
 if __name__ == "__main__":
