@@ -4,6 +4,7 @@ It works on the finished network, so it holds whichever builders made the layers
 """
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -48,7 +49,11 @@ _NEED_A_COPY = (
 def add_barriers(net: Network) -> None:
     layers = {layer.name: layer for layer in net.producers.values()}.values()
     inputs = {layer.name: _data_inputs(net, layer) for layer in layers}
-    readers = Counter(name for fed in inputs.values() for name in {t.name for t in fed.values()})
+    readers = Counter(
+        name
+        for layer in _used(net, layers)
+        for name in {t.name for t in inputs[layer.name].values()}
+    )
     unfused = {label[-LONGEST_LABEL:] for label in net.settings.unfused}
     shared_inputs = {name for name, count in readers.items() if count > 1} - net.producers.keys()
     # For convolutions, TensorRT computes a copy of an input with its channels last.
@@ -86,6 +91,20 @@ def add_barriers(net: Network) -> None:
             known[output.name] = fused
 
 
+def _used(net: Network, layers: Collection[Any]) -> list[Any]:
+    """All but the shuffles that were made only to be measured, or for nothing."""
+    readers = [layer for layer in layers if kind_of(net, layer) != "SHAPE"]
+    fed = (layer.get_input(index) for layer in readers for index in range(layer.num_inputs))
+    read = {tensor.name for tensor in fed if tensor is not None}
+    return [
+        layer
+        for layer in readers
+        if kind_of(net, layer) != "SHUFFLE"
+        or layer.get_output(0).name in read
+        or layer.get_output(0).is_network_output
+    ]
+
+
 def _data_inputs(net: Network, layer: Any) -> dict[int, Any]:
     if kind_of(net, layer) in _LEFT_ALONE:
         return {}
@@ -102,20 +121,24 @@ def _risks(net: Network, layer: Any, kind: str, tensor: Any, fused: Fused) -> di
             faults.CAST_OF_SCALED_CONVOLUTION: fused.scaled == 2,
         }
     if kind in ("ELEMENTWISE", "SCALE"):
-        is_scaling = kind == "SCALE" or (
-            layer.op.name == "PROD" and len(_data_inputs(net, layer)) == 1
-        )
+        has_constant = len(_data_inputs(net, layer)) == 1
+        is_scaling = kind == "SCALE" or (layer.op.name == "PROD" and has_constant)
         return {
             faults.DIVIDED_CONVOLUTION: fused.divided == 2 and is_scaling,
             faults.SCALED_DOT_PRODUCT: fused.dotted,
-            faults.SHARED_CONV1D: fused.shared_line and len(tensor.shape) == 4,
+            faults.SHARED_CONV1D: fused.shared_line and has_constant and len(tensor.shape) == 4,
         }
     if kind in REDUCTIONS or (is_vector_product(layer, kind) and fused.spread & fused.whole):
         return {faults.SLICE_IN_REDUCTION: bool(fused.spread & fused.whole)}
     if kind == "RESIZE":
         return {faults.SHARED_BEFORE_RESIZE: fused.shared and layer.name in net.facts.shrinking}
     if kind == "SHUFFLE":
-        return {faults.TRANSPOSED_PROJECTION: fused.projection and _swaps_last_axes(layer, tensor)}
+        rank = len(tensor.shape)
+        is_row = rank > 4 and fused.product and tensor.shape[-2] == 1
+        return {
+            faults.TRANSPOSED_PROJECTION: fused.projection and _swaps_last_axes(layer, tensor),
+            faults.TRANSPOSED_ROWS: is_row and layer.first_transpose[rank - 1] != rank - 1,
+        }
     if kind == "MATRIX_MULTIPLY" and len(tensor.shape) == 3 and tensor.shape[0] < 0:
         source = net.producers.get(tensor.name)
         is_data = all(net.sources(layer.get_input(index)) for index in (0, 1))

@@ -202,3 +202,19 @@ DIVIDED_CONVOLUTION = Fault(
     ),
     in_builder=True,
 )
+
+TRANSPOSED_ROWS = Fault(
+    "transposed_rows",
+    network="a product of single rows on five axes or more, a transpose, then another product",
+    symptom="no build",
+    remedy=_BARRIER,
+    reproducer=Reproducer(
+        """(float[8, 8, 8, 1, 4] x) => (y) {
+            p = MatMul(x, v)
+            t = Transpose<perm = [0, 1, 3, 4, 2]>(p)
+            y = MatMul(t, w)
+        }""",
+        {"v": (4, 64), "w": (8, 16)},
+    ),
+    in_builder=True,
+)
