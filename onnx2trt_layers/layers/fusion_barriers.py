@@ -43,6 +43,7 @@ _NEED_A_COPY = (
     faults.CONV1D_AFTER_PRODUCT,
     faults.SCALED_DOT_PRODUCT,
     faults.SHARED_CONV1D,
+    faults.JOINED_CONV3D,
 )
 
 
@@ -156,7 +157,13 @@ def _risks(net: Network, layer: Any, kind: str, tensor: Any, fused: Fused) -> di
         source = net.producers.get(tensor.name)
         if source is not None and kind_of(net, source) == "SOFTMAX":
             return {faults.JOINED_SOFTMAX: source.axes == 1}
-    return {faults.PADDED_POOL: fused.pooled and _adds_a_border(layer, kind)}
+    if not _adds_a_border(layer, kind):
+        return {}
+    is_narrow_volume = len(tensor.shape) == 5 and tensor.dtype.name in ("HALF", "BF16")
+    return {
+        faults.PADDED_POOL: fused.pooled,
+        faults.JOINED_CONV3D: fused.product and is_narrow_volume and kind == "CONCATENATION",
+    }
 
 
 def _adds_a_border(layer: Any, kind: str) -> bool:

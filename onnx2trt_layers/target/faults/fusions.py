@@ -218,3 +218,20 @@ TRANSPOSED_ROWS = Fault(
     ),
     in_builder=True,
 )
+
+JOINED_CONV3D = Fault(
+    "joined_conv3d",
+    network="a 3-D convolution in 16 bits, joined with another tensor on a spatial axis",
+    symptom="a convolution of the result gives wrong values",
+    remedy=_BARRIER,
+    reproducer=Reproducer(
+        """(float16[4, 2, 5, 3, 4] x, float16[4, 4, 2, 3, 5] beside) => (y) {
+            v16 = CastLike(v, x) a16 = CastLike(a, x) w16 = CastLike(w, x) b16 = CastLike(b, x)
+            c = Conv<dilations = [2, 1, 1], pads = [4, 1, 1, 1, 0, 1]>(x, v16, a16)
+            j = Concat<axis = 3>(c, beside)
+            y = ConvTranspose<dilations = [1, 1, 2], pads = [1, 1, 1, 1, 1, 1],
+                              strides = [1, 1, 3]>(j, w16, b16)
+        }""",
+        {"v": (4, 2, 5, 2, 2), "a": (4,), "w": (4, 32, 3, 3, 3), "b": (32,)},
+    ),
+)
