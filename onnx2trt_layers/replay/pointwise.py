@@ -1,6 +1,6 @@
 """Layers that compute each element on its own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,15 +8,16 @@ import numpy as np
 from onnx2trt_layers.network import Array
 from onnx2trt_layers.replay.kernel import Layer, ReplayError, in_blocks, kernel
 
-# Abramowitz and Stegun's formula 7.1.28 for erf; NumPy has none. Its error is below 3e-7.
+# NumPy has no erf. Up to 4, tanh(x * P(x * x)) with this fitted P is within 2e-7 of it.
 _ERF_POLYNOMIAL = (
-    0.0000430638,
-    0.0002765672,
-    0.0001520143,
-    0.0092705272,
-    0.0422820123,
-    0.0705230784,
-    1.0,
+    5.68903137e-09,
+    2.21677163e-08,
+    -4.75472205e-06,
+    8.44621674e-05,
+    -0.000614625654,
+    -0.000195433107,
+    0.102769897,
+    1.12837925,
 )
 
 
@@ -25,21 +26,12 @@ def _erf(x: Array) -> Any:
 
 
 def _erf_of_block(x: Array) -> Any:
-    wide = np.minimum(np.abs(x, dtype=np.float64), 10)
-    near_zero = _polynomial([-1 / 42, 1 / 10, -1 / 3, 1], wide * wide) * wide * (2 / np.sqrt(np.pi))
-    total = _polynomial(_ERF_POLYNOMIAL, wide)
-    for _ in range(4):
-        total *= total
-    return np.copysign(np.where(wide < 0.25, near_zero, 1 - 1 / total), x)
-
-
-def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
-    """As `np.polyval`, but in place."""
-    total = np.full_like(x, coefficients[0])
-    for coefficient in coefficients[1:]:
-        total *= x
+    x = np.clip(x, -4, 4, dtype=np.float32)
+    square, total = x * x, np.full_like(x, _ERF_POLYNOMIAL[0])
+    for coefficient in _ERF_POLYNOMIAL[1:]:  # As `np.polyval`, but in place.
+        total *= square
         total += coefficient
-    return total
+    return np.tanh(total * x)
 
 
 def _divide(a: Array, b: Array) -> Any:
