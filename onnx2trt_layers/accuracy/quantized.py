@@ -13,7 +13,7 @@ from functools import cached_property, partial
 import numpy as np
 import onnx
 
-from onnx2trt_layers.accuracy.compare import PEAK_MARGIN, are_rare_flips, base_tolerance
+from onnx2trt_layers.accuracy.compare import PEAK_MARGIN, are_rare_flips, base_tolerance, distance
 from onnx2trt_layers.accuracy.evaluation import ReferenceFailure
 from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.compiler.lowered import Lowered
@@ -28,6 +28,7 @@ _TIE_WIDTH = 2e-6
 _SELDOM, _SLIGHT = 0.02, 0.2
 #: Unless it is by more steps than any rounding would, as where a phase wraps around.
 _LEAP = 16
+_QUANTIZING = ("QuantizeLinear", "DynamicQuantizeLinear")
 
 Arrays = Mapping[str, Array]
 
@@ -39,8 +40,8 @@ class _Rounded:
     name: str
     #: The zero point, or the name of the model's tensor that holds it.
     zero: Array | str
-    #: The name of the model's floats that are rounded, and their one scale, if it has them.
-    source: tuple[str, float] | None
+    #: The name of the model's floats that are rounded, if it has them, and any one fixed scale.
+    source: tuple[str, float | None] | None
 
 
 class Quantization:
@@ -95,12 +96,14 @@ class Quantization:
                     rounded[tensor] = _Rounded(name, named[levels.zero][0], None)
         return rounded
 
-    def _sources(self) -> Iterator[tuple[str, tuple[str, float]]]:
+    def _sources(self) -> Iterator[tuple[str, tuple[str, float | None]]]:
         for node in self._lowered.model.graph.nodes:
-            if node.op == "QuantizeLinear" and {*node.inputs[:2]} <= self._values.keys():
-                x, scale = (self._values[name] for name in node.inputs[:2])
-                if x.dtype == dtypes.FLOAT32 and scale.array is not None and scale.size == 1:
-                    yield node.outputs[0], (node.inputs[0], float(scale.array.item()))
+            if node.op in _QUANTIZING and {*node.inputs[:2]} <= self._values.keys():
+                x, *scales = (self._values[name] for name in node.inputs[:2])
+                fixed = (s.array.item() for s in scales if s.array is not None and s.size == 1)
+                if x.dtype in (dtypes.FLOAT32, dtypes.FLOAT16):
+                    scale = next(fixed, None) if x.dtype == dtypes.FLOAT32 else None
+                    yield node.outputs[0], (node.inputs[0], scale)
 
     @cached_property
     def _reference(self) -> Reference:
@@ -157,7 +160,7 @@ class LayerByLayer:
         if right.shape != result.shape:
             self._suspects[tensor] = result, f"'{name}' has the shape {list(result.shape)}"
             return result
-        steps = np.abs(result - right)
+        steps = distance(result, right)
         if not are_rare_flips(steps):
             unrounded = _unrounded(inputs)
             margin = base_tolerance(dtypes.FLOAT32) * np.abs(right).max()
@@ -175,21 +178,22 @@ class LayerByLayer:
             gaps = self._from_a_tie(tensor, unrounded)
             # A faulty rounding before this one turns noise into steps, which must not excuse it.
             is_noise = np.mean(gaps > _SLIGHT) <= _SELDOM or gaps.max() > _LEAP
-            if (
-                is_noise
-                and gaps.max() <= PEAK_MARGIN * np.abs(_unrounded(inputs) - unrounded).max()
-            ):
+            moved = distance(_unrounded(inputs), unrounded).max()
+            if is_noise and gaps.max() <= PEAK_MARGIN * moved:
                 del self._suspects[tensor]
         return right
 
     def _from_a_tie(self, tensor: str, unrounded: Array) -> Array:
         """In steps, how far noise must move each element to explain its level."""
         right, source = self._levels(tensor), self._rounded[tensor].source
-        gaps = np.abs(unrounded - right) - 0.5
-        if source is not None:  # The reference's own value must be near the tie too.
-            theirs = 0.5 - np.abs(self._tensors[source[0]] / np.float32(source[1]) - right)
+        gaps = distance(unrounded, right) - 0.5
+        if source is None:
+            return gaps
+        floats, scale = self._tensors[source[0]], source[1]
+        if scale is not None:  # The reference's own value must be near the tie too.
+            theirs = 0.5 - np.abs(floats / np.float32(scale) - right)
             gaps = np.where(np.rint(unrounded) != right, np.maximum(gaps, theirs), gaps)
-        return np.asarray(gaps)
+        return np.where(np.isnan(floats), 0, gaps)  # ONNX gives NaN no level.
 
 
 def _unrounded(inputs: Sequence[Array]) -> Array:

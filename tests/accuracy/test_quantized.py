@@ -2,10 +2,13 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
+from benchmarks.planted import mistakes
+from onnx2trt_layers import AccuracyError, convert, layers
 from onnx2trt_layers.accuracy.check import check_accuracy
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.accuracy.trial import Trial
+from onnx2trt_layers.accuracy_report import ONLY_TIES
 from onnx2trt_layers.cli.rendering import accuracy_lines
 from onnx2trt_layers.passes.order import load_model
 from tests.support.graphs import Graph
@@ -90,3 +93,41 @@ def test_the_reference_does_not_saturate(zero, fed):
     model, (feed,) = g.finish(g.op("MatMulInteger", g.input(a), g.operand(b, fed), None, zero))
     (sums,) = Reference(load_model(model)).run(feed).values()
     assert (sums == 64 * 255 * (127 - int(zero or 0))).all()
+
+
+def phase_network(beside_a_root=False):
+    """Where two ways to the same number round apart, the level leaps, as at a phase's wrap."""
+    g = Graph()
+    x = g.input((40, 100))
+    leaping = g.op("Mul", g.op("Sin", g.op("Mul", g.op("Tanh", x), 1e7)), 5.0)
+    if beside_a_root:
+        rest = g.op("Sub", g.op("Mul", g.op("Mul", x, 2.0), 0.5), x)  # Zero, unless noise moves it.
+        leaping = g.op("Add", leaping, g.op("Sqrt", rest))
+    return g.finish(g.op("Tanh", through(g, leaping, 0.05, np.uint8(120))))
+
+
+@pytest.mark.parametrize("beside_a_root", [False, True])
+def test_noise_explains_a_leap_even_if_it_gives_nan(beside_a_root):
+    model, feeds = phase_network(beside_a_root)
+    report = checked(lower_for(model, feeds), feeds)
+    assert report.passed, report.explain()
+    assert report.comparisons[0].outputs[0].detail == ONLY_TIES
+
+
+def test_nan_before_a_quantization_is_a_fault():
+    g = Graph()
+    size = g.op("Abs", g.input((40, 100)))
+    model, feeds = g.finish(g.op("Tanh", through(g, size, 0.05, np.uint8(120))))
+    root = mistakes.planted("Abs", lambda right, x, **_: layers.unary("SQRT", x), bool)
+    with pytest.raises(AccuracyError, match="the quantized tensor"):
+        convert(model, inputs=feeds, converters=[root])
+
+
+@pytest.mark.parametrize("scale", [0.05, np.full(100, 0.05, np.float32)], ids=["one", "by axis"])
+def test_the_models_own_nan_may_take_any_level(scale):
+    g = Graph()
+    zero = np.full(np.shape(scale), 120, np.uint8)
+    levels = g.op("QuantizeLinear", g.op("Sqrt", g.input((40, 100))), scale, zero)
+    model, feeds = g.finish(g.op("Tanh", g.op("DequantizeLinear", levels, scale, zero)))
+    report = checked(lower_for(model, feeds), feeds)
+    assert report.passed, report.explain()
