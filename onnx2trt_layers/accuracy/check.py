@@ -35,7 +35,7 @@ _log = logging.getLogger(__name__)
 Arrays = Mapping[str, Array]
 
 #: For extreme inputs. What only they show is a gross fault, and noise may explain any error.
-_COARSE = Tolerance(base=1e-3, cap=math.inf)
+_COARSE = Tolerance(base=1e-3, cap=math.inf, excuses_unstable=True)
 #: Below this cost, in elements, extreme inputs are drawn several times; above it, of one kind only.
 _TINY, _COSTLY = 2**12, 2**29
 

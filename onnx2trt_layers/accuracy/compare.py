@@ -43,6 +43,8 @@ class Tolerance:
     cap: float = 0.5
     #: How many noisy runs a failure takes, if it is no near miss.
     runs: int = NOISY_RUNS
+    #: Whether an element passes if noise decides whether it is a number at all.
+    excuses_unstable: bool = False
 
     def __post_init__(self) -> None:
         for name, limit in (("rtol", self.rtol), ("atol", self.atol)):
@@ -129,17 +131,17 @@ def _compare(
     excess = np.maximum(error - (rtol * size + atol), 0)
     if tolerance.is_set or not excess.any():
         return verdict(not excess.any(), f"rtol {rtol:.2g} and atol {atol:.2g} are allowed")
-    within, noise_peak = _within_noise(excess, noisy_runs(), tolerance.runs)
+    within, noise_peak = _within_noise(excess, noisy_runs(), tolerance)
     if within and (outsized := size > _OUTSIZED * max(typical, 1)).any():
         runs = (np.where(outsized, 0, run) for run in noisy_runs() if run.shape == outsized.shape)
-        within, noise_peak = _within_noise(np.where(outsized, 0, excess), runs, tolerance.runs)
+        within, noise_peak = _within_noise(np.where(outsized, 0, excess), runs, tolerance)
     passed = within and (
         relative <= tolerance.cap or peak <= NEGLIGIBLE or error.size < _MAY_CANCEL
     )
     return verdict(passed, f"rounding alone moves it by up to {max(noise_peak, atol):.2g}")
 
 
-def _within_noise(excess: Array, runs: Iterable[Array], least: int) -> tuple[bool, float]:
+def _within_noise(excess: Array, runs: Iterable[Array], tolerance: Tolerance) -> tuple[bool, float]:
     """Whether noise explains `excess`, and the most that it moved an element.
 
     Where one direction amplifies the noise, two runs may both be far below its usual size. So a
@@ -149,12 +151,15 @@ def _within_noise(excess: Array, runs: Iterable[Array], least: int) -> tuple[boo
     exact, peak, overall = next(remaining), 0.0, 0.0
     for count, run in enumerate(remaining, 1):
         if run.shape == exact.shape:
-            move = np.nan_to_num(distance(run, exact), posinf=0)
+            move = distance(run, exact)
+            if tolerance.excuses_unstable:
+                excess = np.where(np.isinf(move), 0, excess)
+            move = np.nan_to_num(move, posinf=0)
             peak, overall = max(peak, float(move.max())), max(overall, norm(move))
         limits = (float(excess.max()), PEAK_MARGIN * peak), (norm(excess), NORM_MARGIN * overall)
         if all(error <= limit for error, limit in limits):
             return True, peak
-        if count >= least and any(error > _NEAR_MISS * limit for error, limit in limits):
+        if count >= tolerance.runs and any(error > _NEAR_MISS * limit for error, limit in limits):
             break
     return False, peak
 

@@ -89,6 +89,22 @@ def test_only_a_near_miss_takes_more_noisy_runs(error, passes, unused):
     assert len(list(runs)) == unused
 
 
+@pytest.mark.parametrize(
+    ("excuses", "actual", "noisy", "passes"),
+    [
+        (True, [9, 1], [np.nan, 1], True),
+        (False, [9, 1], [np.nan, 1], False),
+        (True, [9, 9], [np.nan, 9], False),
+        (True, [np.nan, 1], [np.nan, 1], False),
+    ],
+)
+def test_only_elements_that_noise_turns_to_nan_are_excused(excuses, actual, noisy, passes):
+    actual, noisy = np.float32(actual), np.float32(noisy)
+    tolerance = Tolerance(cap=np.inf, excuses_unstable=excuses)
+    error = compare("y", actual, np.ones(2, "f"), tolerance, lambda: [actual, noisy, noisy])
+    assert error.passed == passes
+
+
 def test_an_ill_conditioned_model_raises_no_false_alarm():
     g = Graph()
     x, w = g.input((8, 512)), g.data((512, 16))
