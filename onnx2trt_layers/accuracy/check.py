@@ -53,6 +53,12 @@ class _Findings:
     error: str | None = None
     diagnosis: Diagnosis | None = None
 
+    def add_runs_of(self, other: "_Findings") -> None:
+        self.comparisons += other.comparisons
+        self.further += other.further
+        self.tried += other.tried
+        self.warnings += other.warnings
+
 
 class _Mismatch(Exception):
     """Ends a check at the first run that fails."""
@@ -70,6 +76,8 @@ class Check:
         self._samples: SampleSet
         #: The sample on which the last full check ran the engine last.
         self._failed: Sample | None = None
+        #: The network whose replay passed last, and what that found.
+        self._replayed: tuple[Lowered, _Findings] | None = None
         #: Whether the last check came as far as the engine, so that the replay was right.
         self.reached_engine = False
 
@@ -86,7 +94,7 @@ class Check:
         skipped = "no engine was given" if plan is None else unusable_gpu(lowered.net.trt)
         with self._collecting():
             judge = self._judge_of(lowered)
-            self._replay(judge)
+            self._replay_once(judge)
             if plan is not None and not skipped:
                 self._run_engine(judge, plan, chain(self._samples.samples, self._samples.largest()))
             self._add_caveats(lowered)
@@ -124,6 +132,14 @@ class Check:
         if self._judge.lowered is not lowered:
             self._judge = Judge(lowered, self._tolerance)
         return self._judge
+
+    def _replay_once(self, judge: Judge) -> None:
+        if self._replayed is not None and self._replayed[0] is judge.lowered:
+            self._found.add_runs_of(self._replayed[1])
+            return
+        self._replay(judge)
+        self._replayed = judge.lowered, _Findings()
+        self._replayed[1].add_runs_of(self._found)
 
     def _replay(self, judge: Judge) -> None:
         lowered, samples = judge.lowered, self._samples

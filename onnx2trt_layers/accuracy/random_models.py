@@ -17,7 +17,7 @@ from onnx2trt_layers.accuracy.fixed_noise import with_fixed_noise
 from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.accuracy.trial import Trial
 from onnx2trt_layers.accuracy_report import AccuracyReport, Comparison, OutputError
-from onnx2trt_layers.compiler.lowered import Lowered, lower_and_build
+from onnx2trt_layers.compiler.lowered import Lowered, build_with_second_try
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.network import Array, Network, dtypes
@@ -49,7 +49,7 @@ class FixedNoiseCheck(Check):
         trt = lowered.net.trt
         repeatable, its_plan = self._copy(lowered.net), plan
         if runs := plan is not None and not unusable_gpu(trt):
-            repeatable, its_plan = lower_and_build(self._lower_with, lowered.net.settings)
+            repeatable, its_plan = build_with_second_try(self._lower_with, repeatable)
         report = super().run(repeatable, its_plan)
         report = replace(report, reference=f"{report.reference}, both fed the same noise")
         if plan is None or not runs or not report.passed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -42,6 +43,8 @@ _SHARES_OF_LIMIT = (1, 0.6, 0.3, 0)
 _REPAIRS = 2
 #: A relative error that rounding seldom reaches.
 _GROSS = 0.05
+#: A model with this many weights builds for long, so it is replayed first.
+_MANY_WEIGHTS = 50_000_000
 
 
 class CheckFailure(AccuracyError):
@@ -73,6 +76,8 @@ def make_engine(job: Job) -> Engine:
     for share in _SHARES_OF_LIMIT:
         if limit is not None:
             lowered = within_limit(partial(lower, job), lowered, check, limit * share)
+        if _weight_count(job.model) >= _MANY_WEIGHTS:
+            _fail_if_replay_is_wrong(job, check, lowered)
         lowered, plan = build_or_repair(job, lowered, check)
         lowered, plan, accuracy = check_or_repair(job, lowered, plan, check)
         if (
@@ -162,6 +167,17 @@ def check_or_repair(
         lowered, plan = built
         report = _run_check(job, check, lowered, plan)
     return lowered, plan, _passed(job, check, report)
+
+
+def _weight_count(model: Model) -> int:
+    return sum(math.prod(tensor.dims) for tensor in model.proto.graph.initializer)
+
+
+def _fail_if_replay_is_wrong(job: Job, check: Check, lowered: Lowered) -> None:
+    """Saves the long build. If the replay only stops, TensorRT may give the better reason."""
+    report = check.run(lowered, None)
+    if report.error is None:
+        _passed(job, check, replace(report, engine_skipped="it was not built"))
 
 
 def _engine_is_at_fault(job: Job, report: AccuracyReport) -> bool:

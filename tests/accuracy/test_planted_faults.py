@@ -1,5 +1,7 @@
 """The tiny models of the benchmark, with and without their faults."""
 
+import logging
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from benchmarks.planted import mistakes
 from benchmarks.planted.command import CAUGHT, outcome
 from benchmarks.planted.faults import TINY
 from onnx2trt_layers import layers
+from onnx2trt_layers.pipeline import steps
 from tests.support.faults import MIDDLE, residual_model
 from tests.support.files import parse
 from tests.support.graphs import Graph
@@ -22,6 +25,34 @@ UNSEEN = "ReduceMax starts from zero"
 def test_a_wrong_converter_fails_where_the_right_one_passes(fault, precision):
     assert outcome(fault, precision) == CAUGHT
     assert outcome(fault, precision, planted=False) == "passed"
+
+
+@pytest.fixture
+def counted_as_large(monkeypatch, caplog):
+    monkeypatch.setattr(steps, "_MANY_WEIGHTS", 5 * 3**4)  # Those of `residual_model`.
+    caplog.set_level(logging.INFO, "onnx2trt_layers")
+
+
+def test_a_large_wrong_model_fails_before_the_build(counted_as_large, caplog):
+    wrong = mistakes.planted("LeakyRelu", mistakes.result(lambda y: y * 1.02), MIDDLE.__eq__)
+    with pytest.raises(onnx2trt_layers.AccuracyError) as failure:
+        onnx2trt_layers.convert(residual_model(np.float32), converters=wrong)
+    assert failure.value.report.diagnosis.node == MIDDLE
+    assert "Building the engine" not in caplog.messages
+
+
+def test_a_large_right_model_is_replayed_once_and_reported_in_full(counted_as_large, caplog):
+    model = residual_model(np.float32)
+    converted = onnx2trt_layers.convert(model).report.accuracy
+    after_build = caplog.messages[caplog.messages.index("Building the engine") :]
+    assert not [message for message in after_build if message.startswith("Replaying")]
+    verified = onnx2trt_layers.verify(model)
+    for field in ("comparisons", "further"):
+        ours, alone = (
+            [(run.variant, run.shapes) for run in getattr(report, field) if run.stage == "replay"]
+            for report in (converted, verified)
+        )
+        assert ours == alone != []
 
 
 @pytest.mark.parametrize(("dtype", "precision"), [(np.float32, "fp16"), (np.float16, None)])
