@@ -101,6 +101,9 @@ class Check:
         self._failed = self._found.on_gpu
         return self._report(skipped)
 
+    def unload_reference(self) -> None:
+        self._samples.reference.unload()
+
     def passes_on_gpu(self, lowered: Lowered, plan: Plan) -> bool:
         """A quick verdict on another build of the network that was last checked in full."""
         samples = dict.fromkeys(filter(None, [self._failed, *self._samples.samples]))

@@ -73,6 +73,10 @@ class Reference:
             )
         return self._edited[key]
 
+    def unload(self) -> None:
+        """Frees onnxruntime's copy of the weights. The next run loads the model again."""
+        self._edited.clear()
+
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         results = {}
         fits = all(feeds[name].shape[axis] == size for (name, axis), size in self.opened.items())

@@ -78,6 +78,7 @@ def make_engine(job: Job) -> Engine:
             lowered = within_limit(partial(lower, job), lowered, check, limit * share)
         if _weight_count(job.model) >= _MANY_WEIGHTS:
             _fail_if_replay_is_wrong(job, check, lowered)
+            check.unload_reference()  # The builder needs the memory.
         lowered, plan = build_or_repair(job, lowered, check)
         lowered, plan, accuracy = check_or_repair(job, lowered, plan, check)
         if (

@@ -10,6 +10,8 @@ from benchmarks.planted import mistakes
 from benchmarks.planted.command import CAUGHT, outcome
 from benchmarks.planted.faults import TINY
 from onnx2trt_layers import layers
+from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.pipeline import steps
 from tests.support.faults import MIDDLE, residual_model
 from tests.support.files import parse
@@ -39,6 +41,14 @@ def test_a_large_wrong_model_fails_before_the_build(counted_as_large, caplog):
         onnx2trt_layers.convert(residual_model(np.float32), converters=wrong)
     assert failure.value.report.diagnosis.node == MIDDLE
     assert "Building the engine" not in caplog.messages
+
+
+def test_a_reference_that_was_unloaded_for_the_build_runs_again():
+    reference = Reference(load_model(residual_model(np.float32)))
+    feeds = {"x": np.ones((1, 3, 5, 6), np.float32)}
+    before = reference.run(feeds)
+    reference.unload()
+    np.testing.assert_equal(reference.run(feeds), before)
 
 
 def test_a_large_right_model_is_replayed_once_and_reported_in_full(counted_as_large, caplog):
