@@ -18,6 +18,7 @@ from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.errors import AccuracyError, BuildFailure, UsageError
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.loading import ModelSource
+from onnx2trt_layers.frontend.protos import all_tensors
 from onnx2trt_layers.lowering.precision import is_named
 from onnx2trt_layers.network import dtypes
 from onnx2trt_layers.network.settings import Settings
@@ -73,10 +74,11 @@ def make_engine(job: Job) -> Engine:
         lowered, plan = build_or_repair(job, lowered, None)
         return Engine(job.target.trt, plan, make_report(lowered, len(plan), None))
     limit = job.options.max_error
+    is_large = _weight_count(job.model) >= _MANY_WEIGHTS
     for share in _SHARES_OF_LIMIT:
         if limit is not None:
             lowered = within_limit(partial(lower, job), lowered, check, limit * share)
-        if _weight_count(job.model) >= _MANY_WEIGHTS:
+        if is_large:
             _fail_if_replay_is_wrong(job, check, lowered)
             check.unload_reference()  # The builder needs the memory.
         lowered, plan = build_or_repair(job, lowered, check)
@@ -171,7 +173,7 @@ def check_or_repair(
 
 
 def _weight_count(model: Model) -> int:
-    return sum(math.prod(tensor.dims) for tensor in model.proto.graph.initializer)
+    return sum(math.prod(tensor.dims) for tensor in all_tensors(model.proto))
 
 
 def _fail_if_replay_is_wrong(job: Job, check: Check, lowered: Lowered) -> None:

@@ -4,6 +4,7 @@ import logging
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import onnx2trt_layers
 from benchmarks.planted import mistakes
@@ -35,10 +36,15 @@ def counted_as_large(monkeypatch, caplog):
     caplog.set_level(logging.INFO, "onnx2trt_layers")
 
 
-def test_a_large_wrong_model_fails_before_the_build(counted_as_large, caplog):
+@pytest.mark.parametrize("in_constant_nodes", [False, True])
+def test_a_large_wrong_model_fails_before_the_build(counted_as_large, caplog, in_constant_nodes):
+    model = residual_model(np.float32)
+    while in_constant_nodes and model.graph.initializer:
+        weight = model.graph.initializer.pop()
+        model.graph.node.insert(0, helper.make_node("Constant", [], [weight.name], value=weight))
     wrong = mistakes.planted("LeakyRelu", mistakes.result(lambda y: y * 1.02), MIDDLE.__eq__)
     with pytest.raises(onnx2trt_layers.AccuracyError) as failure:
-        onnx2trt_layers.convert(residual_model(np.float32), converters=wrong)
+        onnx2trt_layers.convert(model, converters=wrong)
     assert failure.value.report.diagnosis.node == MIDDLE
     assert "Building the engine" not in caplog.messages
 
