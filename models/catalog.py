@@ -12,6 +12,12 @@ from models.downloads import DOWNLOADS, FetchError, download
 
 CACHE = Path(os.environ.get("MODEL_CACHE") or Path(__file__).with_name("cache"))
 
+#: Those of `speed_models.py`.
+SPEED_MODELS = (
+    *("resnext50", "segformer", "wav2vec2", "vae-decoder", "cyclegan", "esrgan", "unet3d"),
+    *("convnext", "deeplabv3", "densenet121", "efficientnet"),
+)
+
 Recipe = Callable[[Path], None]
 
 
@@ -21,9 +27,11 @@ def _from(source: str, make: Callable[..., None], **options: Any) -> Recipe:
 
 def _exported(architecture: str, **options: bool) -> Recipe:
     def make(target: Path) -> None:
-        from models.torch_models import export
+        from models import exporting, speed_models, torch_models
 
-        export(architecture.replace("-", "_"), target, **options)
+        family = speed_models if architecture in SPEED_MODELS else torch_models
+        made = exporting.seeded(getattr(family, architecture.replace("-", "_")))
+        exporting.export(made, target, **options)
 
     return make
 
@@ -54,7 +62,7 @@ _MADE: dict[str, Recipe] = {
     "detector": detector.write,
     "minilm-uint8": _from("minilm.onnx", quantized.dynamic),
     "minilm-fp16": _from("minilm.onnx", quantized.half),
-    **{f"{name}-fp16": _exported(name, half=True) for name in ("resnet50", "vit", "segformer")},
+    **{f"{name}-fp16": _exported(name, half=True) for name in ("resnet50", "vit", *SPEED_MODELS)},
     "minilm-4bit": _from("minilm.onnx", quantized.four_bit),
     **{
         name: _exported(name)

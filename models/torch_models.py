@@ -1,33 +1,12 @@
-"""Well-known architectures with seeded random weights, as PyTorch's two exporters write them."""
+"""Well-known architectures, with dynamic axes and seeded random weights."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 from torch.nn import functional
 
-
-@dataclass(frozen=True)
-class Export:
-    module: Any
-    #: An example of each input, and the names of its dynamic axes.
-    inputs: dict[str, tuple[Any, dict[int, str]]]
-    outputs: tuple[str, ...] = ("output",)
-
-
-class Wrapped(nn.Module):
-    """A module whose forward pass is a function of its parts and the inputs."""
-
-    def __init__(self, parts: Any, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.parts, self.function = parts, function
-
-    def forward(self, *inputs: Any) -> Any:
-        return self.function(self.parts, *inputs)
-
+from models.exporting import Export, Wrapped
 
 _BATCH = {0: "batch"}
 _IMAGE = {0: "batch", 2: "height", 3: "width"}
@@ -145,15 +124,6 @@ def gpt2_step() -> Export:
     return Export(Wrapped(model, forward), inputs, ("logits", *(f"present_{n}" for n in names)))
 
 
-def segformer() -> Export:
-    """B0, for 19 classes."""
-    from transformers import SegformerConfig, SegformerForSemanticSegmentation
-
-    model = SegformerForSemanticSegmentation(SegformerConfig(num_labels=19))
-    module = Wrapped(model, lambda model, image: model(image).logits)
-    return Export(module, {"image": (torch.randn(4, 3, 512, 512), {})})
-
-
 def dinov2() -> Export:
     """With its published weights."""
     from transformers import Dinov2Model
@@ -171,29 +141,3 @@ def smollm2() -> Export:
     module = Wrapped(model, lambda model, ids: model(ids, use_cache=False).logits)
     ids = torch.randint(1000, (2, 9)), {0: "batch", 1: "sequence"}
     return Export(module, {"input_ids": ids}, ("logits",))
-
-
-def export(architecture: str, target: Path, *, dynamo: bool = False, half: bool = False) -> None:
-    torch.manual_seed(0)
-    made: Export = globals()[architecture]()
-    module = made.module.eval().half() if half else made.module.eval()
-    examples = tuple(
-        x.half() if half and x.is_floating_point() else x for x, _ in made.inputs.values()
-    )
-    axes = {name: dynamic for name, (_, dynamic) in made.inputs.items()}
-    options: dict[str, Any] = {"dynamic_axes": axes, "opset_version": 17}
-    if dynamo:
-        shapes: Any = tuple(axes.values())
-        options = {"dynamic_shapes": (shapes,) if isinstance(module, Wrapped) else shapes}
-    with torch.no_grad():
-        torch.onnx.export(
-            module,
-            examples,
-            str(target),
-            input_names=list(made.inputs),
-            output_names=list(made.outputs),
-            dynamo=dynamo,
-            external_data=False,
-            verbose=False,
-            **options,
-        )

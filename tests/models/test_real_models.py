@@ -1,5 +1,6 @@
 """Each real model converts with no flags, and holds at both ends of its shape ranges."""
 
+import numpy as np
 import pytest
 
 import onnx2trt_layers
@@ -11,6 +12,8 @@ from onnx2trt_layers.accuracy.sample_set import make_sample
 from onnx2trt_layers.accuracy.trial import Trial
 from onnx2trt_layers.compiler.lowered import lower
 from onnx2trt_layers.passes.order import load_model
+from onnx2trt_layers.pipeline import steps
+from onnx2trt_layers.pipeline.options import Options
 from onnx2trt_layers.runtime.runner import Runner
 from tests.support.harness import target, trt
 
@@ -45,3 +48,13 @@ def test_smallest_and_largest_shapes(name):
         feeds, expected = make_sample(lowered, point, reference, seed=0)
         comparison = Trial(lowered, feeds, expected, Tolerance()).judge("engine", engine.run(feeds))
         assert comparison.passed, comparison
+
+
+@pytest.mark.gpu
+def test_segformer_in_fp16_is_right_without_a_repair():
+    lowered, plan = steps.build(steps.load(path_of("segformer-fp16"), Options()))
+    feeds = {"image": np.random.default_rng(0).standard_normal((4, 3, 512, 512)).astype("f2")}
+    right = Reference(lowered.model).run(feeds)["output"].astype("f4")
+    error = np.linalg.norm(Runner(trt, plan).run(feeds)["output"] - right) / np.linalg.norm(right)
+    print(f"relative L2 {error:.1e}")
+    assert error < 0.01
