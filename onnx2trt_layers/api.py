@@ -38,6 +38,7 @@ def convert(
     opt_shapes: Shapes | None = None,
     max_shapes: Shapes | None = None,
     profiles: Iterable[Mapping[str, Shapes]] = (),
+    static_profile: bool = True,
     inputs: Samples | None = None,
     verify: bool = True,
     rtol: float | None = None,
@@ -82,6 +83,7 @@ def convert(
         fallback=fallback,
         external_data=external_data,
     )
+    options = options.with_settings(static_profile=static_profile)
     options = replace(
         options.with_builder(workspace=workspace, optimization_level=optimization_level),
         tensorrt=tensorrt,

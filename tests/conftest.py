@@ -4,6 +4,9 @@ import os
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+# Nothing is written to the user's own cache.
+os.environ["ONNX2TRT_KERNEL_CACHE"] = "off"
+
 import pytest
 
 pytest.register_assert_rewrite("tests.support")

@@ -23,7 +23,7 @@ class Outcome(NamedTuple):
 
 
 def job_of(case: Case) -> Job:
-    feeds, settings = case.feeds, Settings(case.precision)
+    feeds, settings = case.feeds, Settings(case.precision, static_profile=True)
     return steps.load(
         case.model, Options(profiles=(spanning(feeds),), settings=settings, inputs=feeds)
     )

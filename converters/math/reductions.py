@@ -6,6 +6,7 @@ from functools import partial
 from onnx2trt_layers import layers
 from onnx2trt_layers.layers.elementwise.cast import real, widened
 from onnx2trt_layers.layers.math.reduce import finite_peak
+from onnx2trt_layers.layers.nn.spatial_mean import spatial_mean
 from onnx2trt_layers.lowering import NodeInfo, converter
 from onnx2trt_layers.network import Network, Value
 
@@ -44,6 +45,8 @@ def reduction(
         listed = axes.constant("the input 'axes'").flat
         chosen = sorted({x.axis(int(axis)) for axis in listed})
     keep = bool(keepdims)
+    if node.op == "ReduceMean" and x.rank > 3 and chosen == list(range(2, x.rank)):
+        return spatial_mean(x) if keep else layers.squeeze(spatial_mean(x), chosen)
     if node.op in _PLAIN:
         return layers.reduce(_PLAIN[node.op], x, chosen, keep=keep)
     if node.op == "ReduceLogSumExp":

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
-from onnx2trt_layers.layers.nn.convolution import check_operands
+from onnx2trt_layers.layers.nn.convolution_layer import check_operands
 from onnx2trt_layers.layers.nn.windows import Window
 from onnx2trt_layers.lowering import converter
 from onnx2trt_layers.network import Network, Shape, Value, dims, dtypes

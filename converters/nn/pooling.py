@@ -6,6 +6,7 @@ from dataclasses import replace
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid, Unsupported
 from onnx2trt_layers.layers.nn import pooling
+from onnx2trt_layers.layers.nn.spatial_mean import spatial_mean
 from onnx2trt_layers.layers.nn.windows import Window
 from onnx2trt_layers.lowering import NodeInfo, converter
 from onnx2trt_layers.network import Network, Shape, Value, dims, dtypes
@@ -109,7 +110,7 @@ def global_lp_pool(net: Network, x: Value, *, p: int) -> Value:
 def _over_space(op: str, x: Value) -> Value:
     for size in x.shape[2:]:
         x.net.require_at_least(size, 1, "an empty axis cannot be pooled")
-    return layers.reduce(op, x, range(2, x.rank), keep=True)
+    return spatial_mean(x) if op == "AVG" else layers.reduce(op, x, range(2, x.rank), keep=True)
 
 
 def _norm(x: Value, p: int, total: Callable[[Value], Value]) -> Value:

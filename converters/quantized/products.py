@@ -5,7 +5,8 @@ from functools import partial
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
-from onnx2trt_layers.layers.nn.convolution import check_bias, convolution
+from onnx2trt_layers.layers.nn.convolution import convolution
+from onnx2trt_layers.layers.nn.convolution_layer import check_bias
 from onnx2trt_layers.lowering import converter
 from onnx2trt_layers.network import Network, Value, dtypes
 from onnx2trt_layers.quantization.forms import integer_product, requantized, rescaled

@@ -224,11 +224,14 @@ class Check:
     def _run_engine(self, judge: Judge, plan: Plan, samples: Iterable[Sample]) -> None:
         _log.info("Loading the engine")
         self.reached_engine, self.judged = True, judge.lowered
-        run = partial(judge.engine, open_runner(judge.lowered.net.trt, plan))
+        runner = open_runner(judge.lowered.net.trt, plan)
+        run = partial(judge.engine, runner)
         for number, sample in enumerate(samples, 1):
             _log.info("Running the engine (sample %d)", number)
             self._found.device, self._found.on_gpu = cuda.device_name(), sample
             self._try(judge.lowered, run, sample, self._samples)
+        # Only now: kernels for these shapes would keep the next check from the general ones.
+        runner.keep_kernels()
 
     def _try(
         self,

@@ -13,6 +13,7 @@ from onnx2trt_layers.frontend.decoding import redecoded
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.protos import all_tensors, copy_of
 from onnx2trt_layers.network import dtypes
+from onnx2trt_layers.network.choices import SLOWER
 from onnx2trt_layers.passes.order import apply_passes
 
 _HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
@@ -30,7 +31,9 @@ def in_fp32(lowered: Lowered) -> Lowered:
         original = model.original and replace(model.original, proto=_widened(model.original))
         model = apply_passes(replace(redecoded(model, _widened(model)), original=original))
     settings = replace(lowered.net.settings, precision=None, ranges={}, unfused=frozenset())
-    return lower_again(lowered, model, settings)
+    # Rules about speed depend on the type, and the forms to judge are those that were taken.
+    taken = {(pick.choice, pick.node): pick.form for pick in lowered.picks if pick.reason == SLOWER}
+    return lower_again(lowered, model, settings.with_forms(taken))
 
 
 def _widened(model: Model) -> onnx.ModelProto:

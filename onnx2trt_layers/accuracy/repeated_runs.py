@@ -29,14 +29,15 @@ def distinct_runs(*ways: Callable[[], Arrays]) -> list[Arrays]:
 
 
 def engine_runs(runner: Runner | BundleRunner, feeds: Arrays) -> list[Arrays]:
-    """With both kinds of kernels, if the engine has them."""
-    is_static = isinstance(runner, Runner) and all(
-        ends.min == ends.max
-        for profile in runner.profiles
-        for ends in (*profile.shapes.values(), *profile.values.values())
+    """In each profile that holds the inputs, with both kinds of kernels if it has them."""
+    if isinstance(runner, BundleRunner):
+        return distinct_runs(*(partial(runner.run, feeds, None, eager) for eager in (False, True)))
+    ways = (
+        partial(runner.run, feeds, cuda_graph=eager, profile=index)
+        for index in runner.profiles_for(feeds)
+        for eager in ((False,) if runner.profiles[index].is_static else (False, True))
     )
-    ways = (False,) if is_static else (False, True)
-    return distinct_runs(*(partial(runner.run, feeds, cuda_graph=eager) for eager in ways))
+    return distinct_runs(*ways)
 
 
 def _same(one: Arrays, other: Arrays) -> bool:

@@ -157,10 +157,14 @@ class BuilderFlags:
     optimization_level: Annotated[
         int | None, typer.Option(metavar="0..5", help="How long the builder searches.")
     ] = None
+    static_profile: Annotated[
+        bool, typer.Option(help="Add a profile for the shapes of --opt-shapes or --inputs alone.")
+    ] = True
 
     def applied_to(self, options: "Options") -> "Options":
         from onnx2trt_layers.target.target import parse_compute_capabilities
 
+        options = options.with_settings(static_profile=self.static_profile)
         workspace = None if self.workspace is None else parse_size(self.workspace)
         return replace(
             options.with_builder(workspace=workspace, optimization_level=self.optimization_level),

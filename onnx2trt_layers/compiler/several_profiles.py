@@ -11,6 +11,7 @@ from onnx2trt_layers.compiler.input_axes import InputAxes, could_feed_shapes
 from onnx2trt_layers.compiler.lowered import Lowered, accepts
 from onnx2trt_layers.compiler.shape_ranges import RangeSearch
 from onnx2trt_layers.compiler.stages.staged import Staged
+from onnx2trt_layers.compiler.static_profile import with_static_remedies
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.layers.networks import new_network
@@ -35,7 +36,7 @@ def join_profiles(alone: Sequence[Lowered], settings: Settings) -> Lowered:
     axes = InputAxes(model.graph.inputs, _envelope(profiles), corners)
     for each in alone:
         settings = settings.with_forms(each.net.settings.node_forms)
-    net = new_network(target, settings)
+    net = new_network(target, with_static_remedies(settings, alone))
     signature = lower_model(net, model, axes.shapes)
     axes.add_size_inputs(net)
     judge = partial(accepts, net, model, axes, {})

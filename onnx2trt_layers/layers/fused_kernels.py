@@ -58,6 +58,8 @@ def fused_after(net: Network, layer: Any, fed: list[tuple[Any, Fused]], output: 
 
 def _after(net: Network, layer: Any, kind: str, fed: list[tuple[Any, Fused]], output: Any) -> Fused:
     tensor, first = fed[0]
+    if _combines_nothing(layer, kind, tensor):  # TensorRT drops it, and fuses its neighbours.
+        return replace(first, reduced=first.reduced or kind == "REDUCE")
     if kind in _ENDS_KERNEL:
         is_bare = kind in _PRODUCTS[1:] and not _has_bias(net, layer)
         is_vector = is_vector_product(layer, kind)
@@ -104,6 +106,14 @@ def _after(net: Network, layer: Any, kind: str, fed: list[tuple[Any, Fused]], ou
         whole=frozenset().union(*(fused.whole for _, fused in fed)),
         thin=frozenset().union(*(fused.thin for _, fused in fed)),
         spread=frozenset().union(*(fused.spread for _, fused in fed), *may_spread),
+    )
+
+
+def _combines_nothing(layer: Any, kind: str, tensor: Any) -> bool:
+    if kind == "POOLING":
+        return set(layer.window_size_nd) == set(layer.stride_nd) == {1}
+    return kind == "REDUCE" and all(
+        n == 1 for i, n in enumerate(tensor.shape) if layer.axes >> i & 1
     )
 
 

@@ -21,6 +21,7 @@ from onnx2trt_layers.layers.fused_kernels import (
 from onnx2trt_layers.limits import MAX_RANK
 from onnx2trt_layers.network import Network
 from onnx2trt_layers.network.definition import LONGEST_LABEL
+from onnx2trt_layers.network.facts import Barrier
 from onnx2trt_layers.target import faults
 from onnx2trt_layers.target.faults.entry import Fault
 
@@ -70,10 +71,12 @@ def add_barriers(net: Network) -> None:
             owner = net.producers.get(tensor.name, layer)
             is_asked = tensor.name in known and owner.metadata in unfused
             fault = net.target.first_fault(_risks(net, layer, kind, tensor, fused))
-            if is_asked or fault:
-                barrier = _copied if is_asked or fault in _NEED_A_COPY else _awaited
+            copy, wait = (Barrier(layer.metadata, kind, index, copies) for copies in (True, False))
+            copies = is_asked or fault in _NEED_A_COPY or copy in net.settings.barriers
+            if copies or fault or (wait in net.settings.barriers and tensor.dtype.name in _FLOATS):
+                net.facts.barriers.update([copy if copies else wait] if fault else [])
                 with net.labelled(layer.metadata):
-                    tensor = barrier(net, tensor)
+                    tensor = (_copied if copies else _awaited)(net, tensor)
                 layer.set_input(index, tensor)
                 fused = in_memory(tensor)
             fed.append((tensor, fused))
@@ -87,7 +90,7 @@ def add_barriers(net: Network) -> None:
                     product=False,
                     narrowed=False,
                     shared=fused.shared or is_computed,
-                    shared_line=is_line and net.facts.has_1d_convolutions,
+                    shared_line=is_line and net.facts.has_1d_windows,
                 )
             known[output.name] = fused
 
@@ -149,7 +152,7 @@ def _risks(net: Network, layer: Any, kind: str, tensor: Any, fused: Fused) -> di
             and kind_of(net, source) == "SHUFFLE"
             and _swaps_last_axes(source, source.get_input(0))
         )
-        return {faults.CONV1D_AFTER_PRODUCT: is_transposed and net.facts.has_1d_convolutions}
+        return {faults.CONV1D_AFTER_PRODUCT: is_transposed and net.facts.has_1d_windows}
     if kind == "SLICE" and fused.reduced:
         is_fed = layer.num_inputs > 3 and layer.get_input(3) is not None
         return {faults.STRIDED_REDUCTION: is_fed or not set(layer.stride) <= {0, 1}}

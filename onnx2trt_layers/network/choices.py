@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 Builder = TypeVar("Builder")
 ASKED_FOR = "that was asked for"
+LAYER, SLOWER = "layer", "another form is faster"
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,16 @@ class DistinctIndices:
     axis: int | None
 
 
+@dataclass(frozen=True)
+class Barrier:
+    """Before an input of a node's layers of one kind."""
+
+    node: str
+    kind: str
+    input: int
+    copies: bool
+
+
 @dataclass
 class Facts:
     #: Conditions on dynamic sizes, each 1 when the model can run.
@@ -36,10 +46,11 @@ class Facts:
     #: Whether the network has any so far.
     has_loops: bool = False
     has_convolutions: bool = False
-    has_1d_convolutions: bool = False
+    has_1d_windows: bool = False
     has_conditionals: bool = False
     #: The resize layers that may skip elements of their input, by name.
     shrinking: set[str] = field(default_factory=set)
+    barriers: set[Barrier] = field(default_factory=set)
     #: The nodes that must not compute in 16 bits, each with the reason.
     fp32_nodes: dict[str, str] = field(default_factory=dict)
     #: Whether these fixed shapes break a soft requirement.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx2trt_layers.errors import Invalid, NeedsConstant, Unsupported
 from onnx2trt_layers.network import dims, dtypes
 from onnx2trt_layers.network.axes import check_shape, normalize_axis
-from onnx2trt_layers.network.choices import Builder, Form, Pick, pick_form
+from onnx2trt_layers.network.choices import LAYER, SLOWER, Builder, Form, Pick, pick_form
 from onnx2trt_layers.network.definition import Definition
 from onnx2trt_layers.network.dims import Dim, Shape, Size, Symbol
 from onnx2trt_layers.network.dtypes import Array, DType
@@ -203,11 +203,26 @@ class Network(Definition):
         self.running: Value | None = None
 
     def choose(self, choice: str, *forms: Form[Builder]) -> Builder:
-        """Picks a form for the current node. The last one must always fit, and not be avoided."""
+        """Picks a form for the current node. One must always fit, and not be avoided."""
         forced = self.settings.forced_form(choice, self.label)
         form, pick = pick_form(choice, self.label, forms, forced)
         self.picks.append(pick)
         return form.builder
+
+    def choose_by_speed(
+        self, choice: str, forms: Mapping[str, Builder], fastest: str | None
+    ) -> Builder | None:
+        """Picks among `forms`, which all fit, and TensorRT's own layer, for which it gives None."""
+        if not forms:
+            return None
+        best = fastest if fastest in forms and self.target.is_timed else None
+        listed: list[Form[Builder | None]] = [Form(LAYER, None, avoided=best and SLOWER)]
+        listed += (Form(n, f, avoided=None if n == best else SLOWER) for n, f in forms.items())
+        return self.choose(choice, *listed)
+
+    def may_be_static(self, shape: Sequence[Size]) -> bool:
+        """Whether TensorRT may compile for this shape as a fixed one."""
+        return self.settings.has_static_profile or all(isinstance(size, int) for size in shape)
 
     def add_input(self, name: str, dtype: DType, shape: Sequence[Size]) -> Value:
         check_shape(shape)

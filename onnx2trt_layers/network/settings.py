@@ -6,6 +6,7 @@ from typing import Any
 
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.network import dtypes
+from onnx2trt_layers.network.facts import Barrier
 
 _NARROW_TYPES = {None: None, "fp16": dtypes.FLOAT16, "bf16": dtypes.BFLOAT16}
 PRECISIONS = tuple(_NARROW_TYPES)
@@ -50,6 +51,11 @@ class Settings:
     fp32_nodes: Mapping[str, str] = field(default_factory=dict)
     #: The nodes whose layers TensorRT must not fuse with the next ones.
     unfused: frozenset[str] = frozenset()
+    #: Whether to add a profile for the typical shapes, if the user names any.
+    static_profile: bool = False
+    #: Whether some profile is for one shape; and the barriers that a static network would get.
+    has_static_profile: bool = False
+    barriers: frozenset[Barrier] = frozenset()
 
     @property
     def narrow_type(self) -> dtypes.DType | None:

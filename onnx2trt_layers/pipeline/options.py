@@ -54,9 +54,11 @@ class Options:
         if limit is not None and not self.verify:
             raise UsageError("--max-error is met by the check, so it cannot go with --no-verify.")
 
+    def with_settings(self, **changes: Any) -> "Options":
+        return replace(self, settings=replace(self.settings, **changes))
+
     def with_builder(self, **changes: Any) -> "Options":
-        builder = replace(self.settings.builder, **changes)
-        return replace(self, settings=replace(self.settings, builder=builder))
+        return self.with_settings(builder=replace(self.settings.builder, **changes))
 
 
 def model_options(

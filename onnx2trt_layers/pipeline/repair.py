@@ -78,6 +78,8 @@ def _ways(faulty: Lowered) -> Iterator[_Way]:
         yield _Way(f"the {choice} takes the form '{form}'", picked, partial(_in_form, choice, form))
     if narrow := computing_nodes(faulty, dtypes.HALVES):
         yield _Way("nodes compute in FP32", narrow, _in_fp32)
+    if faulty.net.settings.static_profile and faulty.net.settings.has_static_profile:
+        yield _Way("the static profile is left out", (), _one_profile)
     if faulty.net.settings.builder.optimization_level is None:
         yield _Way("it is built at optimization level 0", (), _unoptimized)
     if narrow:
@@ -98,6 +100,10 @@ def _in_form(choice: str, form: str, settings: Settings, nodes: Sequence[str]) -
 
 def _in_fp32(settings: Settings, nodes: Sequence[str]) -> Settings:
     return settings.with_fp32_nodes(nodes, "TensorRT gets it wrong in 16 bits")
+
+
+def _one_profile(settings: Settings, nodes: Sequence[str]) -> Settings:
+    return replace(settings, static_profile=False)
 
 
 def _unoptimized(settings: Settings, nodes: Sequence[str]) -> Settings:

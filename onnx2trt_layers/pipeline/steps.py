@@ -15,6 +15,7 @@ from onnx2trt_layers.accuracy_report import AccuracyReport
 from onnx2trt_layers.compiler.lowered import Lowered, build_with_second_try, lower_and_build
 from onnx2trt_layers.compiler.several_profiles import Sample, join_profiles, share_out_samples
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
+from onnx2trt_layers.compiler.static_profile import with_static_profile
 from onnx2trt_layers.errors import AccuracyError, BuildFailure, UsageError
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.loading import ModelSource
@@ -111,7 +112,9 @@ def plan_precision(job: Job) -> Settings:
 def lower(job: Job, settings: Settings | None = None) -> Lowered:
     """One network for all shape profiles, or one for each stage."""
     settings = settings or plan_precision(job)
-    return join_profiles([alone for alone, _ in _lower_each_profile(job, settings)], settings)
+    lowered = join_profiles([alone for alone, _ in _lower_each_profile(job, settings)], settings)
+    names_shapes = job.samples or job.options.profiles[0].opt
+    return with_static_profile(lowered) if settings.static_profile and names_shapes else lowered
 
 
 def build(job: Job) -> tuple[Lowered, Plan]:

@@ -63,7 +63,8 @@ def _config(name: str, report: Report) -> Iterator[str]:
     for side, tensors in (("input", report.inputs), ("output", report.outputs)):
         for tensor in tensors:
             yield from (f"{side} {{", *(f"  {line}" for line in _tensor(tensor)), "}")
-    if len(report.profiles) > 1:
+    # Triton would never pick a static profile over the range that is tuned for the same shapes.
+    if report.profiles[1:] not in ((), tuple(first.at_opt() for first in report.profiles[:1])):
         numbers = ", ".join(f'"{index}"' for index in range(len(report.profiles)))
         yield f"instance_group {{\n  kind: KIND_GPU\n  profile: [{numbers}]\n}}"
 

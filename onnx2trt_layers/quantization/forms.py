@@ -10,7 +10,7 @@ from onnx2trt_layers.layers.elementwise.cast import cast
 from onnx2trt_layers.layers.math.matmul import full_precision_matmul
 from onnx2trt_layers.layers.movement.broadcasting import same_type
 from onnx2trt_layers.layers.movement.shuffle import along, reshape
-from onnx2trt_layers.layers.nn.convolution import check_bias
+from onnx2trt_layers.layers.nn.convolution_layer import check_bias
 from onnx2trt_layers.network import DType, Value, dtypes
 from onnx2trt_layers.network.dtypes import FLOAT32
 from onnx2trt_layers.quantization.exact_sums import exact_sums, half_sums, settled, sums_in_fp16

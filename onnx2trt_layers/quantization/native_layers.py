@@ -1,6 +1,7 @@
 """TensorRT's own quantize and dequantize layers, which know only symmetric, positive scales."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -8,7 +9,8 @@ import numpy as np
 
 from onnx2trt_layers.layers.movement.shuffle import reshape
 from onnx2trt_layers.layers.networks import trial_build
-from onnx2trt_layers.layers.nn.convolution import convolution
+from onnx2trt_layers.layers.nn.convolution_forms import Compact
+from onnx2trt_layers.layers.nn.convolution_layer import convolution_layer
 from onnx2trt_layers.layers.nn.windows import Window
 from onnx2trt_layers.network import Array, DType, Network, Size, Value, dtypes
 from onnx2trt_layers.network.choices import Form
@@ -64,9 +66,14 @@ def compact_constant(levels: Value, zero: Array) -> Value:
         for shift in (np.zeros((), FLOAT32), zero, zero + low):
             shifted = array + shift
             if low <= shifted.min() and shifted.max() <= high:
-                widened = dequantized_constant(shifted, net.constant(1, FLOAT32), stored)
-                return widened - shift if shift.any() else widened
+                widen = partial(_widened, net, shifted, shift, stored)
+                return net.defer(FLOAT32, array.shape, widen, Compact(array))
     return levels
+
+
+def _widened(net: Network, shifted: Array, shift: Array, stored: DType) -> Value:
+    widened = dequantized_constant(shifted, net.constant(1, FLOAT32), stored)
+    return widened - shift if shift.any() else widened
 
 
 @trial_build
@@ -74,4 +81,4 @@ def int8_convolution(net: Network) -> Value:
     x, scale = net.add_input("x", FLOAT32, (1, 32, 8, 8)), net.constant(0.5, FLOAT32)
     x = dequantize_layer(quantize_layer(x, scale), scale, x.shape)
     kernel = dequantized_constant(np.ones((32, 32, 3, 3), np.int8), scale)
-    return convolution(x, kernel, None, Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1)))
+    return convolution_layer(x, kernel, None, Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1)))

@@ -11,6 +11,7 @@ from onnx2trt_layers.network import Array, DType, dtypes
 from onnx2trt_layers.runtime.bundle import Bundle, is_bundle
 from onnx2trt_layers.runtime.bundle_steps import Compute, Stage, execute
 from onnx2trt_layers.runtime.device_arrays import device_view, to_host
+from onnx2trt_layers.runtime.kernel_cache import default_file
 from onnx2trt_layers.runtime.runner import Runner
 from onnx2trt_layers.runtime.signature import Feeds, Port, Signature, by_name, typed_feeds
 from onnx2trt_layers.target import cuda
@@ -30,7 +31,7 @@ class BundleRunner:
         self._sessions: dict[int, Stage] = {}
         for position, step in enumerate(self.steps):
             if isinstance(step, Compute) and step.kind == "engine":
-                self.runners[position] = Runner(trt, bundle.files[position])
+                self.runners[position] = _cached_runner(trt, bundle.files[position])
             elif isinstance(step, Compute):
                 from onnx2trt_layers.runtime.onnxruntime_stage import Session
 
@@ -55,6 +56,10 @@ class BundleRunner:
         if stream is None:
             cuda.synchronize(handle)
         return {name: tensors[name] for name in self.outputs}
+
+    def keep_kernels(self) -> None:
+        for runner in self.runners.values():
+            runner.keep_kernels()
 
     def trace(self, feeds: Feeds) -> dict[str, Array]:
         """Every tensor that a run is fed or passes on, on the host and in the model's type."""
@@ -91,4 +96,8 @@ def each_engine(runner: Runner | BundleRunner, feeds: Feeds) -> list[tuple[Runne
 
 
 def open_runner(trt: Any, content: Plan) -> Runner | BundleRunner:
-    return BundleRunner(trt, content) if is_bundle(content) else Runner(trt, content)
+    return BundleRunner(trt, content) if is_bundle(content) else _cached_runner(trt, content)
+
+
+def _cached_runner(trt: Any, plan: Plan) -> Runner:
+    return Runner(trt, plan, default_file(trt, plan))

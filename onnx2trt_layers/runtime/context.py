@@ -30,16 +30,21 @@ class _Output:
 class Context:
     """Serves one thread and one optimization profile."""
 
-    def __init__(self, trt: Any, engine: Any, profile: int, stream: int, *, eager: bool) -> None:
+    def __init__(
+        self, trt: Any, engine: Any, profile: int, stream: int, kernels: Any, *, eager: bool
+    ) -> None:
         """`eager` waits for each shape's own kernels, where TensorRT-RTX would start without."""
         arguments = []
-        if eager and hasattr(trt, "DynamicShapesKernelSpecializationStrategy"):
+        if hasattr(trt, "DynamicShapesKernelSpecializationStrategy"):
             config = engine.create_runtime_config()
-            strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
-            config.dynamic_shapes_kernel_specialization_strategy = strategy
+            if eager:
+                strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
+                config.dynamic_shapes_kernel_specialization_strategy = strategy
+            if kernels is not None:
+                config.set_runtime_cache(kernels)
             arguments.append(config)
         log.take_errors()
-        self._engine, self._config = engine, arguments
+        self._engine, self._config = engine, (arguments, kernels)  # They must outlive it.
         self.execution = engine.create_execution_context(*arguments)
         if self.execution is None:
             raise EngineError(f"TensorRT cannot prepare the engine: {log.take_errors()}")

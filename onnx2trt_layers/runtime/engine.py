@@ -34,7 +34,9 @@ class Engine:
 
     @cached_property
     def _runner(self) -> Runner | BundleRunner:
-        return open_runner(self._trt, self._plan)
+        runner = open_runner(self._trt, self._plan)
+        runner.keep_kernels()
+        return runner
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the plan. An existing file is replaced whole or not at all."""

@@ -32,6 +32,18 @@ class Profile:
     #: The range of the elements of each input that feeds shapes.
     values: dict[str, Range] = field(default_factory=dict)
 
+    @property
+    def is_static(self) -> bool:
+        return all(ends.min == ends.max for ends in (*self.shapes.values(), *self.values.values()))
+
+    def at_opt(self) -> Profile:
+        """For nothing but what this one is tuned for."""
+        shapes, values = (
+            {name: Range(ends.opt, ends.opt, ends.opt) for name, ends in side.items()}
+            for side in (self.shapes, self.values)
+        )
+        return Profile(shapes, values)
+
     def distance(self, inputs: Mapping[str, Any]) -> float:
         """How far arrays that it holds are from what it is tuned for."""
         pairs = [(ends.opt, inputs[name].shape) for name, ends in self.shapes.items()]

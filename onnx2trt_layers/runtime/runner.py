@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.network import dtypes
 from onnx2trt_layers.runtime.context import Context
 from onnx2trt_layers.runtime.device_arrays import DeviceArray, check_contiguous, device_view
+from onnx2trt_layers.runtime.kernel_cache import KernelCache
 from onnx2trt_layers.runtime.profiles import Profile, Range, spell
 from onnx2trt_layers.runtime.signature import Port, Signature, by_name, typed_feeds
 from onnx2trt_layers.target import cuda, log
@@ -30,7 +33,8 @@ class _PerThread(threading.local):
 class Runner:
     """A loaded plan. Each thread that runs it gets its own context, stream and buffers."""
 
-    def __init__(self, trt: Any, plan: Plan) -> None:
+    def __init__(self, trt: Any, plan: Plan, kernels: Path | None = None) -> None:
+        """`kernels` is the file that may hold what TensorRT-RTX compiles for this plan."""
         if reason := cuda.missing_gpu():
             raise EngineError(f"Running an engine needs a GPU, and {reason}.")
         log.take_errors()
@@ -50,6 +54,17 @@ class Runner:
         self.profile = self.profiles[0]
         self._device = cuda.current_device()
         self.thread = _PerThread()
+        self._kernels, self._keeps_kernels = None, False
+        if kernels is not None and hasattr(trt, "IRuntimeCache"):
+            self._kernels = KernelCache(self.engine, kernels)
+
+    def keep_kernels(self) -> None:
+        """From now on, what is compiled is also written to the file."""
+        if self._kernels is not None and not self._keeps_kernels:
+            self._keeps_kernels = True
+            weakref.finalize(self, self._kernels.save)  # For the kernels of later shapes.
+            if self.thread.contexts:
+                self._kernels.save()
 
     def _read_profile(self, index: int) -> Profile:
         engine = self.engine
@@ -63,13 +78,19 @@ class Runner:
         )
 
     def run(
-        self, feeds: Any, stream: Any = None, cuda_graph: bool = False, *, on_gpu: bool = False
+        self,
+        feeds: Any,
+        stream: Any = None,
+        cuda_graph: bool = False,
+        *,
+        on_gpu: bool = False,
+        profile: int | None = None,
     ) -> dict[str, Any]:
         """NumPy arrays for host inputs; `DeviceArray`s if one input is on the GPU, or `on_gpu`."""
         thread = self.thread
         handle = thread.stream.handle if stream is None else cuda.stream_handle(stream)
         given, inputs = by_name(feeds, self._names), {}
-        key: list[object] = []
+        key: list[object] = [profile]
         for port in self.signature.inputs:
             name = port.name
             if (view := device_view(name, given[name], handle)) is None:
@@ -81,31 +102,44 @@ class Runner:
                 key.append((view.shape, view.strides, view.dtype, view.device_id))
         if on_gpu and stream is None:  # Other libraries usually work on the default stream.
             cuda.order_streams(cuda.LEGACY_STREAM, handle)
-        context = thread.latest.get(cuda_graph)
+        context, is_new = thread.latest.get(cuda_graph), False
         if context is None or context.key != key:
-            context = thread.latest[cuda_graph] = self._context_for(inputs, handle, cuda_graph)
+            context = self._context_for(inputs, handle, cuda_graph, profile)
+            thread.latest[cuda_graph], is_new = context, context.key is None
             context.configure(key, inputs)
         results = context.run(inputs, handle, wait=on_gpu and stream is None, graph=cuda_graph)
+        if is_new and self._keeps_kernels and self._kernels is not None:
+            self._kernels.save()
         if on_gpu:
             return {port.name: results[port.tensor_name] for port in self.signature.outputs}
         arrays = {n: a.numpy() if isinstance(a, DeviceArray) else a for n, a in results.items()}
         return self.signature.from_tensors(arrays)
 
-    def _context_for(self, inputs: Mapping[str, Any], stream: int, eager: bool) -> Context:
-        for port in self.signature.inputs:
-            if not isinstance(inputs[port.name], np.ndarray):
-                self._check_view(port, inputs[port.name])
+    def profiles_for(self, inputs: Mapping[str, Any]) -> list[int]:
+        """Those that hold the inputs, the fastest first."""
         problems = [_outside(profile, inputs) for profile in self.profiles]
         if all(problems):
             raise UsageError(
                 f"{' Or: '.join(filter(None, problems))} For other ranges, convert again with "
                 "--min-shapes and --max-shapes."
             )
-        holding = [index for index, problem in enumerate(problems) if problem is None]
-        index = min(holding, key=lambda index: self.profiles[index].distance(inputs))
-        contexts = self.thread.contexts
+        holding = {i: self.profiles[i] for i, problem in enumerate(problems) if problem is None}
+        return sorted(
+            holding, key=lambda i: (holding[i].distance(inputs), not holding[i].is_static)
+        )
+
+    def _context_for(
+        self, inputs: Mapping[str, Any], stream: int, eager: bool, index: int | None = None
+    ) -> Context:
+        for port in self.signature.inputs:
+            if not isinstance(inputs[port.name], np.ndarray):
+                self._check_view(port, inputs[port.name])
+        index = self.profiles_for(inputs)[0] if index is None else index
+        contexts, cache = self.thread.contexts, self._kernels and self._kernels.runtime_cache
         if (index, eager) not in contexts:
-            contexts[index, eager] = Context(self._trt, self.engine, index, stream, eager=eager)
+            contexts[index, eager] = Context(
+                self._trt, self.engine, index, stream, cache, eager=eager
+            )
         return contexts[index, eager]
 
     def _check_view(self, port: Port, view: Any) -> None:
@@ -123,7 +157,7 @@ class Runner:
 
 def _outside(profile: Profile, inputs: Mapping[str, Any]) -> str | None:
     """What the profile does not hold, if anything."""
-    found = [("shape", name, array.shape, profile.shapes[name]) for name, array in inputs.items()]
+    found = [("shape", name, inputs[name].shape, ends) for name, ends in profile.shapes.items()]
     found += [("values", n, inputs[n].ravel().tolist(), ends) for n, ends in profile.values.items()]
     for what, name, numbers, ends in found:
         if not ends.holds(numbers):

@@ -12,6 +12,8 @@ from onnx2trt_layers.target import cuda, log
 from onnx2trt_layers.target.faults import Fault
 from onnx2trt_layers.target.tensorrt import describe
 
+_TIMED_RELEASE = "TensorRT-RTX 1.6."
+
 
 @dataclass(frozen=True)
 class Capability:
@@ -39,6 +41,13 @@ class Target:
     @property
     def name(self) -> str:
         return describe(self.trt)
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether the rules about speed were measured for it."""
+        names = self.compute_capabilities
+        on_same_gpu = not names or (names == ("current",) and cuda.compute_capability() == "90")
+        return on_same_gpu and self.name.startswith(_TIMED_RELEASE)
 
     def has(self, trait: Capability | Fault) -> bool:
         if isinstance(trait, Fault):

@@ -72,6 +72,23 @@ FOUND = {
         }""",
         {"w": (4, 8, 3, 3)},
     ),
+    "a dynamic product with a transpose, then a 1-D pool": Reproducer(
+        """(float[n, 16, t] x, float[n, 16, t] z) => (y) {
+            r = Transpose<perm = [0, 2, 1]>(z) p = MatMul(x, r)
+            m = MaxPool<kernel_shape = [3], pads = [1, 2], strides = [3]>(p) y = Ceil(m)
+        }""",
+        feeds=[dict.fromkeys("xz", shape) for shape in ((3, 16, 8), (6, 16, 11))],
+    ),
+    **{
+        f"a product, {step}, then a cast to integers": Reproducer(
+            f"""(float[3, 1, 24] x) => (y) <int64[1] one = {{1}}, int64 three = {{3}}> {{
+                p = MatMul(x, w) m = {step} i = Cast<to = 7>(m) j = Mul(i, three)
+                y = Cast<to = 1>(j)
+            }}""",
+            {"w": (24, 3)},
+        )
+        for step in ("MaxPool<kernel_shape = [1]>(p)", "ReduceSum(p, one)", "CumSum(p, one)")
+    },
     "a grouped ConvTranspose of stride 1, then a norm": Reproducer(
         """(float[2, 4, 8, 5] x) => (y) <int64[1] last = {-1}> {
             c = ConvTranspose<group = 2>(x, w) y = ReduceL2(c, last)

@@ -1,7 +1,6 @@
 """The remedy for `faults.RESIDUAL_RACE`: a sum waits for a tiny kernel that reads one term."""
 
 from onnx2trt_layers.layers.elementwise.carriers import reinterpret
-from onnx2trt_layers.layers.movement.shuffle import static_shape
 from onnx2trt_layers.layers.movement.slice import strided_slice
 from onnx2trt_layers.network import Value, dtypes
 from onnx2trt_layers.target import faults
@@ -13,7 +12,7 @@ def in_safe_order(x: Value, y: Value) -> tuple[Value, Value]:
     if not is_residual or dtypes.carrier(x.dtype) != dtypes.FLOAT32:
         return x, y
     if (
-        static_shape(x.shape) is None
+        not x.net.may_be_static(x.shape)
         or x.size in (0, 1)
         or not x.net.target.has(faults.RESIDUAL_RACE)
     ):

@@ -6,7 +6,7 @@ from onnx2trt_layers.layers.math.reduce import reduce
 from onnx2trt_layers.layers.math.unaligned_products import safe_to_pad
 from onnx2trt_layers.layers.movement.broadcasting import broadcast_shape, same_type
 from onnx2trt_layers.layers.movement.shuffle import squeeze, unsqueeze, with_rank
-from onnx2trt_layers.network import Value, dims, dtypes
+from onnx2trt_layers.network import Network, Value, dims, dtypes
 
 #: 2 to the power of the fraction bits that float32 has and TF32 lacks.
 _TF32_STEP = 2.0**13
@@ -33,6 +33,14 @@ def matmul(a: Value, b: Value) -> Value:
     plain = net.trt.MatrixOperation.NONE
     a, b = with_rank(a, len(shape)), with_rank(b, len(shape))
     return net.add("matrix_multiply", a, plain, b, plain, dtype=a.dtype, shape=shape)
+
+
+def note_added_zeros(net: Network) -> None:
+    """For a form that multiplies data by zeros that the model does not have."""
+    net.note(
+        "A faster form multiplies by added zeros, so a NaN or infinity in its input reaches more "
+        "of its output."
+    )
 
 
 def full_precision_matmul(a: Value, b: Value) -> Value:

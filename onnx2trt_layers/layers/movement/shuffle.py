@@ -41,6 +41,15 @@ def transpose(x: Value, order: Sequence[int]) -> Value:
     return _defer(replace(plan, second=_compose(plan.second, order)))
 
 
+def channels_last(x: Value) -> Value:
+    """It costs nothing beside a convolution, whose tensors lie so in memory."""
+    return transpose(x, [0, *range(2, x.rank), 1])
+
+
+def channels_first(x: Value) -> Value:
+    return transpose(x, [0, x.rank - 1, *range(1, x.rank - 1)])
+
+
 def reshape(x: Value, shape: Sequence[Size]) -> Value:
     """Every size is meant literally: there is no -1, and 0 is an empty axis."""
     shape = tuple(shape)

@@ -1,26 +1,27 @@
-"""The convolution layer, and what it shares with the deconvolution layer."""
+"""Convolution: its forms, and the rule that picks one. `benchmarks/forms.py` has the timings."""
 
-import operator
-from collections.abc import Sequence
+import math
 from dataclasses import replace
+from functools import partial
 
-from onnx2trt_layers.errors import Invalid, Unsupported
-from onnx2trt_layers.layers.movement.broadcasting import same_type
-from onnx2trt_layers.layers.movement.shuffle import (
-    along,
-    reshape,
-    squeeze,
-    static_shape,
-    unsqueeze,
-    with_static_axis,
-)
-from onnx2trt_layers.layers.movement.slice import strided_slice
-from onnx2trt_layers.layers.nn.windows import Window, padding_attributes
-from onnx2trt_layers.network import Size, Value, dims, dtypes
-from onnx2trt_layers.target import faults
+from onnx2trt_layers.layers.movement.shuffle import static_shape, with_static_axis
+from onnx2trt_layers.layers.nn import convolution_forms as forms
+from onnx2trt_layers.layers.nn.convolution_forms import Compact, Compute, Convolution, in_layer
+from onnx2trt_layers.layers.nn.convolution_layer import check_operands, convolution_layer
+from onnx2trt_layers.layers.nn.windows import Window
+from onnx2trt_layers.network import Value, dims, dtypes
 
-#: With this many, TensorRT no longer takes its own kernel for 1-D convolutions.
+CONVOLUTION = "convolution"
+
+#: With fewer channels, the layer leaves most of the tensor cores idle.
 _FEW_CHANNELS = 16
+#: A form may make the weights this many elements, or else no more than they were.
+_GROWN_WEIGHTS = 2**23
+#: Below this many multiplications, one more kernel costs more than a form gains.
+_LITTLE_WORK = 2**25
+_LONG_KERNEL, _RUN_OF_TAPS, _MOST_SHIFTS = 32, 16, 32
+#: From this dilation on, the layer takes a slower kernel.
+_WIDE_DILATION = 32
 
 
 def convolution(
@@ -30,116 +31,115 @@ def convolution(
     maps = kernel.static(0, "the number of output channels")
     channels = kernel.static(1, "the number of input channels") * groups
     check_operands(x, kernel, bias, groups, channels, maps)
-    if window.rank == 1:
-        x.net.facts.has_1d_convolutions = True
-        x, kernel = unsqueeze(x, [3]), unsqueeze(kernel, [3])
-        return squeeze(convolution(x, kernel, bias, window.with_trailing_axis(), groups), [3])
-    if static_shape(x.shape) is None and x.net.target.has(faults.CONVOLUTION_OF_ONE_PIXEL):
-        x, kernel, window = _for_one_pixel(with_static_axis(x, 1, channels), kernel, window)
-        channels = kernel.static(1, "the number of input channels") * groups
-        if _is_row(x, window):
-            x, kernel = squeeze(x, [2]), squeeze(kernel, [2])
-            return unsqueeze(convolution(x, kernel, bias, window.on_axis(1), groups), [2])
-    pre, post = (static_shape(amounts) for amounts in window.padding(x.shape[2:]))
-    if pre is not None and post is not None:
-        window = replace(window, pre=pre, post=post, same=None)
-    shape = (x.shape[0], maps, *window.output_sizes(x.net, x.shape[2:]))
-    if channels < _FEW_CHANNELS and _is_unevenly_same(x, window, shape):
-        even = tuple(map(max, window.pre, window.post))
-        longer = convolution(x, kernel, bias, replace(window, pre=even, post=even), groups)
-        return strided_slice(longer, [0, 0, *map(operator.sub, even, window.pre)], shape)
-    x = with_static_axis(x, 1, channels)
-    x.net.facts.has_convolutions = True
-    return add_filter_layer("convolution_nd", x, kernel, bias, window, groups, shape)
+    weights = kernel.origin.array if isinstance(kernel.origin, Compact) else kernel.array
+    pre, post = map(static_shape, window.padding(x.shape[2:]))
+    is_fed = weights is None or (bias is not None and bias.array is None)
+    if not (is_fed or pre is None or post is None or 0 in (*x.shape, *kernel.shape)):
+        assert weights is not None
+        c = Convolution(
+            with_static_axis(x, 1, channels),
+            weights.reshape(groups, maps // groups, *weights.shape[1:]),
+            None if bias is None else bias.constant("the bias").reshape(groups, -1),
+            replace(window, pre=pre, post=post, same=None),
+        )
+        if compute := x.net.choose_by_speed(CONVOLUTION, _forms(c), _fastest(c)):
+            return compute(c)
+    return convolution_layer(x, kernel, bias, window, groups)
 
 
-def _for_one_pixel(x: Value, kernel: Value, window: Window) -> tuple[Value, Value, Window]:
-    """If the result is one pixel, the pixels that its taps meet as channels of one."""
-    sizes = static_shape(x.shape[2:])
-    if sizes is None or set(window.output_sizes(x.net, sizes)) != {1}:
-        return x, kernel, window
-    pre = static_shape(window.padding(sizes)[0])
-    assert pre is not None
-    steps = list(zip(sizes, pre, window.kernel, window.dilations, strict=True))
-    taps = [[t for t in range(k) if 0 <= t * d - before < n] for n, before, k, d in steps]
-    if not all(taps):
-        return x, kernel, window
-    counts, first = list(map(len, taps)), [each[0] for each in taps]
-    start = [tap * d - before for tap, (_, before, _, d) in zip(first, steps, strict=True)]
-    met = strided_slice(x, [0, 0, *start], [*x.shape[:2], *counts], [1, 1, *window.dilations])
-    used = strided_slice(kernel, [0, 0, *first], [*kernel.shape[:2], *counts])
-    ones, zeros = (1,) * window.rank, (0,) * window.rank
-    x, kernel = (reshape(v, [v.shape[0], dims.product(v.shape[1:]), *ones]) for v in (met, used))
-    return x, kernel, Window(ones, ones, ones, zeros, zeros)
+def _forms(c: Convolution) -> dict[str, Compute]:
+    """Those that may gain on some GPU."""
+    window, axes, found = c.window, _long_axes(c), dict[str, Compute]()
+    taps, is_strided = math.prod(window.kernel), max(window.strides) > 1
+    is_dense = window.extents == window.kernel
+    if not axes:
+        return found
+    if c.groups == 1:
+        is_thin = c.channels < _FEW_CHANNELS
+        if is_strided and is_dense and taps > 1 and (is_thin or _is_patches(window)):
+            found["space to depth"] = partial(forms.space_to_depth, _aligned)
+        if is_thin and window.kernel[axes[-1]] > 1:
+            row = axes[-1], window.kernel[axes[-1]]
+            found["unrolled rows"] = partial(forms.unrolled, *row, _aligned)
+        if c.channels % 8 and taps > 1:
+            found["aligned channels"] = _aligned
+    for width in (32, 64, 128):
+        count = _groups_in(width, c.groups, c.channels)
+        if c.channels > 1 and count > _groups_in(width // 2 * (width > 32), c.groups, c.channels):
+            found[f"groups of {width}"] = partial(forms.merged_groups, count, in_layer)
+    if is_strided or taps == 1:
+        return found
+    for pixels in (2, 4, 8, 16) if c.groups == 1 and is_dense else ():
+        if 8 <= c.maps * pixels <= 128 and c.maps <= 32 and _may_grow(c, pixels):
+            found[f"blocks of {pixels}"] = partial(forms.in_blocks, _block(c, pixels), in_layer)
+    for pixels in (16, 32) if c.groups > c.channels == c.maps == 1 and is_dense else ():
+        if max(window.kernel) >= 5 and _may_grow(c, 32 * pixels):
+            tile = partial(forms.space_to_depth, _merged)
+            found[f"tiles of {pixels}"] = partial(forms.in_blocks, _block(c, pixels), tile)
+    if c.channels > 1 and len(axes) == 1 and _LONG_KERNEL <= taps <= _RUN_OF_TAPS * _MOST_SHIFTS:
+        found["product"] = partial(forms.unrolled, axes[0], _RUN_OF_TAPS, forms.as_product)
+    elif c.groups == 1 and taps <= _MOST_SHIFTS and (c.maps <= 8 or not is_dense):
+        found["product"] = forms.as_product
+    return found
 
 
-def _is_unevenly_same(x: Value, window: Window, shape: Sequence[Size]) -> bool:
-    is_line = static_shape(x.shape) is not None and sum(size != 1 for size in x.shape[2:]) == 1
-    is_same = tuple(shape[2:]) == x.shape[2:] and set(window.strides) == {1}
-    is_uneven = window.pre != window.post
-    return is_line and is_same and is_uneven and x.net.target.has(faults.UNEVEN_SAME_PADDING)
+def _fastest(c: Convolution) -> str | None:
+    window, axes, is_half = c.window, _long_axes(c), c.x.dtype in dtypes.HALVES
+    work = dims.bounds(dims.product([c.x.shape[0], *c.sizes]))[1] * c.kernel.size
+    taps, stride = math.prod(window.kernel), max(window.strides)
+    if work < _LITTLE_WORK or taps == 1:
+        return None
+    if c.groups > 1 and c.channels == 1:
+        return "tiles of 32" if is_half and min(window.kernel) >= 9 and len(axes) == 2 else None
+    if len(axes) == 1 and taps > 2 * _LONG_KERNEL and c.channels >= _FEW_CHANNELS:
+        return "product"
+    if c.groups > 1:
+        return "groups of 32" if is_half and c.channels <= 8 and len(axes) == 2 else None
+    if c.channels <= 4 and c.maps >= 32 and len(axes) < 3:
+        if stride > 1:
+            return "space to depth" if max(window.kernel) > 3 else None
+        return "unrolled rows" if len(axes) == 2 else None
+    if _is_patches(window) and stride >= 8:
+        return "space to depth"
+    if max(window.dilations) >= _WIDE_DILATION and len(axes) == 2:
+        return "product"
+    if c.maps <= 4 and c.channels >= _FEW_CHANNELS and len(axes) < 3:
+        return "blocks of 16" if taps > 25 else "blocks of 8"
+    if len(axes) == 3 and c.maps <= 32 and c.channels >= 32 and is_half:
+        return "blocks of 4"
+    return "aligned channels" if c.channels > 32 and c.channels % 4 else None
 
 
-def _is_row(x: Value, window: Window) -> bool:
-    is_flat = window.rank == 2 and x.shape[2] == window.kernel[0] == 1
-    is_wide = not x.shape[3] == window.kernel[1] == 1
-    return is_flat and is_wide and window.pre[0] == window.post[0] == 0
+def _long_axes(c: Convolution) -> list[int]:
+    """The spatial axes, less any that only makes a line an image."""
+    pairs = zip(c.x.shape[2:], c.window.kernel, strict=True)
+    return [axis for axis, pair in enumerate(pairs) if pair != (1, 1)]
 
 
-def check_operands(
-    x: Value, kernel: Value, bias: Value | None, groups: int, channels: int, maps: int
-) -> None:
-    same_type(x, kernel, *([] if bias is None else [bias]))
-    if x.rank != kernel.rank or x.rank < 3:
-        raise Invalid(f"the input has rank {x.rank} and the weights have rank {kernel.rank}")
-    if x.rank > 5:
-        raise Unsupported(f"TensorRT convolves up to 3 spatial axes, not {x.rank - 2}")
-    if groups < 1 or maps % groups or channels % groups:
-        raise Invalid(f"group {groups} does not divide the weights {list(kernel.shape)}")
-    reason = f"the input has {x.shape[1]} channels, but the weights expect {channels}"
-    x.net.require(dims.equal(x.shape[1], channels), reason)
-    if bias is not None:
-        check_bias(bias, maps)
+def _is_patches(window: Window) -> bool:
+    return window.kernel == window.strides
 
 
-def check_bias(bias: Value, maps: Size) -> None:
-    reason = f"the bias has shape {list(bias.shape)}, but there are {maps} output channels"
-    bias.net.require(dims.equal(bias.size, maps), reason)
+def _block(c: Convolution, pixels: int) -> list[int]:
+    """About as long on each of the last two axes."""
+    block, axes = [1] * c.window.rank, _long_axes(c)[::-1][:2]
+    for step in range(pixels.bit_length() - 1):
+        block[axes[step % len(axes)]] *= 2
+    return block
 
 
-def add_filter_layer(
-    kind: str,
-    x: Value,
-    kernel: Value,
-    bias: Value | None,
-    window: Window,
-    groups: int,
-    shape: Sequence[Size],
-) -> Value:
-    """Adds a convolution or deconvolution whose output has `shape`."""
-    net, carrier = x.net, dtypes.carrier(x.dtype)
-    stored = {
-        name: dtypes.convert(operand.array, carrier)
-        for name, operand in (("kernel", kernel), ("bias", bias))
-        if operand is not None and operand.array is not None
-    }
-    weights = (
-        net.weights.hold(stored[name]) if name in stored else net.trt.Weights(x.tensor.dtype)
-        for name in ("kernel", "bias")
-    )
-    layer = net.layer(
-        kind,
-        x,
-        shape[1],
-        window.kernel,
-        *weights,
-        inputs=None if "kernel" in stored else {1: kernel},
-        stride_nd=window.strides,
-        dilation_nd=window.dilations,
-        num_groups=groups,
-        **padding_attributes(net, window),
-    )
-    for name, array in stored.items():
-        net.weights.record(layer, name, array)
-    result = net.wrap(net.output_of(layer), x.dtype, shape)
-    return result if bias is None or "bias" in stored else result + along(bias, 1, x.rank)
+def _may_grow(c: Convolution, factor: int) -> bool:
+    return c.kernel.size * factor <= _GROWN_WEIGHTS
+
+
+def _groups_in(width: int, groups: int, channels: int) -> int:
+    """How many groups make one of at most `width` channels."""
+    return max(n for n in range(1, max(width // channels, 1) + 1) if groups % n == 0)
+
+
+def _aligned(c: Convolution) -> Value:
+    return forms.aligned(16 if c.channels < 32 else 8, 8 if c.maps > 32 else 1, in_layer, c)
+
+
+def _merged(c: Convolution) -> Value:
+    return forms.merged_groups(_groups_in(32, c.groups, c.channels), in_layer, c)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from onnx2trt_layers.layers.movement.padding import pad
 from onnx2trt_layers.layers.movement.shuffle import along, squeeze, unsqueeze, with_static_axis
-from onnx2trt_layers.layers.nn.convolution import check_operands
+from onnx2trt_layers.layers.nn.convolution_layer import check_operands
 from onnx2trt_layers.layers.nn.deconvolution_rule import choose_form
 from onnx2trt_layers.layers.nn.subpixel import undilated_if_strided
 from onnx2trt_layers.layers.nn.windows import Window

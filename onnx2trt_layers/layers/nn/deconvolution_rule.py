@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeAlias
 
 from onnx2trt_layers.layers.networks import trial_build
-from onnx2trt_layers.layers.nn.convolution import add_filter_layer
+from onnx2trt_layers.layers.nn.convolution_layer import add_filter_layer
 from onnx2trt_layers.layers.nn.subpixel import (
     subpixel_convolution,
     subpixel_products,

@@ -118,6 +118,7 @@ def _fits_layer(window: Window) -> bool:
 def _add_layer(kind: str, x: Value, window: Window, **attributes: bool) -> Value:
     net = x.net
     if window.rank == 1:
+        net.facts.has_1d_windows = True
         flat = _add_layer(kind, unsqueeze(x, [3]), window.with_trailing_axis(), **attributes)
         return squeeze(flat, [3])
     pre, post = (static_shape(amounts) for amounts in window.padding(x.shape[2:]))

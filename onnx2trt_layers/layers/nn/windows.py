@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 from onnx2trt_layers.network import Network, Size, dims
@@ -45,6 +45,14 @@ class Window:
         """The window along one spatial axis."""
         entries = (self.kernel, self.strides, self.dilations, self.pre, self.post)
         kernel, strides, dilations, pre, post = ((entry[index],) for entry in entries)
+        return Window(kernel, strides, dilations, pre, post, self.same)
+
+    def with_axis(self, index: int, line: Window) -> Window:
+        """The same window, but for `line` along one spatial axis."""
+        entries = zip(astuple(self)[:5], astuple(line), strict=False)
+        kernel, strides, dilations, pre, post = (
+            (*own[:index], *new, *own[index + 1 :]) for own, new in entries
+        )
         return Window(kernel, strides, dilations, pre, post, self.same)
 
     def padding(self, spatial: Sequence[Size]) -> tuple[list[Size], list[Size]]:

@@ -130,3 +130,17 @@ UNEVEN_SAME_PADDING = Fault(
         {"w": (1, 2, 3)},
     ),
 )
+
+DYNAMIC_SAME_PADDING = Fault(
+    "dynamic_same_padding",
+    network="a 1-D convolution of few channels that keeps its dynamic length",
+    symptom="the kernels made for a shape give wrong values",
+    remedy="wider padding on both sides, and then a slice",
+    reproducer=Reproducer(
+        """(float[1, 1, t] x) => (y) {
+            y = Conv<pads = [1, 1]>(x, w)
+        }""",
+        {"w": (16, 1, 3)},
+        [{"x": (1, 1, length)} for length in (16, 22, 19, 64)],
+    ),
+)

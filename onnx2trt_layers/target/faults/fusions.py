@@ -140,7 +140,7 @@ STRIDED_REDUCTION = Fault(
 
 CONV1D_AFTER_PRODUCT = Fault(
     "conv1d_after_product",
-    network="a dynamic batch of products with a transpose, a 1-D convolution, then arithmetic",
+    network="a dynamic batch of products with a transpose, a 1-D convolution or pool, then more",
     symptom="no build",
     remedy="a barrier after the transpose",
     reproducer=Reproducer(

@@ -1,0 +1,153 @@
+"""The convolution layer, and what it shares with the deconvolution layer."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+
+from onnx2trt_layers.errors import Invalid, Unsupported
+from onnx2trt_layers.layers.movement.broadcasting import same_type
+from onnx2trt_layers.layers.movement.shuffle import (
+    along,
+    reshape,
+    squeeze,
+    static_shape,
+    unsqueeze,
+    with_static_axis,
+)
+from onnx2trt_layers.layers.movement.slice import strided_slice
+from onnx2trt_layers.layers.nn.windows import Window, padding_attributes
+from onnx2trt_layers.network import Size, Value, dims, dtypes
+from onnx2trt_layers.target import faults
+
+#: With this many, TensorRT no longer takes its own kernel for 1-D convolutions.
+_FEW_CHANNELS = 16
+
+
+def convolution_layer(
+    x: Value, kernel: Value, bias: Value | None, window: Window, groups: int = 1
+) -> Value:
+    """Convolves `x` [N, C, *spatial] with `kernel` [M, C / groups, *window.kernel]."""
+    maps = kernel.static(0, "the number of output channels")
+    channels = kernel.static(1, "the number of input channels") * groups
+    if window.rank == 1:
+        x.net.facts.has_1d_windows = True
+        x, kernel = unsqueeze(x, [3]), unsqueeze(kernel, [3])
+        return squeeze(convolution_layer(x, kernel, bias, window.with_trailing_axis(), groups), [3])
+    if static_shape(x.shape) is None and x.net.target.has(faults.CONVOLUTION_OF_ONE_PIXEL):
+        x, kernel, window = _for_one_pixel(with_static_axis(x, 1, channels), kernel, window)
+        channels = kernel.static(1, "the number of input channels") * groups
+        if _is_row(x, window):
+            x, kernel = squeeze(x, [2]), squeeze(kernel, [2])
+            return unsqueeze(convolution_layer(x, kernel, bias, window.on_axis(1), groups), [2])
+    pre, post = (static_shape(amounts) for amounts in window.padding(x.shape[2:]))
+    if pre is not None and post is not None:
+        window = replace(window, pre=pre, post=post, same=None)
+    shape = (x.shape[0], maps, *window.output_sizes(x.net, x.shape[2:]))
+    if channels < _FEW_CHANNELS and (even := _wider_padding(x, window, shape)):
+        wider = replace(window, pre=even, post=even, same=None)
+        start = map(operator.sub, even, window.padding(x.shape[2:])[0])
+        return strided_slice(
+            convolution_layer(x, kernel, bias, wider, groups), [0, 0, *start], shape
+        )
+    x = with_static_axis(x, 1, channels)
+    x.net.facts.has_convolutions = True
+    return add_filter_layer("convolution_nd", x, kernel, bias, window, groups, shape)
+
+
+def _for_one_pixel(x: Value, kernel: Value, window: Window) -> tuple[Value, Value, Window]:
+    """If the result is one pixel, the pixels that its taps meet as channels of one."""
+    sizes = static_shape(x.shape[2:])
+    if sizes is None or set(window.output_sizes(x.net, sizes)) != {1}:
+        return x, kernel, window
+    pre = static_shape(window.padding(sizes)[0])
+    assert pre is not None
+    steps = list(zip(sizes, pre, window.kernel, window.dilations, strict=True))
+    taps = [[t for t in range(k) if 0 <= t * d - before < n] for n, before, k, d in steps]
+    if not all(taps):
+        return x, kernel, window
+    counts, first = list(map(len, taps)), [each[0] for each in taps]
+    start = [tap * d - before for tap, (_, before, _, d) in zip(first, steps, strict=True)]
+    met = strided_slice(x, [0, 0, *start], [*x.shape[:2], *counts], [1, 1, *window.dilations])
+    used = strided_slice(kernel, [0, 0, *first], [*kernel.shape[:2], *counts])
+    ones, zeros = (1,) * window.rank, (0,) * window.rank
+    x, kernel = (reshape(v, [v.shape[0], dims.product(v.shape[1:]), *ones]) for v in (met, used))
+    return x, kernel, Window(ones, ones, ones, zeros, zeros)
+
+
+def _wider_padding(x: Value, window: Window, shape: Sequence[Size]) -> tuple[int, ...] | None:
+    """For both sides, if TensorRT's kernel for lines that keep their length would go wrong."""
+    net, is_line = x.net, sum(size != 1 for size in x.shape[2:]) == 1
+    if not (is_line and tuple(shape[2:]) == x.shape[2:] and set(window.strides) == {1}):
+        return None
+    is_dynamic = static_shape(x.shape[2:]) is None and max(window.extents) > 1
+    if is_dynamic and net.target.has(faults.DYNAMIC_SAME_PADDING):
+        return tuple(extent - 1 for extent in window.extents)
+    is_uneven = window.pre != window.post and net.may_be_static(x.shape)
+    if is_uneven and net.target.has(faults.UNEVEN_SAME_PADDING):
+        return tuple(map(max, window.pre, window.post))
+    return None
+
+
+def _is_row(x: Value, window: Window) -> bool:
+    is_flat = window.rank == 2 and x.shape[2] == window.kernel[0] == 1
+    is_wide = not x.shape[3] == window.kernel[1] == 1
+    return is_flat and is_wide and window.pre[0] == window.post[0] == 0
+
+
+def check_operands(
+    x: Value, kernel: Value, bias: Value | None, groups: int, channels: int, maps: int
+) -> None:
+    same_type(x, kernel, *([] if bias is None else [bias]))
+    if x.rank != kernel.rank or x.rank < 3:
+        raise Invalid(f"the input has rank {x.rank} and the weights have rank {kernel.rank}")
+    if x.rank > 5:
+        raise Unsupported(f"TensorRT convolves up to 3 spatial axes, not {x.rank - 2}")
+    if groups < 1 or maps % groups or channels % groups:
+        raise Invalid(f"group {groups} does not divide the weights {list(kernel.shape)}")
+    reason = f"the input has {x.shape[1]} channels, but the weights expect {channels}"
+    x.net.require(dims.equal(x.shape[1], channels), reason)
+    if bias is not None:
+        check_bias(bias, maps)
+
+
+def check_bias(bias: Value, maps: Size) -> None:
+    reason = f"the bias has shape {list(bias.shape)}, but there are {maps} output channels"
+    bias.net.require(dims.equal(bias.size, maps), reason)
+
+
+def add_filter_layer(
+    kind: str,
+    x: Value,
+    kernel: Value,
+    bias: Value | None,
+    window: Window,
+    groups: int,
+    shape: Sequence[Size],
+) -> Value:
+    """Adds a convolution or deconvolution whose output has `shape`."""
+    net, carrier = x.net, dtypes.carrier(x.dtype)
+    stored = {
+        name: dtypes.convert(operand.array, carrier)
+        for name, operand in (("kernel", kernel), ("bias", bias))
+        if operand is not None and operand.array is not None
+    }
+    weights = (
+        net.weights.hold(stored[name]) if name in stored else net.trt.Weights(x.tensor.dtype)
+        for name in ("kernel", "bias")
+    )
+    layer = net.layer(
+        kind,
+        x,
+        shape[1],
+        window.kernel,
+        *weights,
+        inputs=None if "kernel" in stored else {1: kernel},
+        stride_nd=window.strides,
+        dilation_nd=window.dilations,
+        num_groups=groups,
+        **padding_attributes(net, window),
+    )
+    for name, array in stored.items():
+        net.weights.record(layer, name, array)
+    result = net.wrap(net.output_of(layer), x.dtype, shape)
+    return result if bias is None or "bias" in stored else result + along(bias, 1, x.rank)
