@@ -13,6 +13,7 @@ from onnx2trt_layers.layers.nn.resize import (
     resize,
     whole_factor,
 )
+from onnx2trt_layers.layers.nn.upsampled_convolution import Doubled
 from onnx2trt_layers.network import Array, Network, Value, dtypes
 
 from ._interpolation import ceil, clamped_index, floor
@@ -44,8 +45,13 @@ def resize_nearest(x: Value, axes: list[Axis], transform: str, rounding: str) ->
             indices = _indices(x.net, axis, transform, rounding)
             x = layers.gather(x, indices, axis.index, in_range=True)
         return x
+    shape = resized_shape(x, axes)
+    is_doubled = shape == [*x.shape[:2], *(2 * size for size in x.shape[2:])]
+    if is_doubled and dtypes.is_float(x.dtype) and sampling == Sampling("NEAREST", "ASYMMETRIC"):
+        _ = x.tensor  # Added now, or a long chain would be added by deep recursion.
+        return x.net.defer(x.dtype, shape, lambda: resize(x, shape, sampling), Doubled(x))
     floats = x if dtypes.is_float(x.dtype) else layers.cast(x, dtypes.FLOAT32)
-    return layers.reinterpret(resize(floats, resized_shape(x, axes), sampling), x.dtype)
+    return layers.reinterpret(resize(floats, shape, sampling), x.dtype)
 
 
 def _indices(net: Network, axis: Axis, transform: str, rounding: str) -> Value:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.layers.nn.convolution import convolution
 from onnx2trt_layers.layers.nn.deconvolution import deconvolution, uncropped_sizes
+from onnx2trt_layers.layers.nn.upsampled_convolution import merged_with_upsampling
 from onnx2trt_layers.layers.nn.windows import Window, split_padding
 from onnx2trt_layers.lowering import converter
 from onnx2trt_layers.network import Network, Size, Value, dims
@@ -28,7 +29,8 @@ def conv(
     strides: list[int] | None = None,
 ) -> Value:
     window = read_window(kernel_size(x, weights, kernel_shape), strides, dilations, pads, auto_pad)
-    return convolution(x, weights, bias, window, group)
+    merged = merged_with_upsampling(x, weights, bias, window, group)
+    return convolution(x, weights, bias, window, group) if merged is None else merged
 
 
 @converter("ConvTranspose")

@@ -1,6 +1,7 @@
 """Resize and Upsample."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from onnx2trt_layers.network.axes import normalize_axes
 from .._checks import check_choice
 from ._interpolation import clamped_index, cubic_filter, floor, is_inside, linear_filter
 from ._resize_axes import TRANSFORMS, Axis, resized_shape, scaled_axis, sized_axes
+from ._resize_forms import faster_resize
 from ._resize_nearest import resize_nearest
 
 _MODES = ("nearest", "linear", "cubic")
@@ -156,7 +158,14 @@ def _resample(x: Value, axes: list[Axis], method: _Method) -> Value:
 
 def _filter(x: Value, axes: list[Axis], method: _Method) -> Value:
     if (sampling := _layer_sampling(x, axes, method)) is not None:
-        return resizing.resize(x, resized_shape(x, axes), sampling)
+        in_layer = partial(resizing.resize, shape=resized_shape(x, axes), sampling=sampling)
+
+        def matrix_of(axis: Axis, length: int) -> Value:
+            identity = x.net.constant(np.eye(length), dtypes.FLOAT32)
+            return _interpolate(identity, replace(axis, index=0), method)
+
+        faster = faster_resize(x, axes, in_layer, matrix_of) if method.mode == "linear" else None
+        return in_layer(x) if faster is None else faster
     y = layers.cast(x, dtypes.FLOAT32)
     for axis in axes:
         y = _interpolate(y, axis, method)

@@ -25,7 +25,9 @@ def with_static_profile(lowered: Lowered) -> Lowered:
     with suppress(ConversionError):  # Then the check, or a run, says what is wrong at that shape.
         request = ShapeRequest.matching(profile)
         static = lower(net.target, lowered.model, request, (), net.settings)
-        both = lower_again(lowered, lowered.model, with_static_remedies(net.settings, [static]))
+        picked = {(pick.choice, pick.node): pick.form for pick in static.picks}
+        settings = replace(with_static_remedies(net.settings, [static]), typical_forms=picked)
+        both = lower_again(lowered, lowered.model, settings)
         both.net.notes[_NOTE] = []
         return replace(both, further_profiles=[profile])
     return lowered

@@ -210,12 +210,18 @@ class Network(Definition):
         return form.builder
 
     def choose_by_speed(
-        self, choice: str, forms: Mapping[str, Builder], fastest: str | None
+        self,
+        choice: str,
+        forms: Mapping[str, Builder],
+        fastest: str | None,
+        *,
+        is_less_work: bool = False,
     ) -> Builder | None:
         """Picks among `forms`, which all fit, and TensorRT's own layer, for which it gives None."""
         if not forms:
             return None
-        best = fastest if fastest in forms and self.target.is_timed else None
+        fastest = self.settings.typical_forms.get((choice, self.label), fastest)
+        best = fastest if fastest in forms and (is_less_work or self.target.is_timed) else None
         listed: list[Form[Builder | None]] = [Form(LAYER, None, avoided=best and SLOWER)]
         listed += (Form(n, f, avoided=None if n == best else SLOWER) for n, f in forms.items())
         return self.choose(choice, *listed)

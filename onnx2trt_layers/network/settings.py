@@ -56,6 +56,8 @@ class Settings:
     #: Whether some profile is for one shape; and the barriers that a static network would get.
     has_static_profile: bool = False
     barriers: frozenset[Barrier] = frozenset()
+    #: By choice and node, what the rules pick at the typical shapes.
+    typical_forms: Mapping[tuple[str, str], str] = field(default_factory=dict, repr=False)
 
     @property
     def narrow_type(self) -> dtypes.DType | None:

@@ -103,7 +103,7 @@ def _in_fp32(settings: Settings, nodes: Sequence[str]) -> Settings:
 
 
 def _one_profile(settings: Settings, nodes: Sequence[str]) -> Settings:
-    return replace(settings, static_profile=False)
+    return replace(settings, static_profile=False, has_static_profile=False, barriers=frozenset())
 
 
 def _unoptimized(settings: Settings, nodes: Sequence[str]) -> Settings:

@@ -1,13 +1,18 @@
 """Padding: the padding layer where it fits, else a slice that reads past the edges."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 
-from onnx2trt_layers.layers.movement.shuffle import static_shape
+from onnx2trt_layers.layers.movement.shuffle import channels_first, channels_last, static_shape
 from onnx2trt_layers.layers.movement.slice import expand, strided_slice
 from onnx2trt_layers.network import Size, Value, dims, dtypes
+
+PADDING = "padding"
+
+_LARGE = 2**20
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,14 @@ class Bordered:
     pre: tuple[int, ...]
     post: tuple[int, ...]
     fill: Value | None
+
+
+@dataclass(frozen=True)
+class FromEdges:
+    """The origin of an image that is padded with its own pixels."""
+
+    #: The same values, in the form that a convolution reads fastest.
+    for_convolution: Callable[[], Value]
 
 
 def pad(
@@ -90,4 +103,24 @@ def _pad_from_edges(x: Value, before: Sequence[Size], after: Sequence[Size], mod
             x.net.prefer(dims.less(dims.maximum(b, a), size), "the reflection outgrows the axis")
     x = strided_slice(x, [dims.maximum(-b, 0) for b in before], kept)
     shape = [size + b + a for size, (b, a) in zip(kept, added, strict=True)]
-    return strided_slice(x, [-b for b, _ in added], shape, mode=mode)
+    start, net, label = [-b for b, _ in added], x.net, x.net.label
+    is_image = x.rank > 3 and x.known is None and dtypes.is_float(x.dtype) and 0 not in shape
+    if not is_image or start[:2] != [0, 0] or tuple(shape[:2]) != x.shape[:2]:
+        return strided_slice(x, start, shape, mode=mode)
+
+    def with_channels_last() -> Value:
+        sizes = [shape[0], *shape[2:], shape[1]]
+        return channels_first(strided_slice(channels_last(x), [0, *start[2:], 0], sizes, mode=mode))
+
+    @cache
+    def for_convolution() -> Value:
+        with net.labelled(label):
+            gains = x.rank == 4 and x.shape[1] % 8 == 0 and dims.bounds(x.size)[1] >= _LARGE
+            forms, best = {"channels last": with_channels_last}, "channels last" if gains else None
+            form = net.choose_by_speed(PADDING, forms, best)
+            return padded if form is None else form()
+
+    _ = x.tensor  # Added now, or a long chain would be added by deep recursion.
+    add_layer = partial(strided_slice, x, start, shape, mode=mode)
+    padded = net.defer(x.dtype, shape, add_layer, FromEdges(for_convolution))
+    return padded

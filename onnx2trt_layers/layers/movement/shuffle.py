@@ -67,6 +67,15 @@ def reshape(x: Value, shape: Sequence[Size]) -> Value:
     )
 
 
+def rearranged(
+    x: Value, split: Sequence[Size], order: Sequence[int], shape: Sequence[Size]
+) -> Value:
+    """A reshape, a transpose and a reshape, without the axes of size 1 in between."""
+    kept = [axis for axis, size in enumerate(split) if size != 1]
+    x = reshape(x, [split[axis] for axis in kept])
+    return reshape(transpose(x, [kept.index(axis) for axis in order if axis in kept]), shape)
+
+
 def _ends_in_order(plan: Shuffle) -> bool:
     """Whether its second transpose, if it has one, moves only axes of size 1."""
     moved_axes = [axis for axis in plan.second or () if plan.shape and plan.shape[axis] != 1]

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from functools import partial
 
+from onnx2trt_layers.layers.movement.padding import FromEdges
 from onnx2trt_layers.layers.movement.shuffle import static_shape, with_static_axis
 from onnx2trt_layers.layers.nn import convolution_forms as forms
 from onnx2trt_layers.layers.nn.convolution_forms import Compact, Compute, Convolution, in_layer
@@ -15,13 +16,15 @@ CONVOLUTION = "convolution"
 
 #: With fewer channels, the layer leaves most of the tensor cores idle.
 _FEW_CHANNELS = 16
-#: A form may make the weights this many elements, or else no more than they were.
+#: No form grows the weights past about this many elements.
 _GROWN_WEIGHTS = 2**23
 #: Below this many multiplications, one more kernel costs more than a form gains.
-_LITTLE_WORK = 2**25
+_LITTLE_WORK, _MUCH_WORK = 2**23, 2**29
+#: Blocks need this many pixels to keep the GPU busy.
+_MANY_PIXELS = 2**17
 _LONG_KERNEL, _RUN_OF_TAPS, _MOST_SHIFTS = 32, 16, 32
 #: From this dilation on, the layer takes a slower kernel.
-_WIDE_DILATION = 32
+_WIDE_DILATION = 16
 
 
 def convolution(
@@ -31,6 +34,7 @@ def convolution(
     maps = kernel.static(0, "the number of output channels")
     channels = kernel.static(1, "the number of input channels") * groups
     check_operands(x, kernel, bias, groups, channels, maps)
+    x = x.origin.for_convolution() if isinstance(x.origin, FromEdges) else x
     weights = kernel.origin.array if isinstance(kernel.origin, Compact) else kernel.array
     pre, post = map(static_shape, window.padding(x.shape[2:]))
     is_fed = weights is None or (bias is not None and bias.array is None)
@@ -70,10 +74,18 @@ def _forms(c: Convolution) -> dict[str, Compute]:
     if is_strided or taps == 1:
         return found
     for pixels in (2, 4, 8, 16) if c.groups == 1 and is_dense else ():
-        if 8 <= c.maps * pixels <= 128 and c.maps <= 32 and _may_grow(c, pixels):
+        if (
+            8 <= c.maps * pixels <= 128
+            and c.maps <= 32
+            and c.kernel.size * pixels <= _GROWN_WEIGHTS
+        ):
             found[f"blocks of {pixels}"] = partial(forms.in_blocks, _block(c, pixels), in_layer)
     for pixels in (16, 32) if c.groups > c.channels == c.maps == 1 and is_dense else ():
-        if max(window.kernel) >= 5 and _may_grow(c, 32 * pixels):
+        reach = (
+            math.ceil((k - 1) / n) + 1
+            for k, n in zip(window.kernel, _block(c, pixels), strict=True)
+        )
+        if max(window.kernel) >= 5 and c.groups * pixels * 32 * math.prod(reach) <= _GROWN_WEIGHTS:
             tile = partial(forms.space_to_depth, _merged)
             found[f"tiles of {pixels}"] = partial(forms.in_blocks, _block(c, pixels), tile)
     if c.channels > 1 and len(axes) == 1 and _LONG_KERNEL <= taps <= _RUN_OF_TAPS * _MOST_SHIFTS:
@@ -84,30 +96,42 @@ def _forms(c: Convolution) -> dict[str, Compute]:
 
 
 def _fastest(c: Convolution) -> str | None:
-    window, axes, is_half = c.window, _long_axes(c), c.x.dtype in dtypes.HALVES
-    work = dims.bounds(dims.product([c.x.shape[0], *c.sizes]))[1] * c.kernel.size
-    taps, stride = math.prod(window.kernel), max(window.strides)
+    window, rank, is_half = c.window, len(_long_axes(c)), c.x.dtype in dtypes.HALVES
+    pixels = dims.bounds(dims.product([c.x.shape[0], *c.sizes]))[1]
+    taps, stride, work = math.prod(window.kernel), max(window.strides), pixels * c.kernel.size
     if work < _LITTLE_WORK or taps == 1:
         return None
+    if rank == 1 and taps > 2 * _LONG_KERNEL and c.channels >= _FEW_CHANNELS:
+        return "product"
     if c.groups > 1 and c.channels == 1:
-        return "tiles of 32" if is_half and min(window.kernel) >= 9 and len(axes) == 2 else None
-    if len(axes) == 1 and taps > 2 * _LONG_KERNEL and c.channels >= _FEW_CHANNELS:
-        return "product"
+        return "tiles of 16" if rank == 2 and min(window.kernel) >= 9 else None
     if c.groups > 1:
-        return "groups of 32" if is_half and c.channels <= 8 and len(axes) == 2 else None
-    if c.channels <= 4 and c.maps >= 32 and len(axes) < 3:
-        if stride > 1:
-            return "space to depth" if max(window.kernel) > 3 else None
-        return "unrolled rows" if len(axes) == 2 else None
-    if _is_patches(window) and stride >= 8:
+        return "groups of 32" if is_half and rank == 2 and 4 <= c.channels <= 8 else None
+    if c.channels < _FEW_CHANNELS:
+        return _fastest_stem(c, rank, is_half)
+    if _is_patches(window) and stride >= 8 and is_half:
         return "space to depth"
-    if max(window.dilations) >= _WIDE_DILATION and len(axes) == 2:
+    if rank == 2 and max(window.dilations) >= _WIDE_DILATION and c.channels >= 2 * c.maps:
         return "product"
-    if c.maps <= 4 and c.channels >= _FEW_CHANNELS and len(axes) < 3:
-        return "blocks of 16" if taps > 25 else "blocks of 8"
-    if len(axes) == 3 and c.maps <= 32 and c.channels >= 32 and is_half:
-        return "blocks of 4"
-    return "aligned channels" if c.channels > 32 and c.channels % 4 else None
+    if stride == 1 and pixels >= _MANY_PIXELS and c.channels <= 256:
+        if c.maps <= 8:
+            return "blocks of 16" if rank == 2 and taps > 25 and c.maps <= 4 else "blocks of 8"
+        if rank == 3 and c.maps <= 32 and is_half:
+            return "blocks of 4"
+    return "aligned channels" if c.channels % 8 and work >= _MUCH_WORK else None
+
+
+def _fastest_stem(c: Convolution, rank: int, is_half: bool) -> str | None:
+    """Up to 32 maps, TensorRT has a good kernel for few channels."""
+    stride = max(c.window.strides)
+    if stride > 1:
+        return "space to depth" if c.maps > 32 or stride >= 4 else None
+    if c.maps <= 32 or rank != 2:
+        return None
+    if c.channels > 8:
+        return "aligned channels"
+    row = c.channels * c.window.kernel[-1]
+    return "unrolled rows" if is_half or (c.channels <= 4 and row > 3) else None
 
 
 def _long_axes(c: Convolution) -> list[int]:
@@ -126,10 +150,6 @@ def _block(c: Convolution, pixels: int) -> list[int]:
     for step in range(pixels.bit_length() - 1):
         block[axes[step % len(axes)]] *= 2
     return block
-
-
-def _may_grow(c: Convolution, factor: int) -> bool:
-    return c.kernel.size * factor <= _GROWN_WEIGHTS
 
 
 def _groups_in(width: int, groups: int, channels: int) -> int:

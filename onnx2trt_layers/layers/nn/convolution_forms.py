@@ -19,11 +19,13 @@ from onnx2trt_layers.layers.movement.padding import pad
 from onnx2trt_layers.layers.movement.shuffle import (
     channels_first,
     channels_last,
+    rearranged,
     reshape,
     transpose,
 )
 from onnx2trt_layers.layers.movement.slice import narrow, strided_slice
 from onnx2trt_layers.layers.nn.convolution_layer import convolution_layer
+from onnx2trt_layers.layers.nn.depth_to_space import by_shuffle, choose_concatenation
 from onnx2trt_layers.layers.nn.pooling import tap_positions
 from onnx2trt_layers.layers.nn.windows import Window
 from onnx2trt_layers.network import Array, Dim, Size, Value, dims
@@ -116,17 +118,10 @@ def in_blocks(block: Sequence[int], then: Compute, c: Convolution) -> Value:
     )
     wide = Window(kernel.shape[3:], strides, window.dilations, window.pre, tuple(post))
     bias = None if c.bias is None else np.tile(c.bias, math.prod(block))
-    y = depth_to_space(then(Convolution(c.x, kernel, bias, wide)), block, c.groups)
+    spread = choose_concatenation(c.x, c.maps, block) if c.groups == 1 else None
+    y = then(Convolution(c.x, kernel, bias, wide))
+    y = by_shuffle(y, block, c.groups) if spread is None else spread(y, block)
     return strided_slice(y, [0] * y.rank, [*y.shape[:2], *sizes])
-
-
-def depth_to_space(y: Value, block: Sequence[int], groups: int) -> Value:
-    """From channels in the order [groups, *block, maps]."""
-    rank, maps = len(block), y.shape[1] // (groups * math.prod(block))
-    batch, _, *sizes = y.shape
-    interleaved = [axis for i in range(rank) for axis in (3 + rank + i, 2 + i)]
-    shape = [batch, groups * maps, *map(operator.mul, sizes, block)]
-    return _moved(y, [batch, groups, *block, maps, *sizes], [0, 1, 2 + rank, *interleaved], shape)
 
 
 def space_to_depth(then: Compute, c: Convolution) -> Value:
@@ -156,7 +151,7 @@ def space_to_depth(then: Compute, c: Convolution) -> Value:
     order = [0, 1, *range(4, 3 + 2 * rank, 2), 2, *range(3, 3 + 2 * rank, 2)]
     channels = math.prod(strides) * c.channels
     split = [x.shape[0], c.groups, c.channels, *_paired(sizes, strides)]
-    x = _moved(x, split, order, [x.shape[0], c.groups * channels, *sizes])
+    x = rearranged(x, split, order, [x.shape[0], c.groups * channels, *sizes])
     dense = _padded(c.kernel, widths)
     counts = tuple(map(operator.floordiv, dense.shape[3:], strides))
     dense = dense.reshape(*dense.shape[:3], *_paired(counts, strides)).transpose(order)
@@ -181,7 +176,7 @@ def unrolled(axis: int, count: int, then: Compute, c: Convolution) -> Value:
     split = [batch, c.groups, c.channels, *sizes]
     order = [0, 1, at + 2, *(i for i in range(2, len(split)) if i != at + 2)]
     del sizes[axis + 1]
-    x = _moved(x, split, order, [batch, c.groups * count * c.channels, *sizes])
+    x = rearranged(x, split, order, [batch, c.groups * count * c.channels, *sizes])
     kernel = _padded(c.kernel, {at + 1: (0, runs * count - taps)})
     kernel = kernel.reshape(*kernel.shape[: at + 1], runs, count, *kernel.shape[at + 2 :])
     kernel = np.moveaxis(kernel, at + 2, 2)
@@ -213,13 +208,6 @@ def as_product(c: Convolution) -> Value:
     y = reshape(y, [batch, *c.sizes, c.groups * c.maps])
     y = y if c.bias is None else y + net.constant(c.bias.ravel())
     return channels_first(y)
-
-
-def _moved(x: Value, split: Sequence[Size], order: Sequence[int], shape: Sequence[Size]) -> Value:
-    """A reshape, a transpose and a reshape, without the axes of size 1 in between."""
-    kept = [axis for axis, size in enumerate(split) if size != 1]
-    x = reshape(x, [split[axis] for axis in kept])
-    return reshape(transpose(x, [kept.index(axis) for axis in order if axis in kept]), shape)
 
 
 def _paired(first: Sequence[Size], second: Sequence[int]) -> list[Size]:

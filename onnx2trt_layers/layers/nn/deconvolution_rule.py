@@ -24,6 +24,7 @@ from onnx2trt_layers.target.faults.entry import Fault
 _SMALL_OUTPUT = 2**14
 #: With this many maps and output elements, the layer can fill the tensor cores.
 _WIDE, _LARGE_OUTPUT = 128, 2**20
+_THIN = 8
 
 
 DECONVOLUTION = "deconvolution"
@@ -68,7 +69,8 @@ def _convolution_is_faster(x: Value, window: Window, shape: Sequence[Size]) -> b
     if elements < _SMALL_OUTPUT:
         return False
     if max(window.strides) == 1:
-        return dims.product(x.shape[2:]) == 1
+        is_thin = maps <= _THIN and x.net.target.is_timed  # It then takes several pixels at once.
+        return is_thin or dims.product(x.shape[2:]) == 1
     has_one_axis = x.shape[3] == 1
     if has_one_axis and not isinstance(x.shape[2], int):
         return maps < _WIDE // 8

@@ -1,6 +1,6 @@
 """The normalization and scale layers, and the same statistics spelled out where they do not fit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -16,13 +16,15 @@ from onnx2trt_layers.layers.movement.shuffle import (
     with_rank,
     with_static_axis,
 )
-from onnx2trt_layers.layers.movement.slice import expand
+from onnx2trt_layers.layers.movement.slice import expand, narrow
 from onnx2trt_layers.network import Size, Value, dims, dtypes
 from onnx2trt_layers.network.choices import Form
 from onnx2trt_layers.target import faults
 from onnx2trt_layers.target.target import Capability
 
 _NORMALIZATION, _SPELLED_OUT = "instance normalization", "spelled out"
+CHANNEL_GROUPS = "normalization groups"
+_LARGE = 2**20
 _SECOND_VERSION = Capability.of_layer("normalization_v2")
 
 
@@ -58,7 +60,43 @@ def layer_norm(x: Value, axis: int, scale: Value, bias: Value | None, epsilon: f
 
 def instance_norm(x: Value, scale: Value, bias: Value, epsilon: float) -> Value:
     """Normalizes each channel of each sample. `scale` and `bias` are vectors along axis 1."""
+    if (halves := _choose_halves(x, scale, bias)) is not None:
+        return halves(x, scale, bias, epsilon)
     return _per_channel_norm(x, scale, bias, epsilon, 1)
+
+
+def _choose_halves(
+    x: Value, scale: Value, bias: Value
+) -> Callable[[Value, Value, Value, float], Value] | None:
+    is_image = x.rank > 3 and x.dtype == dtypes.FLOAT16 and _fits_channel_layer(x, x.shape[1])
+    if not is_image or scale.array is None or bias.array is None or x.shape[1] % 8 != 0:
+        return None
+    # A build for one GPU has a good kernel for single channels too.
+    gains = (
+        x.rank == 5 and not x.net.target.compute_capabilities and dims.bounds(x.size)[1] >= _LARGE
+    )
+    return x.net.choose_by_speed(
+        CHANNEL_GROUPS, {"halves": _in_halves}, "halves" if gains else None
+    )
+
+
+def _in_halves(x: Value, scale: Value, bias: Value, epsilon: float) -> Value:
+    """Makes each channel a group of two, spelled as TensorRT's fast group kernel expects it."""
+    net, channels = x.net, x.static(1, "the channels")
+    batch, rows, columns = x.shape[0], dims.product(x.shape[2:-1]), x.shape[-1]
+    copies = rows % 2 + 1  # An odd number of rows is taken twice.
+    repeated = [batch, channels, copies, rows, columns]
+    halves = [batch, 2 * channels, copies * rows // 2, columns]
+    y = reshape(expand(reshape(x, [batch, channels, 1, rows, columns]), repeated), halves)
+    y = net.wrap(y.tensor, y.dtype, y.shape)  # The reshapes must not merge.
+    y = reshape(y, [batch, channels, copies * rows * columns])
+    ones, zeros = (net.constant(np.full((channels, 1), n), x.dtype) for n in (1, 0))
+    y = reshape(_add_layer(with_static_axis(y, 1, channels), [2], ones, zeros, epsilon), halves)
+    scale, bias = (
+        net.constant(np.repeat(vector.constant("the weights"), 2).reshape(-1, 1, 1), x.dtype)
+        for vector in (scale, bias)
+    )
+    return reshape(narrow(reshape(y * scale + bias, repeated), 2, 0, 1), x.shape)
 
 
 def group_norm(x: Value, groups: int, scale: Value, bias: Value, epsilon: float) -> Value:

@@ -14,9 +14,10 @@ import numpy as np
 
 from onnx2trt_layers.layers.elementwise.cast import cast
 from onnx2trt_layers.layers.movement.padding import pad
-from onnx2trt_layers.layers.movement.shuffle import reshape, transpose, unsqueeze
+from onnx2trt_layers.layers.movement.shuffle import rearranged, reshape, transpose, unsqueeze
 from onnx2trt_layers.layers.movement.slice import expand, narrow, strided_slice
 from onnx2trt_layers.layers.nn.convolution import convolution
+from onnx2trt_layers.layers.nn.depth_to_space import choose_concatenation
 from onnx2trt_layers.layers.nn.windows import Window
 from onnx2trt_layers.network import Size, Value, dims, dtypes
 
@@ -95,6 +96,16 @@ def _phases_by_convolution(
     x: Value, kernel: Value, bias: Value | None, window: Window, groups: int, strides: list[int]
 ) -> Value:
     """The phases as [N, M, rows, stride, columns, stride], and likewise for other ranks."""
+    phases = math.prod(strides)
+    maps = kernel.static(0, "the number of output channels") // phases
+    if groups == 1 and (spread := choose_concatenation(x, maps, strides)):
+
+        def by_phase(v: Value) -> Value:
+            return rearranged(v, [maps, phases, v.size // (maps * phases)], [1, 0, 2], v.shape)
+
+        y = convolution(x, by_phase(kernel), None if bias is None else by_phase(bias), window)
+        sizes = (n for pair in zip(y.shape[2:], strides, strict=True) for n in pair)
+        return reshape(spread(y, strides), [y.shape[0], maps, *sizes])
     y, rank = convolution(x, kernel, bias, window, groups), window.rank
     split = [y.shape[0], y.shape[1] // math.prod(strides), *strides, *y.shape[2:]]
     interleaved = [axis for i in range(rank) for axis in (2 + rank + i, 2 + i)]

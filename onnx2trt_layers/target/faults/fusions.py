@@ -225,12 +225,14 @@ JOINED_CONV3D = Fault(
     symptom="a convolution of the result gives wrong values",
     remedy=_BARRIER,
     reproducer=Reproducer(
-        """(float16[4, 2, 5, 3, 4] x, float16[4, 4, 2, 3, 5] beside) => (y) {
+        """(float[4, 2, 5, 3, 4] first, float[4, 4, 2, 3, 5] second) => (z) {
+            x = Cast<to = 10>(first) beside = Cast<to = 10>(second)
             v16 = CastLike(v, x) a16 = CastLike(a, x) w16 = CastLike(w, x) b16 = CastLike(b, x)
             c = Conv<dilations = [2, 1, 1], pads = [4, 1, 1, 1, 0, 1]>(x, v16, a16)
             j = Concat<axis = 3>(c, beside)
             y = ConvTranspose<dilations = [1, 1, 2], pads = [1, 1, 1, 1, 1, 1],
                               strides = [1, 1, 3]>(j, w16, b16)
+            z = Cast<to = 1>(y)
         }""",
         {"v": (4, 2, 5, 2, 2), "a": (4,), "w": (4, 32, 3, 3, 3), "b": (32,)},
     ),
