@@ -58,10 +58,10 @@ def segformer() -> Export:
 
 
 def wav2vec2() -> Export:
-    """The base model, cut to six layers."""
+    """The base model, in six layers. PyTorch 2.11 exports its other attention in mixed types."""
     from transformers import Wav2Vec2Config, Wav2Vec2Model
 
-    model = Wav2Vec2Model(Wav2Vec2Config(num_hidden_layers=6))
+    model = Wav2Vec2Model(Wav2Vec2Config(num_hidden_layers=6, attn_implementation="eager"))
     return _static(Wrapped(model, lambda model, audio: model(audio)[0]), 2, 160000, name="audio")
 
 

@@ -17,6 +17,7 @@ from onnx2trt_layers.diagnosis import conversion
 from onnx2trt_layers.errors import AccuracyError, UsageError
 from onnx2trt_layers.frontend.loading import ModelSource
 from onnx2trt_layers.layers.networks import new_network
+from onnx2trt_layers.limits import TUNING_SECONDS
 from onnx2trt_layers.lowering.model_io import lower_model
 from onnx2trt_layers.lowering.plugins import Plugin
 from onnx2trt_layers.pipeline import steps
@@ -56,7 +57,10 @@ def convert(
     compute_capabilities: Iterable[str | float] = (),
     workspace: int | None = None,
     optimization_level: int | None = None,
+    tune: bool | float = False,
+    picks: PathLike | None = None,
     cache: PathLike | None = None,
+    timing_cache: PathLike | None = None,
     tensorrt: str = "auto",
 ) -> Engine:
     """Converts a model, builds its engine, and checks it against onnxruntime.
@@ -65,7 +69,8 @@ def convert(
     else on seeded data. For several shape profiles, give the four shape arguments as a dict for
     each in `profiles`. `workspace` is in bytes, and `cache` is a folder. `passes` edit the model
     first, as an onnx-graphsurgeon graph. `max_error` keeps as few nodes in FP32 as bring every
-    output within that absolute error.
+    output within that absolute error. `tune`, True or some seconds, times the forms on this GPU,
+    and `picks` is a file from `Engine.save_picks`.
     Raises `UsageError`, `ConversionError` or `AccuracyError`.
     """
     single = ShapeRequest.of(shapes, min_shapes, opt_shapes, max_shapes)
@@ -84,18 +89,25 @@ def convert(
         external_data=external_data,
     )
     options = options.with_settings(static_profile=static_profile)
+    options = options.with_builder(timing_cache=_path(timing_cache))
     options = replace(
         options.with_builder(workspace=workspace, optimization_level=optimization_level),
         tensorrt=tensorrt,
         compute_capabilities=parse_compute_capabilities(compute_capabilities),
         profiles=several or (single,),
-        cache=None if cache is None else Path(cache),
+        cache=_path(cache),
+        tune=TUNING_SECONDS if tune is True else None if tune is False else tune,
+        picks=_path(picks),
         inputs=inputs,
         verify=verify,
         tolerance=Tolerance(rtol, atol),
         max_error=max_error,
     )
     return conversion.convert(steps.load(model, options))
+
+
+def _path(given: PathLike | None) -> Path | None:
+    return None if given is None else Path(given)
 
 
 def verify(

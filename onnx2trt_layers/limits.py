@@ -15,6 +15,8 @@ MAX_SPARSE_BYTES = 2**30
 MAX_GROWN_ELEMENTS = 2**22
 #: A search for the node behind a failure starts no further trial after this long.
 MAX_SEARCH_SECONDS = 120
+#: How long the tuner searches, unless it is told.
+TUNING_SECONDS = 180
 #: All folded constants together may take this, plus this many times the bytes of the weights.
 MAX_FOLDED_BYTES = 2**30
 MAX_FOLDED_PER_WEIGHT_BYTE = 32

@@ -1,5 +1,7 @@
 """Converts one random graph, and says what came of it."""
 
+from dataclasses import replace
+from random import Random
 from typing import NamedTuple
 
 from benchmarks.faults import spanning
@@ -24,9 +26,16 @@ class Outcome(NamedTuple):
 
 def job_of(case: Case) -> Job:
     feeds, settings = case.feeds, Settings(case.precision, static_profile=True)
-    return steps.load(
+    job = steps.load(
         case.model, Options(profiles=(spanning(feeds),), settings=settings, inputs=feeds)
     )
+    for _ in range(0 if case.form_seed is None else 2):  # A form may bring choices of its own.
+        drawn = {
+            place: Random(f"{case.form_seed} {place}").choice(forms)
+            for place, forms in steps.lower(job).tunable.items()
+        }
+        job = replace(job, options=job.options.with_settings(node_forms=drawn))
+    return job
 
 
 def attempt(case: Case) -> Outcome:

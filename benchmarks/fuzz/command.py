@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from benchmarks.fuzz.attempts import REFUSED, RIGHT, Outcome, attempt, attempt_with_repair
+from benchmarks.fuzz.attempts import REFUSED, RIGHT, Outcome, attempt, attempt_with_repair, job_of
 from benchmarks.fuzz.drafts import Case
 from benchmarks.fuzz.graphs import random_case
 from benchmarks.fuzz.shrinking import shrunk
@@ -47,12 +47,12 @@ def _shrink(seconds: float, folder: Path | None, failure: tuple[int, str]) -> st
 
 
 def as_text(case: Case) -> str:
-    graph = case.model.graph
+    graph, forms = case.model.graph, job_of(case).options.settings.node_forms
     arrays = {tensor.name: case.weights[tensor.name] for tensor in graph.initializer}
     weights = {n: a.tolist() if a.size <= _SHOWN_ELEMENTS else a.shape for n, a in arrays.items()}
     del graph.initializer[:]
     flag = f" with --{case.precision}" if case.precision else ""
-    return f"{onnx.printer.to_text(graph)} {weights}{flag}"
+    return f"{onnx.printer.to_text(graph)} {weights}{flag} {forms or ''}"
 
 
 def main() -> None:

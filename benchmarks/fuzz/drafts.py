@@ -63,6 +63,8 @@ class Case:
     tensors: Mapping[str, Tensor]
     outputs: Sequence[str]
     precision: str | None = None
+    #: What the forms of its nodes are drawn with. Without it, the rules pick them.
+    form_seed: int | None = None
 
     @property
     def live_nodes(self) -> list[onnx.NodeProto]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from benchmarks.fuzz import patterns  # noqa: F401  (They join the operators.)
 from benchmarks.fuzz.drafts import Case, Draft, Misfit
 from benchmarks.fuzz.operators import OPERATORS
 
@@ -21,7 +22,9 @@ def random_case(seed: int) -> Case:
     ends = [tensor.name for tensor in draft.results if tensor.name not in read]
     inner = draft.pick(*draft.results[1:]).name
     outputs = dict.fromkeys([*ends, inner] if len(ends) < 3 and not draft.below(3) else ends)
-    return Case(draft.nodes, draft.weights, draft.tensors, list(outputs), precision)
+    return Case(
+        draft.nodes, draft.weights, draft.tensors, list(outputs), precision, draft.pick(None, seed)
+    )
 
 
 def _input_shapes(draft: Draft) -> list[list[int]]:

@@ -7,7 +7,9 @@ from typing import Any
 
 import onnx
 
+from onnx2trt_layers.compiler.building import configure
 from onnx2trt_layers.errors import ConversionError
+from onnx2trt_layers.network.settings import BuilderSettings
 from onnx2trt_layers.runtime.profiles import Profile
 from onnx2trt_layers.target import log
 from onnx2trt_layers.target.target import Target
@@ -29,7 +31,9 @@ def parsed(trt: Any, model: onnx.ModelProto | Path) -> Iterator[Any]:
     yield definition
 
 
-def build_with_parser(trt: Any, model: onnx.ModelProto | Path, profile: Profile) -> bytes:
+def build_with_parser(
+    trt: Any, model: onnx.ModelProto | Path, profile: Profile, capabilities: tuple[str, ...] = ()
+) -> bytes:
     """The parser's plan. `profile.values` may name inputs that turn out not to feed shapes."""
     with parsed(trt, model) as definition:
         builder = definition.builder
@@ -43,6 +47,7 @@ def build_with_parser(trt: Any, model: onnx.ModelProto | Path, profile: Profile)
         except (KeyError, RuntimeError, TypeError, ValueError) as error:
             raise ConversionError(f"The parser's network takes no such profile: {error}") from None
         config.add_optimization_profile(ranges)
+        configure(Target(trt, capabilities), config, BuilderSettings())
         plan = builder.build_serialized_network(definition, config)
     if plan is None:
         raise ConversionError(f"The parser's network does not build: {log.take_errors()}")

@@ -25,6 +25,7 @@ from onnx2trt_layers.cli.outcome import (
 )
 from onnx2trt_layers.diagnosis.isolation import Crash
 from onnx2trt_layers.errors import Error, UsageError
+from onnx2trt_layers.limits import TUNING_SECONDS
 from onnx2trt_layers.text import printable
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class _Request:
     check: options.CheckFlags
     builder: options.BuilderFlags
     verify: bool
+    tune: float | None
     cache: Path | None
     debug: DebugFlags
     reduce: Path | None
@@ -48,7 +50,7 @@ class _Request:
 
     def options(self) -> "Options":
         chosen = self.builder.applied_to(self.flags.options(self.check))
-        return replace(chosen, verify=self.verify, cache=self.cache)
+        return replace(chosen, verify=self.verify, tune=self.tune, cache=self.cache)
 
 
 @with_groups
@@ -67,6 +69,13 @@ def convert(
     check: options.CheckFlags,
     verify: Annotated[bool, typer.Option(help="Check the outputs against onnxruntime.")] = True,
     builder: options.BuilderFlags,
+    tune: Annotated[
+        float | None,
+        typer.Option(
+            metavar="[SECONDS]",
+            help=f"Time the forms on this GPU and keep the fastest, in {TUNING_SECONDS} s or less.",
+        ),
+    ] = None,
     cache: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep engines here, and reuse them.")
     ] = None,
@@ -85,7 +94,7 @@ def convert(
     Exit status: 0 done, 1 the model cannot be converted, 2 wrong usage, 3 the check failed.
     With several models it is the highest of theirs.
     """
-    request = _Request(flags, check, builder, verify, cache, debug, reduce, as_json)
+    request = _Request(flags, check, builder, verify, tune, cache, debug, reduce, as_json)
     with reporting_errors(as_json):
         if len(models) > 1:
             request.options()  # A wrong flag is told once.
@@ -144,6 +153,8 @@ def _convert(place: Destination, request: _Request) -> dict[str, Any]:
             debug = request.debug
             place.check()
             outputs = [*place.files, *debug.check_paths(place.files, request.reduce)]
+            picks = [place.picks] if request.tune is not None else []
+            outputs += picks
             job = load_job(place.model, request.options, outputs, request.also_read)
             with debug.on_failure(job, request.reduce):
                 engine = conversion.convert(job)
@@ -153,16 +164,20 @@ def _convert(place: Destination, request: _Request) -> dict[str, Any]:
                 written.append(place.engine)
             if place.repository is not None:
                 written.append(triton.write_model(place.repository, place.model.stem, engine))
+            for path in picks:
+                engine.save_picks(path)
             if debug.report is not None:
                 debug.write_report(job, engine.report.accuracy, engine.report)
     except Error as error:
         return {"model": str(place.model), **report_error(error)}
     if not request.as_json:
-        print_report(engine.report, written, _verify_command(place.model, written[0], request))
+        verify_command = _verify_command(place.model, written[0], request)
+        print_report(engine.report, written, verify_command, place.picks)
     return {
         "status": 0,
         "model": str(place.model),
         "engine": str(written[0]),
+        "picks_file": str(picks[0]) if picks else None,
         **engine.report.to_dict(),
     }
 

@@ -26,6 +26,11 @@ class Destination:
         served = () if self.repository is None else triton_files(self.repository, self.model.stem)
         return [*filter(None, [self.engine]), *served]
 
+    @property
+    def picks(self) -> Path:
+        """Where --tune writes."""
+        return self.files[0].with_suffix(".picks.json")
+
     def check(self) -> None:
         """Catches the usual mistakes before a long build, not after it."""
         from onnx2trt_layers.frontend.loading import refuse_folder  # Too heavy for --help.

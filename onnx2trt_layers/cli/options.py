@@ -93,6 +93,9 @@ class ModelFlags:
     keep_fp32: KeepFp32 = None
     quantization: Quantization = "auto"
     deconvolution: Deconvolution = "auto"
+    picks: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Take the forms that --tune once found.")
+    ] = None
     plugins: Plugins = None
     skip_passes: SkipPasses = None
     fallback: Fallback = None
@@ -120,6 +123,7 @@ class ModelFlags:
             options,
             tensorrt=self.tensorrt,
             profiles=tuple(ShapeRequest.of(*profile) for profile in profiles),
+            picks=self.picks,
             inputs=check.inputs,
             tolerance=Tolerance(check.rtol, check.atol),
             max_error=check.max_error,
@@ -148,7 +152,10 @@ class CheckFlags:
 class BuilderFlags:
     compute_capabilities: Annotated[
         list[str] | None,
-        typer.Option(metavar="86,89,...", help="The GPUs to build for, or current (TensorRT-RTX)."),
+        typer.Option(
+            metavar="86,89,...",
+            help="The GPUs to build for, or current or portable (TensorRT-RTX).",
+        ),
     ] = None
     workspace: Annotated[
         str | None,
@@ -156,6 +163,9 @@ class BuilderFlags:
     ] = None
     optimization_level: Annotated[
         int | None, typer.Option(metavar="0..5", help="How long the builder searches.")
+    ] = None
+    timing_cache: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Keep the builder's timings (tensorrt).")
     ] = None
     static_profile: Annotated[
         bool, typer.Option(help="Add a profile for the shapes of --opt-shapes or --inputs alone.")
@@ -165,6 +175,7 @@ class BuilderFlags:
         from onnx2trt_layers.target.target import parse_compute_capabilities
 
         options = options.with_settings(static_profile=self.static_profile)
+        options = options.with_builder(timing_cache=self.timing_cache)
         workspace = None if self.workspace is None else parse_size(self.workspace)
         return replace(
             options.with_builder(workspace=workspace, optimization_level=self.optimization_level),

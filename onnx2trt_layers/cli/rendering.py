@@ -1,5 +1,6 @@
 """Reports for a person to read."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,13 +11,13 @@ from rich.filesize import decimal
 from onnx2trt_layers.accuracy.summary import coverage_lines, summarize
 from onnx2trt_layers.accuracy_report import AccuracyReport
 from onnx2trt_layers.runtime.profiles import Range, spell_range
-from onnx2trt_layers.runtime.report import AppliedPass, Note, Report, TensorReport
+from onnx2trt_layers.runtime.report import AppliedPass, Note, Report, TensorReport, Tuning
 from onnx2trt_layers.text import printable
 
 _NAMED_NODES = 3
 
 
-def print_report(report: Report, written: Sequence[Path], verify_command: str) -> None:
+def print_report(report: Report, written: Sequence[Path], verify_command: str, picks: Path) -> None:
     rows = [_tensor_row("input", tensor) for tensor in report.inputs]
     rows += [_tensor_row("output", tensor) for tensor in report.outputs]
     lines = [*table(rows), *_further_profiles(report), ""]
@@ -26,6 +27,7 @@ def print_report(report: Report, written: Sequence[Path], verify_command: str) -
         lines += accuracy_lines(report.accuracy)
     lines += map(_applied, report.passes)
     lines += map(_note, report.notes)
+    lines += _tuning_lines(report.tuning, picks) if report.tuning else ()
     origin = report.tensorrt + (", from the cache" if report.cached else "")
     lines += [f"Wrote {path} ({decimal(report.engine_bytes)}, {origin})." for path in written]
     if report.accuracy is None or report.accuracy.device is None:
@@ -34,6 +36,27 @@ def print_report(report: Report, written: Sequence[Path], verify_command: str) -
             f"  {verify_command}",
         ]
     typer.echo(printable("\n".join(lines)))
+
+
+def _tuning_lines(tuning: Tuning, picks: Path) -> Iterator[str]:
+    failures = f", and {tuning.failures} failed" if tuning.failures else ""
+    yield (
+        f"Tuned on {tuning.device} for {tuning.seconds:.0f} s: "
+        f"{tuning.candidates} candidates were timed{failures}."
+    )
+    if tuning.milliseconds == tuning.default_milliseconds:
+        yield "None was faster than the default engine, which is kept."
+    else:
+        tuned, default = tuning.milliseconds, tuning.default_milliseconds
+        yield f"A run takes {tuned:.3f} ms, and {default:.3f} ms without tuning."
+    if not tuning.is_complete:
+        yield "The search was not finished: more seconds may find more."
+    if tuning.picks.compute_capabilities:
+        yield (
+            "The engine is for this kind of GPU only. To keep it portable, add "
+            "--compute-capabilities portable."
+        )
+    yield f"To build the same engine again, use --picks {shlex.quote(str(picks))}"
 
 
 def _further_profiles(report: Report) -> Iterator[str]:

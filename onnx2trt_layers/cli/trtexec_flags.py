@@ -1,5 +1,6 @@
 """Rewrites the flags of trtexec and Polygraphy as ours, or explains why they do not apply."""
 
+import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,12 +11,16 @@ from typer.core import TyperCommand
 from onnx2trt_layers.cli.outcome import reporting_errors
 from onnx2trt_layers.cli.shape_flags import NEXT_PROFILE, SHAPE_FLAGS, is_shapes
 from onnx2trt_layers.errors import UsageError
+from onnx2trt_layers.limits import TUNING_SECONDS
 
+#: After --tune, a word such as 60s or 1,5 is a mistyped time, and no model.
+_NUMBER = re.compile(r"[-+]?[\d.,]+(e\d+|[smh]|min|sec)?")
 _SPELLINGS = {
     "--saveEngine": "--output",
     "--builderOptimizationLevel": "--optimization-level",
     "--builder-optimization-level": "--optimization-level",
     "--computeCapabilities": "--compute-capabilities",
+    "--timingCacheFile": "--timing-cache",
     "--load-inputs": "--inputs",
     "--external-data-dir": "--external-data",
     **{name: names[0] for names in SHAPE_FLAGS for name in names},
@@ -33,9 +38,7 @@ _IGNORED = _each(
         "--explicitBatch": "the batch axis is always explicit",
         "--tf32": "TensorRT may always use TF32",
         "--skipInference --buildOnly": "nothing is timed, and --no-verify skips the check",
-        "--timingCacheFile= --load-timing-cache= --save-timing-cache=": (
-            "a timing cache needs a GPU to build, so --cache DIR keeps whole engines instead"
-        ),
+        "--load-timing-cache= --save-timing-cache=": "--timing-cache FILE both loads and saves one",
         "--noDataTransfers --useCudaGraph --useSpinWait --warmUp= --duration= --iterations= "
         "--avgRuns=": "nothing is timed",
         "--verbose": "TensorRT's messages go to the Python logger onnx2trt_layers.tensorrt",
@@ -102,6 +105,8 @@ def translate(args: Sequence[str]) -> Iterator[str]:
             _say_ignored(flag, "beside ranges, trtexec uses it only for timing")
         elif flag == "--onnx":
             yield value()
+        elif word == "--tune" and not (words and _NUMBER.fullmatch(words[0])):
+            yield f"--tune={TUNING_SECONDS}"
         elif flag == "--useGpu":
             yield "--compute-capabilities=current"
         elif flag in ("--memPoolSize", "--pool-limit"):

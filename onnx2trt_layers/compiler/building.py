@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from onnx2trt_layers.compiler.timing_cache import keeping_timings, timing_cache_file
 from onnx2trt_layers.errors import BuildFailure, UsageError
 from onnx2trt_layers.network import Network
 from onnx2trt_layers.network.settings import BuilderSettings
@@ -19,9 +20,10 @@ def build_plan(net: Network, signature: Signature, *profiles: Profile) -> memory
     configure(net.target, config, net.settings.builder)
     for profile in profiles:
         _add_profile(net, config, profile)
-    plan = builder.build_serialized_network(net.definition, config)
-    if plan is None:
-        raise BuildFailure(f"TensorRT could not build the engine: {log.take_errors()}")
+    with keeping_timings(config, timing_cache_file(net.target, net.settings.builder.timing_cache)):
+        plan = builder.build_serialized_network(net.definition, config)
+        if plan is None:
+            raise BuildFailure(f"TensorRT could not build the engine: {log.take_errors()}")
     log.take_errors()
     return memoryview(plan).cast("B")  # TensorRT calls its bytes floats.
 

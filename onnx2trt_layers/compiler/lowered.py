@@ -73,6 +73,10 @@ class Lowered:
     def picks(self) -> tuple[Pick, ...]:
         return tuple(dict.fromkeys(self.net.picks))
 
+    @property
+    def tunable(self) -> Mapping[tuple[str, str], tuple[str, ...]]:
+        return self.net.facts.tunable
+
     @cached_property
     def replayer(self) -> Replay:
         from onnx2trt_layers.replay import Replay  # Only a check needs it.

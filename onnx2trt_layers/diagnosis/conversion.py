@@ -17,10 +17,17 @@ _log = logging.getLogger(__name__)
 
 
 def convert(job: Job) -> Engine:
+    make = steps.make_engine if job.options.tune is None else _make_tuned_engine
     with _tracing_failures(job):
-        if job.options.cache is None:
-            return steps.make_engine(job)
-        return through_cache(job, job.options.cache)
+        return (
+            make(job) if job.options.cache is None else through_cache(job, job.options.cache, make)
+        )
+
+
+def _make_tuned_engine(job: Job) -> Engine:
+    from onnx2trt_layers.tuning.tuner import make_tuned_engine  # Few conversions need it.
+
+    return make_tuned_engine(job)
 
 
 def verify(job: Job, plan: Plan | None) -> AccuracyReport:

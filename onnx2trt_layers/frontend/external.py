@@ -35,6 +35,10 @@ class ExternalData:
         self._files: dict[str, Path] = {}
         self._maps: dict[Path, Array] = {}
 
+    def __getstate__(self) -> dict[str, object]:
+        """Another process maps the files for itself."""
+        return vars(self) | {"_maps": {}}
+
     def locate(self, tensor: TensorProto, length: int) -> Extent:
         """Checks that the `length` bytes which the tensor's shape needs are there."""
         entries = {entry.key: entry.value for entry in tensor.external_data}

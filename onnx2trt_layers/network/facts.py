@@ -41,6 +41,8 @@ class Facts:
     requirements: dict[Dim, Requirement] = field(default_factory=dict)
     #: By choice and node, a condition and the form to take if the shape ranges break it.
     other_forms: dict[tuple[str, str], tuple[Dim, str]] = field(default_factory=dict)
+    #: By choice and node, the forms that the tuner may try.
+    tunable: dict[tuple[str, str], tuple[str, ...]] = field(default_factory=dict)
     #: Whether the model has limits on its shapes that `requirements` cannot express.
     incomplete: bool = False
     #: Whether the network has any so far.

@@ -202,11 +202,16 @@ class Network(Definition):
         #: Inside a branch or a loop body: a bool scalar that is true when the model would run it.
         self.running: Value | None = None
 
-    def choose(self, choice: str, *forms: Form[Builder]) -> Builder:
-        """Picks a form for the current node. One must always fit, and not be avoided."""
+    def choose(self, choice: str, *forms: Form[Builder], tunable: Sequence[str] = ()) -> Builder:
+        """Picks a form for the current node. One must always fit, and not be avoided.
+
+        The `tunable` forms differ in nothing but speed.
+        """
         forced = self.settings.forced_form(choice, self.label)
         form, pick = pick_form(choice, self.label, forms, forced)
         self.picks.append(pick)
+        if len(fitting := [f.name for f in forms if f.name in tunable and not f.unfit]) > 1:
+            self.facts.tunable[choice, self.label] = tuple(fitting)
         return form.builder
 
     def choose_by_speed(
@@ -224,7 +229,7 @@ class Network(Definition):
         best = fastest if fastest in forms and (is_less_work or self.target.is_timed) else None
         listed: list[Form[Builder | None]] = [Form(LAYER, None, avoided=best and SLOWER)]
         listed += (Form(n, f, avoided=None if n == best else SLOWER) for n, f in forms.items())
-        return self.choose(choice, *listed)
+        return self.choose(choice, *listed, tunable=[LAYER, *forms])
 
     def may_be_static(self, shape: Sequence[Size]) -> bool:
         """Whether TensorRT may compile for this shape as a fixed one."""

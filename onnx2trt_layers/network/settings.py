@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from onnx2trt_layers.errors import UsageError
@@ -21,6 +22,8 @@ class BuilderSettings:
     optimization_level: int | None = None
     #: Whether the plan remembers which nodes each of its kernels came from.
     detailed: bool = False
+    #: For `tensorrt`, in place of the one in the kernel cache's folder.
+    timing_cache: Path | None = None
 
     def __post_init__(self) -> None:
         size, level = self.workspace, self.optimization_level

@@ -46,8 +46,15 @@ class Options:
     tolerance: Tolerance = field(default_factory=Tolerance)
     #: The largest absolute error that any output may have.
     max_error: float | None = None
+    #: The seconds that the tuner may search; or a file of what it once found.
+    tune: float | None = None
+    picks: Path | None = None
 
     def __post_init__(self) -> None:
+        if self.tune is not None and not (isinstance(self.tune, Real) and 0 < self.tune < math.inf):
+            raise UsageError(f"The time to tune must be some seconds, not {self.tune!r}.")
+        if self.tune is not None and self.picks is not None:
+            raise UsageError("--tune finds picks and --picks reuses them. Give one of the two.")
         limit = self.max_error
         if limit is not None and not (isinstance(limit, Real) and 0 <= limit < math.inf):
             raise UsageError(f"The largest error must be zero or a positive number, not {limit!r}.")

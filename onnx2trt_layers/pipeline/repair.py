@@ -56,14 +56,17 @@ def repaired(
         if helps(way, way.nodes):
             nodes = fewest(way.nodes, partial(helps, way))
             notes = found[0][0].net.notes
-            notes |= {
-                text: at for text, at in faulty.net.notes.items() if text.startswith(_REPAIRED)
-            }
+            notes |= repairs_of(faulty)
             notes[f"{_REPAIRED}{symptom}, so {way.text}."] = nodes
             return found[0]
         if time.monotonic() > deadline:
             break
     return None
+
+
+def repairs_of(lowered: Lowered) -> dict[str, list[str]]:
+    """The notes that tell of them."""
+    return {text: at for text, at in lowered.net.notes.items() if text.startswith(_REPAIRED)}
 
 
 def _ways(faulty: Lowered) -> Iterator[_Way]:

@@ -1,12 +1,13 @@
-"""The steps from a model to a checked engine. `make_engine` has them in order."""
+"""The steps from a model to a checked engine. `make_checked` has them in order."""
 
 from __future__ import annotations
 
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onnx2trt_layers.accuracy.fixed_noise import is_random
@@ -16,6 +17,7 @@ from onnx2trt_layers.compiler.lowered import Lowered, build_with_second_try, low
 from onnx2trt_layers.compiler.several_profiles import Sample, join_profiles, share_out_samples
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.compiler.static_profile import with_static_profile
+from onnx2trt_layers.compiler.timing_cache import timing_cache_file
 from onnx2trt_layers.errors import AccuracyError, BuildFailure, UsageError
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.loading import ModelSource
@@ -27,7 +29,8 @@ from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.pipeline.error_limit import limit_failure, over_limit, within_limit
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.options import Options
-from onnx2trt_layers.pipeline.repair import repaired
+from onnx2trt_layers.pipeline.picks import note_unused_picks, with_picks
+from onnx2trt_layers.pipeline.repair import repaired, repairs_of
 from onnx2trt_layers.pipeline.reporting import make_report
 from onnx2trt_layers.pipeline.trials import announce, computing_nodes
 from onnx2trt_layers.runtime.engine import Engine
@@ -63,17 +66,38 @@ def load(source: ModelSource, options: Options, target: Target | None = None) ->
     model = load_model(
         source, external_data=options.external_data, passes=options.passes, skip=options.skip_passes
     )
-    samples = read_samples(options.inputs, model)
+    samples, options = read_samples(options.inputs, model), with_picks(options, model)
     target = target or Target(load_tensorrt(options.tensorrt), options.compute_capabilities)
+    if options.settings.builder.timing_cache and timing_cache_file(target, Path()) is None:
+        _log.warning("The timing cache is not used: TensorRT-RTX times nothing as it builds.")
     return Job(target, model, samples, options)
 
 
+@dataclass(frozen=True)
+class Made:
+    """A plan, the network that it was built from, and the check that both have passed."""
+
+    lowered: Lowered
+    plan: Plan
+    check: Check | None = None
+    accuracy: AccuracyReport | None = None
+
+    def engine(self) -> Engine:
+        report = make_report(self.lowered, len(self.plan), self.accuracy)
+        return Engine(self.lowered.net.trt, self.plan, report)
+
+
 def make_engine(job: Job) -> Engine:
+    made = make_checked(job)
+    note_unused_picks(job.options, made.lowered)
+    return made.engine()
+
+
+def make_checked(job: Job) -> Made:
     lowered = lower(job)
     check = prepare_check(job, lowered) if job.options.verify else None
     if check is None:
-        lowered, plan = build_or_repair(job, lowered, None)
-        return Engine(job.target.trt, plan, make_report(lowered, len(plan), None))
+        return Made(*build_or_repair(job, lowered, None))
     limit = job.options.max_error
     is_large = _weight_count(job.model) >= _MANY_WEIGHTS
     for share in _SHARES_OF_LIMIT:
@@ -92,7 +116,17 @@ def make_engine(job: Job) -> Engine:
             break
     if limit is not None:
         _passed(job, check, limit_failure(check, accuracy, limit, all_in_fp32=True))
-    return Engine(job.target.trt, plan, make_report(lowered, len(plan), accuracy))
+    return Made(lowered, plan, check, accuracy)
+
+
+def passing_instead(job: Job, made: Made, lowered: Lowered, plan: Plan) -> Made | None:
+    """Another build of the same model, if it passes the same check as it is."""
+    lowered.net.notes |= repairs_of(made.lowered)
+    if made.check is None:
+        return Made(lowered, plan)
+    accuracy, limit = made.check.run(lowered, plan), job.options.max_error
+    is_right = accuracy.passed and (limit is None or not over_limit(accuracy, limit))
+    return Made(lowered, plan, made.check, accuracy) if is_right else None
 
 
 def plan_precision(job: Job) -> Settings:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from onnx2trt_layers.errors import EngineError
@@ -21,7 +22,7 @@ from onnx2trt_layers.target.tensorrt import Plan
 class BundleRunner:
     """A loaded bundle. Threads may share it, as they may a `Runner`."""
 
-    def __init__(self, trt: Any, content: Plan) -> None:
+    def __init__(self, trt: Any, content: Plan, kernels: Path | None = None) -> None:
         bundle = Bundle.unpack(content)
         self.inputs, self.outputs, self.steps = bundle.inputs, bundle.outputs, bundle.steps
         self.profile, self.profiles = bundle.profile, [bundle.profile]
@@ -31,7 +32,7 @@ class BundleRunner:
         self._sessions: dict[int, Stage] = {}
         for position, step in enumerate(self.steps):
             if isinstance(step, Compute) and step.kind == "engine":
-                self.runners[position] = _cached_runner(trt, bundle.files[position])
+                self.runners[position] = _cached_runner(trt, bundle.files[position], kernels)
             elif isinstance(step, Compute):
                 from onnx2trt_layers.runtime.onnxruntime_stage import Session
 
@@ -95,9 +96,12 @@ def each_engine(runner: Runner | BundleRunner, feeds: Feeds) -> list[tuple[Runne
     ]
 
 
-def open_runner(trt: Any, content: Plan) -> Runner | BundleRunner:
-    return BundleRunner(trt, content) if is_bundle(content) else _cached_runner(trt, content)
+def open_runner(trt: Any, content: Plan, kernels: Path | None = None) -> Runner | BundleRunner:
+    """With the kernels in that file, or else those of the user's cache."""
+    if is_bundle(content):
+        return BundleRunner(trt, content, kernels)
+    return _cached_runner(trt, content, kernels)
 
 
-def _cached_runner(trt: Any, plan: Plan) -> Runner:
-    return Runner(trt, plan, default_file(trt, plan))
+def _cached_runner(trt: Any, plan: Plan, kernels: Path | None) -> Runner:
+    return Runner(trt, plan, kernels or default_file(trt, plan))

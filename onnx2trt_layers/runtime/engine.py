@@ -42,6 +42,12 @@ class Engine:
         """Writes the plan. An existing file is replaced whole or not at all."""
         write_atomically(Path(path), self._plan)
 
+    def save_picks(self, path: str | os.PathLike[str]) -> None:
+        """Writes what `tune` found, for `convert(..., picks=path)` on any machine."""
+        if self.report is None or self.report.tuning is None:
+            raise UsageError("Only an engine that was converted with `tune` has picks to save.")
+        self.report.tuning.picks.write(Path(path))
+
     def run(self, inputs: Any, *, stream: Any = None, cuda_graph: bool = False) -> dict[str, Any]:
         """Runs on the GPU. Takes arrays by name or in the model's order, and gives them by name.
 

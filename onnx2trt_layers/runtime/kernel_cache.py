@@ -29,15 +29,18 @@ _NAMING_BYTES = 2**22
 
 
 def default_file(trt: Any, plan: Plan) -> Path | None:
-    """None if the user has turned the cache off."""
+    subject = f"{describe(trt)} {len(plan)}"
+    return file_for(subject, ".kernels", plan[:_NAMING_BYTES], plan[-_NAMING_BYTES:])
+
+
+def file_for(subject: str, suffix: str, *contents: Plan) -> Path | None:
+    """In the cache's folder, for this GPU. None if the user has turned the cache off."""
     chosen = os.environ.get(VARIABLE)
     if chosen == "off" or cuda.missing_gpu():
         return None
     folder = Path(chosen) if chosen else user_cache_path("onnx2trt-layers", False) / "kernels"
-    name = hashlib.sha256(f"{describe(trt)} {cuda.device_name()} {len(plan)}".encode())
-    for end in (plan[:_NAMING_BYTES], plan[-_NAMING_BYTES:]):
-        name.update(end)
-    return folder / f"{name.hexdigest()[:32]}.kernels"
+    name = hashlib.sha256(b"".join([f"{subject} {cuda.device_name()}".encode(), *contents]))
+    return folder / f"{name.hexdigest()[:32]}{suffix}"
 
 
 def read(path: Path) -> bytes | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from onnx2trt_layers.accuracy_report import AccuracyReport
 from onnx2trt_layers.network.choices import Pick
+from onnx2trt_layers.runtime.picks_file import Picks
 from onnx2trt_layers.runtime.profiles import Profile, Range
 
 
@@ -42,6 +43,21 @@ class AppliedPass:
 
 
 @dataclass(frozen=True)
+class Tuning:
+    device: str
+    seconds: float
+    #: The engines that were timed, and those that did not build, crashed or were wrong.
+    candidates: int
+    failures: int
+    #: Whether it tried all that it meant to, within its time limit.
+    is_complete: bool
+    #: None if no candidate was timed.
+    default_milliseconds: float | None
+    milliseconds: float | None
+    picks: Picks
+
+
+@dataclass(frozen=True)
 class Report:
     tensorrt: str
     inputs: tuple[TensorReport, ...]
@@ -60,6 +76,8 @@ class Report:
     picks: tuple[Pick, ...] = ()
     #: The nodes that were kept in FP32 to meet `max_error`, or as a repair.
     fp32_nodes: tuple[str, ...] = ()
+    #: What `tune` found.
+    tuning: Tuning | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data that `json.dumps` takes."""

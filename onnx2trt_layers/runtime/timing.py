@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -29,21 +29,21 @@ class Latency:
 
 
 def measure(runners: Sequence[Runner], feeds: Sequence[Feeds], repeats: int = 30) -> list[Latency]:
-    """Times engines in turns, so that a change of clock speed meets all of them alike."""
-    launchers = [_Launcher(*pair) for pair in zip(runners, feeds, strict=False)]
-    rounds = [
-        [launcher.time() for launcher in launchers] for _ in range(_WARM_UP_LAUNCHES + repeats)
-    ]
-    latencies = []
-    for launcher, times in zip(
-        launchers, zip(*rounds[_WARM_UP_LAUNCHES:], strict=True), strict=True
-    ):
+    launchers = [Launcher(*pair) for pair in zip(runners, feeds, strict=False)]
+    samples, latencies = in_turns([launcher.time for launcher in launchers], repeats), []
+    for launcher, times in zip(launchers, samples, strict=True):
         deciles = statistics.quantiles(times, n=10, method="inclusive")
         latencies.append(Latency(deciles[4], deciles[0], deciles[8], launcher.graph is not None))
     return latencies
 
 
-class _Launcher:
+def in_turns(clocks: Sequence[Callable[[], float]], repeats: int = 30) -> list[tuple[float, ...]]:
+    """The readings of each. In turns, a change of the GPU's speed meets all of them alike."""
+    rounds = [[clock() for clock in clocks] for _ in range(_WARM_UP_LAUNCHES + repeats)]
+    return list(zip(*rounds[_WARM_UP_LAUNCHES:], strict=True))
+
+
+class Launcher:
     def __init__(self, runner: Runner, feeds: Feeds) -> None:
         runner.run(feeds, cuda_graph=True)  # Compiles this shape's kernels, and fills the buffers.
         self._context, self._stream = runner.thread.latest[True], runner.thread.stream.handle

@@ -56,6 +56,10 @@ def compute_capability() -> str:
     return f"{properties.major}{properties.minor}"
 
 
+def free_memory() -> int:
+    return int(check(runtime().cudaMemGetInfo()))
+
+
 class Stream:
     """It does not wait for the default stream, whose use would spoil a graph's recording."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -30,12 +30,14 @@ class Capability:
 class Target:
     #: The TensorRT module.
     trt: Any
-    #: Such as "89", or only "current". Without any, TensorRT chooses.
+    #: Such as "89", or only "current". Without any, or for "portable", TensorRT chooses.
     compute_capabilities: tuple[str, ...] = ()
     #: Faults to leave without their remedies, so as to see them.
     unremedied: frozenset[Fault] = frozenset()
 
     def __post_init__(self) -> None:
+        if self.compute_capabilities == ("portable",):
+            object.__setattr__(self, "compute_capabilities", ())
         self.builder_capabilities()  # A wrong one is refused before the long steps.
 
     @property
@@ -86,6 +88,14 @@ class Target:
                     f"{self.name} has no compute capability '{name}'. It has: {', '.join(known)}."
                 )
         return [known[name] for name in names]
+
+    def for_this_gpu(self) -> Target | None:
+        """By its number if TensorRT has it, as a machine without a GPU can build for that too."""
+        if not hasattr(self.trt, "ComputeCapability"):
+            return None
+        number = cuda.compute_capability()
+        is_known = hasattr(self.trt.ComputeCapability, f"SM{number}")
+        return replace(self, compute_capabilities=(number if is_known else "current",))
 
     def other_gpu(self) -> str | None:
         """Why the GPU that is present is not one that the plan is for, if so."""

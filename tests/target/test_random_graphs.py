@@ -1,9 +1,11 @@
 """The fuzzer, and the wrong engines that random graphs have shown."""
 
+from dataclasses import replace
+
 import pytest
 
 from benchmarks.faults import attempt as attempt_reproducer
-from benchmarks.fuzz.attempts import RIGHT, attempt
+from benchmarks.fuzz.attempts import RIGHT, attempt, job_of
 from benchmarks.fuzz.graphs import FEWEST_NODES, MOST_NODES, random_case
 from benchmarks.fuzz.shrinking import shrunk
 from onnx2trt_layers.accuracy.reference import Reference
@@ -109,6 +111,31 @@ def test_a_random_graph_is_right(seed):
     assert FEWEST_NODES <= len(case.model.graph.node) <= MOST_NODES
     assert case.model == random_case(seed).model
     assert attempt(case) == (RIGHT, "")
+
+
+def test_every_form_is_drawn():
+    cases = (case for case in map(random_case, range(700)) if case.form_seed is not None)
+    drawn = {
+        (choice, form)
+        for case in cases
+        for (choice, _), form in job_of(
+            replace(case, precision=case.precision and "bf16")
+        ).options.settings.node_forms.items()
+    }
+    convolutions = ["space to depth", "unrolled rows", "aligned channels", "product"]
+    convolutions += [f"groups of {n}" for n in (32, 64, 128)] + ["tiles of 16", "tiles of 32"]
+    convolutions += [f"blocks of {n}" for n in (2, 4, 8, 16)]
+    assert {(choice, form) for choice, form in drawn if form != "layer"} == {
+        *(("convolution", form) for form in convolutions),
+        *(("deconvolution", form) for form in ("products", "convolution")),
+        *(("linear resize", form) for form in ("products", "channels last")),
+        ("depth to space", "concatenation"),
+        ("NaN guard", "after the product"),
+        ("normalization groups", "halves"),
+        ("padding", "channels last"),
+        ("spatial mean", "product"),
+        ("upsampling", "deconvolution"),
+    }
 
 
 def test_shrinking_leaves_a_valid_model_of_the_nodes_that_matter():

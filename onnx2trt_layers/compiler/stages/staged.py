@@ -35,6 +35,10 @@ class Staged(Lowered):
     def picks(self) -> tuple[Pick, ...]:
         return tuple(dict.fromkeys(pick for each in self.engines.values() for pick in each.picks))
 
+    @property
+    def tunable(self) -> Mapping[tuple[str, str], tuple[str, ...]]:
+        return {at: forms for each in self.engines.values() for at, forms in each.tunable.items()}
+
     def replay(
         self, feeds: Feeds, noise: Noise | None = None, hooks: Mapping[str, Hook] | None = None
     ) -> dict[str, Array]:

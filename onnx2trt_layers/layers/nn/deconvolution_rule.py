@@ -51,7 +51,8 @@ def choose_form(x: Value, window: Window, groups: int, shape: Sequence[Size]) ->
             net.note("This TensorRT has no bfloat16 deconvolution layer, so another form is used.")
         elif fault:
             net.note(f"Check the engine on its GPU: {fault.warning}.")
-    return net.choose(DECONVOLUTION, *forms)
+    safe = [form.name for form in forms if not (fault and form.name == "layer")]
+    return net.choose(DECONVOLUTION, *forms, tunable=safe)
 
 
 def _fault(x: Value, window: Window, groups: int) -> Fault | None:

@@ -11,6 +11,7 @@ from onnx2trt_layers.layers.math.reduce import axes_mask, reduce
 from onnx2trt_layers.layers.movement.broadcasting import broadcast_shape
 from onnx2trt_layers.layers.movement.shuffle import (
     along,
+    before_reshape,
     reshape,
     static_shape,
     with_rank,
@@ -60,6 +61,10 @@ def layer_norm(x: Value, axis: int, scale: Value, bias: Value | None, epsilon: f
 
 def instance_norm(x: Value, scale: Value, bias: Value, epsilon: float) -> Value:
     """Normalizes each channel of each sample. `scale` and `bias` are vectors along axis 1."""
+    image = before_reshape(x)
+    is_flattened = (x.rank, image.rank) == (3, 4) and image.shape[:2] == x.shape[:2]
+    if is_flattened and x.net.target.has(faults.GROUPS_OF_ONE_CHANNEL):
+        return reshape(instance_norm(image, scale, bias, epsilon), x.shape)
     if (halves := _choose_halves(x, scale, bias)) is not None:
         return halves(x, scale, bias, epsilon)
     return _per_channel_norm(x, scale, bias, epsilon, 1)

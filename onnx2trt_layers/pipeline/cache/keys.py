@@ -30,9 +30,8 @@ def key_of(job: Job) -> str:
     digest, model = Digest(), job.model
     gpu = None if cuda.missing_gpu() else (cuda.device_name(), cuda.compute_capability())
     digest.add([_software(), job.target.name, sys.platform, platform.machine(), gpu])
-    digest.add(
-        replace(job.options, inputs=None, external_data=None, cache=None, tensorrt="", passes=())
-    )
+    options = replace(job.options.with_builder(timing_cache=None), inputs=None, picks=None)
+    digest.add(replace(options, external_data=None, cache=None, tensorrt="", passes=()))
     digest.add([job.samples, installed(), model.changes])
     for each in filter(None, (model, model.original)):
         try:

@@ -1,6 +1,7 @@
 """Takes an engine from the cache, or makes it and stores it."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,13 +9,12 @@ from onnx2trt_layers.pipeline.cache.digest import Uncacheable
 from onnx2trt_layers.pipeline.cache.entries import Entry
 from onnx2trt_layers.pipeline.cache.keys import key_of
 from onnx2trt_layers.pipeline.job import Job
-from onnx2trt_layers.pipeline.steps import make_engine
 from onnx2trt_layers.runtime.engine import Engine
 
 _log = logging.getLogger(__name__)
 
 
-def through_cache(job: Job, folder: Path) -> Engine:
+def through_cache(job: Job, folder: Path, make_engine: Callable[[Job], Engine]) -> Engine:
     try:
         entry = Entry(folder, key_of(job))
     except Uncacheable as reason:

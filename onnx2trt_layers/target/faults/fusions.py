@@ -237,3 +237,22 @@ JOINED_CONV3D = Fault(
         {"v": (4, 2, 5, 2, 2), "a": (4,), "w": (4, 32, 3, 3, 3), "b": (32,)},
     ),
 )
+
+GROUPS_OF_ONE_CHANNEL = Fault(
+    "groups_of_one_channel",
+    network="a large group normalization as PyTorch exports it, with one channel in each group",
+    symptom="wrong values",
+    remedy="the image is normalized without the reshapes",
+    reproducer=Reproducer(
+        """(float16[2, 8, 128, 128] x) => (y)
+        <int64[3] flat = {2, 64, -1}, int64[4] image = {2, 64, 128, 128}> {
+            v16 = CastLike(v, x) w16 = CastLike(w, x) s16 = CastLike(s, x) b16 = CastLike(b, x)
+            zeros = Sub(n, n) ones = Exp(zeros) z16 = CastLike(zeros, x) o16 = CastLike(ones, x)
+            c = Conv<pads = [1, 1, 1, 1]>(x, v16)
+            r = Reshape(c, flat) i = InstanceNormalization(r, o16, z16) k = Reshape(i, image)
+            m = Mul(k, s16) a = Add(m, b16) p = Relu(a)
+            y = Conv<pads = [1, 1, 1, 1]>(p, w16)
+        }""",
+        {"v": (64, 8, 3, 3), "w": (8, 64, 3, 3), "s": (64, 1, 1), "b": (64, 1, 1), "n": (64,)},
+    ),
+)

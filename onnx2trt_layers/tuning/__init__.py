@@ -1,0 +1,1 @@
+"""Times the choices of a conversion on the GPU at hand, and keeps the fastest."""

@@ -1,0 +1,122 @@
+"""Builds one candidate, and times it in turns with the default engine, in a process of its own.
+
+`python -m onnx2trt_layers.tuning FOLDER NUMBER` reads and writes the files named below.
+"""
+
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+from filelock import FileLock
+
+from onnx2trt_layers.errors import EngineError, Error
+from onnx2trt_layers.frontend.decoding import decode_model
+from onnx2trt_layers.frontend.external import ExternalData
+from onnx2trt_layers.network import Array, dtypes
+from onnx2trt_layers.passes.order import apply_passes
+from onnx2trt_layers.pipeline import steps
+from onnx2trt_layers.pipeline.job import Job
+from onnx2trt_layers.pipeline.options import Options
+from onnx2trt_layers.runtime.bundle_runner import each_engine, open_runner
+from onnx2trt_layers.runtime.node_times import time_nodes
+from onnx2trt_layers.runtime.timing import measure
+from onnx2trt_layers.target.target import Target
+from onnx2trt_layers.tuning.search import Candidate
+
+SETUP, DEFAULT_PLAN, KERNELS = "setup", "default.plan", "kernels"
+CANDIDATE, PLAN, OUTCOME = "{}.candidate", "{}.plan", "{}.outcome"
+
+_REPEATS = 15
+#: Rounding seldom moves an output this far. The winner gets the full check.
+_GROSS = 0.3
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What all trials share. A `Model` is not sent, as that would copy its weights twice."""
+
+    proto: onnx.ModelProto
+    data: ExternalData
+    skipped_passes: frozenset[str]
+    target: Target
+    samples: list[Mapping[str, Array]]
+    options: Options
+    feeds: Mapping[str, Array]
+    #: Whoever holds it may time.
+    lock: Path
+
+
+@dataclass(frozen=True)
+class Timing:
+    milliseconds: float
+    default_milliseconds: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Of the default engine."""
+
+    milliseconds_by_node: dict[str, float]
+    gpu_bytes: int
+
+
+def job_for(job: Job, candidate: Candidate) -> Job:
+    settings = job.options.settings.with_forms(dict(candidate.forms))
+    target = replace(job.target, compute_capabilities=candidate.compute_capabilities)
+    return replace(job, target=target, options=replace(job.options, settings=settings))
+
+
+def _profile(job: Job, setup: Setup, folder: Path) -> Profile:
+    detailed = replace(job, options=job.options.with_builder(detailed=True))
+    plan = steps.lower(detailed, detailed.options.settings).build()
+    runner, times = open_runner(job.target.trt, plan, folder / KERNELS), dict[str, float]()
+    runner.run(setup.feeds, cuda_graph=True)
+    runner.keep_kernels()
+    needed = len(plan)
+    with FileLock(setup.lock):
+        for engine, feeds in each_engine(runner, setup.feeds):
+            times |= time_nodes(job.target.trt, engine, feeds)
+            needed += engine.engine.device_memory_size_v2
+    return Profile(times, needed + sum(array.nbytes for array in setup.feeds.values()))
+
+
+def _time(job: Job, setup: Setup, folder: Path, number: str) -> Timing:
+    plan = steps.lower(job, job.options.settings).build()
+    plans = plan, (folder / DEFAULT_PLAN).read_bytes()
+    runners = [open_runner(job.target.trt, each, folder / KERNELS) for each in plans]
+    ours, default = (runner.run(setup.feeds, cuda_graph=True) for runner in runners)
+    for name in (name for name in default if _is_far(ours[name], default[name])):
+        raise EngineError(f"its output '{name}' is far from the default engine's")
+    stages = [each_engine(runner, setup.feeds) for runner in runners]
+    engines, feeds = zip(*stages[0], *stages[1], strict=True)
+    with FileLock(setup.lock):
+        times = [latency.median for latency in measure(engines, feeds, _REPEATS)]
+    (folder / PLAN.format(number)).write_bytes(plan)
+    return Timing(sum(times[: len(stages[0])]), sum(times[len(stages[0]) :]))
+
+
+def _is_far(ours: Array, default: Array) -> bool:
+    if ours.shape != default.shape or not dtypes.is_float(default.dtype):
+        return False  # Rounding may change a decision, and with it a count or an index.
+    kept = np.isfinite(default)
+    ours, default = (array[kept].astype(np.float32) for array in (ours, default))
+    return not np.linalg.norm(ours - default) <= _GROSS * np.linalg.norm(default)
+
+
+def main(folder: Path, number: str) -> None:
+    setup: Setup = pickle.loads((folder / SETUP).read_bytes())
+    candidate = pickle.loads((folder / CANDIDATE.format(number)).read_bytes())
+    model = apply_passes(decode_model(setup.proto, None, setup.data), skip=setup.skipped_passes)
+    job = Job(setup.target, model, setup.samples, setup.options)
+    outcome: Profile | Timing | str
+    try:
+        if candidate is None:
+            outcome = _profile(job, setup, folder)
+        else:
+            outcome = _time(job_for(job, candidate), setup, folder, number)
+    except Error as error:
+        outcome = str(error)
+    (folder / OUTCOME.format(number)).write_bytes(pickle.dumps(outcome))

@@ -1,0 +1,90 @@
+"""Runs trials side by side, each in a process that may crash, or be stopped at a deadline."""
+
+import logging
+import os
+import pickle
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from itertools import count
+from pathlib import Path
+
+import cloudpickle
+
+from onnx2trt_layers.target.tensorrt import Plan
+from onnx2trt_layers.tuning import trial
+from onnx2trt_layers.tuning.search import Candidate
+
+_log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.05
+
+#: A text says why the trial failed.
+Outcome = trial.Profile | trial.Timing | str
+
+
+class Trials:
+    def __init__(self, folder: Path, setup: trial.Setup, default_plan: Plan) -> None:
+        self._folder, self._count = folder, count()
+        self._numbers: dict[Candidate | None, int] = {}
+        #: The seconds that the slowest trial took.
+        self.longest = 0.0
+        (folder / trial.SETUP).write_bytes(cloudpickle.dumps(setup))  # With users' converters.
+        (folder / trial.DEFAULT_PLAN).write_bytes(default_plan)
+
+    def run(
+        self,
+        candidates: Sequence[Candidate | None],
+        workers: int,
+        deadline: float,
+        spare: float = 0,
+    ) -> Iterator[tuple[Candidate | None, Outcome]]:
+        """Gives outcomes as they come; None asks for a profile of the default engine.
+
+        It starts nothing that may not leave the time of `spare` further trials.
+        """
+        waiting = list(candidates)[::-1]
+        running: dict[Candidate | None, tuple[subprocess.Popen[bytes], float]] = {}
+        try:
+            while (now := time.monotonic()) < deadline - spare * self.longest:
+                has_room = now < deadline - (spare + 0.5) * self.longest
+                while waiting and has_room and len(running) < workers:
+                    candidate = waiting.pop()
+                    running[candidate] = self._start(candidate), now
+                if not running:
+                    break
+                time.sleep(_POLL_SECONDS)
+                for candidate, (process, began) in list(running.items()):
+                    if process.poll() is not None:
+                        del running[candidate]
+                        self.longest = max(self.longest, time.monotonic() - began)
+                        yield candidate, self._outcome(candidate, process.returncode)
+        finally:
+            for process, _ in running.values():
+                process.kill()
+            for process, _ in running.values():
+                process.wait()
+
+    def plan_file(self, candidate: Candidate) -> Path:
+        return self._folder / trial.PLAN.format(self._numbers[candidate])
+
+    def _start(self, candidate: Candidate | None) -> subprocess.Popen[bytes]:
+        number = self._numbers[candidate] = next(self._count)
+        (self._folder / trial.CANDIDATE.format(number)).write_bytes(pickle.dumps(candidate))
+        # Not multiprocessing, which would run the user's own script again.
+        command = [sys.executable, "-m", "onnx2trt_layers.tuning", str(self._folder), str(number)]
+        paths = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        with (self._folder / f"{number}.log").open("wb") as log:
+            return subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | paths
+            )
+
+    def _outcome(self, candidate: Candidate | None, status: int) -> Outcome:
+        number = self._numbers[candidate]
+        if status:
+            log = (self._folder / f"{number}.log").read_text(errors="replace")
+            _log.debug("A trial ended with status %d:\n%s", status, log)
+            return f"its process ended with status {status}"
+        outcome: Outcome = pickle.loads((self._folder / trial.OUTCOME.format(number)).read_bytes())
+        return outcome
