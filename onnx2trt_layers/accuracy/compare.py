@@ -21,6 +21,7 @@ PEAK_MARGIN, NORM_MARGIN = 8, 4
 #: How many noisy runs a failure takes; and at most, if it is within a few times the margins.
 NOISY_RUNS, MAX_NOISY_RUNS, _NEAR_MISS = 2, 8, 3
 NEGLIGIBLE = 1e-5
+_LEAST_FLOAT16_STEP = 2.0**-24
 #: Fewer elements may all lie near zero by chance, and then a relative error says nothing.
 _MAY_CANCEL = 8
 #: A quantized tensor may be one step off on less than this part of its elements.
@@ -127,7 +128,8 @@ def _compare(
     )
     rtol = base if tolerance.rtol is None else tolerance.rtol
     typical = _typical(size)
-    atol = base * typical if tolerance.atol is None else tolerance.atol
+    least_step = _LEAST_FLOAT16_STEP * (expected.dtype == dtypes.FLOAT16)
+    atol = max(base * typical, least_step) if tolerance.atol is None else tolerance.atol
     excess = np.maximum(error - (rtol * size + atol), 0)
     if tolerance.is_set or not excess.any():
         return verdict(not excess.any(), f"rtol {rtol:.2g} and atol {atol:.2g} are allowed")

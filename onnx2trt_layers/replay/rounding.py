@@ -6,7 +6,7 @@ import numpy as np
 from onnx2trt_layers.network import Array, DType, dtypes
 from onnx2trt_layers.replay.kernel import Rounding, in_blocks
 
-_FLOAT32_STEP = 2.0**-23
+_FLOAT32_STEP, _FLOAT16_LEAST_STEP = 2.0**-23, 2.0**-24
 #: About how far two orders of summing a thousand products differ, with trained weights.
 _SUM_STEPS = 4
 #: The bits of the float32s 2**-14 and 2**15, between which float16 has all its precision.
@@ -78,6 +78,8 @@ class Noise:
             )  # Its parts are rounded too.
         if function in _SATURATING:
             floor += _FLOAT32_STEP * (4 if self._gpu else 1)
+        if dtype == dtypes.FLOAT16:  # Its steps get no smaller than this, however small the value.
+            floor += _FLOAT16_LEAST_STEP / 2
         half_step = float(ml_dtypes.finfo(dtype).eps) / 2
 
         def moved(block: Array) -> Array:

@@ -99,3 +99,10 @@ def test_the_lowest_float_stays_finite_in_bf16():
     )
     report = onnx2trt_layers.verify(model, precision="bf16")
     assert report.passed, report.explain()
+
+
+def test_values_that_fp16_can_hardly_hold():
+    g = Graph()
+    x = g.input(np.array([3e-5, 1e-4, 2e-4], np.float32))
+    model, feeds = g.finish(g.op("Mul", x, x))
+    assert onnx2trt_layers.verify(model, inputs=feeds, precision="fp16").passed

@@ -1,7 +1,6 @@
 """Convolution: its forms, and the rule that picks one. `benchmarks/forms.py` has the timings."""
 
 import math
-from dataclasses import replace
 from functools import partial
 
 from onnx2trt_layers.layers.movement.padding import FromEdges
@@ -40,11 +39,14 @@ def convolution(
     is_fed = weights is None or (bias is not None and bias.array is None)
     if not (is_fed or pre is None or post is None or 0 in (*x.shape, *kernel.shape)):
         assert weights is not None
+        dilations = tuple(
+            d if k > 1 else 1 for k, d in zip(window.kernel, window.dilations, strict=True)
+        )
         c = Convolution(
             with_static_axis(x, 1, channels),
             weights.reshape(groups, maps // groups, *weights.shape[1:]),
             None if bias is None else bias.constant("the bias").reshape(groups, -1),
-            replace(window, pre=pre, post=post, same=None),
+            Window(window.kernel, window.strides, dilations, pre, post),
         )
         if compute := x.net.choose_by_speed(CONVOLUTION, _forms(c), _fastest(c)):
             return compute(c)

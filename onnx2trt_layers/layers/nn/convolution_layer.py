@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from onnx2trt_layers.errors import Invalid, Unsupported
 from onnx2trt_layers.layers.movement.broadcasting import same_type
+from onnx2trt_layers.layers.movement.padding import pad
 from onnx2trt_layers.layers.movement.shuffle import (
     along,
     reshape,
@@ -15,7 +16,7 @@ from onnx2trt_layers.layers.movement.shuffle import (
     with_static_axis,
 )
 from onnx2trt_layers.layers.movement.slice import strided_slice
-from onnx2trt_layers.layers.nn.windows import Window, padding_attributes
+from onnx2trt_layers.layers.nn.windows import Window, is_overpadded_line, padding_attributes
 from onnx2trt_layers.network import Size, Value, dims, dtypes
 from onnx2trt_layers.target import faults
 
@@ -29,6 +30,9 @@ def convolution_layer(
     """Convolves `x` [N, C, *spatial] with `kernel` [M, C / groups, *window.kernel]."""
     maps = kernel.static(0, "the number of output channels")
     channels = kernel.static(1, "the number of input channels") * groups
+    if is_overpadded_line(x, window):
+        x = pad(x, [0, 0, *window.pre], [0, 0, *window.post])
+        window = replace(window, pre=(0,), post=(0,))
     if window.rank == 1:
         x.net.facts.has_1d_windows = True
         x, kernel = unsqueeze(x, [3]), unsqueeze(kernel, [3])

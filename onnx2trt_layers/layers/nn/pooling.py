@@ -22,7 +22,7 @@ from onnx2trt_layers.layers.movement.shuffle import (
     unsqueeze,
     with_rank,
 )
-from onnx2trt_layers.layers.nn.windows import Window, padding_attributes
+from onnx2trt_layers.layers.nn.windows import Window, is_overpadded_line, padding_attributes
 from onnx2trt_layers.network import Network, Size, Value, dims, dtypes
 
 MAX_WINDOW_VOLUME = 100_000
@@ -33,7 +33,7 @@ def max_pool(x: Value, window: Window) -> Value:
     border = x.origin
     if isinstance(border, Bordered) and _never_wins(border) and (wide := _over(border, window)):
         x, window = border.source, wide
-    if not _fits_layer(window):
+    if not _fits_layer(x, window):
         return _reduce_windows("MAX", x, window, _lowest(x))
     if dtypes.is_float(x.dtype):
         return _add_layer("MAX", x, window)
@@ -65,7 +65,7 @@ def average_pool(x: Value, window: Window, counted: Window | None = None) -> Val
         and (wide := _over(border, window))
     ):
         x, window, counted = border.source, wide, wide
-    if _fits_layer(window):
+    if _fits_layer(x, window):
         if counted is None or (counted.same is None and not any(counted.pre + counted.post)):
             return _add_layer("AVERAGE", x, window, average_count_excludes_padding=True)
         if counted == window:
@@ -77,7 +77,7 @@ def average_pool(x: Value, window: Window, counted: Window | None = None) -> Val
 
 
 def sum_pool(x: Value, window: Window) -> Value:
-    if _fits_layer(window):
+    if _fits_layer(x, window):
         return average_pool(x, window) * cast(_tap_counts(x, window, None), x.dtype)
     return _reduce_windows("SUM", x, window, None)
 
@@ -96,7 +96,7 @@ def _over(border: Bordered, window: Window) -> Window | None:
     )
     wide = replace(window, pre=pre, post=post)
     has_data = all(dims.bounds(size)[0] > 0 for size in border.source.shape[2:])
-    return wide if window.same is None and has_data and _fits_layer(wide) else None
+    return wide if window.same is None and has_data and _fits_layer(border.source, wide) else None
 
 
 def _never_wins(border: Bordered) -> bool:
@@ -105,10 +105,11 @@ def _never_wins(border: Bordered) -> bool:
     return border.fill.is_all(-np.inf)
 
 
-def _fits_layer(window: Window) -> bool:
+def _fits_layer(x: Value, window: Window) -> bool:
     pads = zip(window.kernel, window.pre, window.post, strict=True)
     return (
         window.rank <= 3
+        and not is_overpadded_line(x, window)
         and window.extents == window.kernel
         and math.prod(window.kernel) < MAX_WINDOW_VOLUME
         and all(max(before, after) < taps for taps, before, after in pads)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import Any
 
-from onnx2trt_layers.network import Network, Size, dims
+from onnx2trt_layers.network import Network, Size, Value, dims
+from onnx2trt_layers.target import faults
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,13 @@ class Window:
             net.require_at_least(size, 1, "TensorRT cannot slide a window over padding alone")
             sizes.append(room // self.strides[axis] + 1)
         return sizes
+
+
+def is_overpadded_line(x: Value, window: Window) -> bool:
+    """Whether the layer would meet `faults.OVERPADDED_LINE`."""
+    is_dynamic_line = window.rank == 1 and not isinstance(x.shape[2], int)
+    is_overpadded = window.pre[0] + window.post[0] >= window.extents[0] and window.strides[0] > 1
+    return is_dynamic_line and is_overpadded and x.net.target.has(faults.OVERPADDED_LINE)
 
 
 def split_padding(totals: Sequence[Size], *, extra_at_end: bool) -> tuple[list[Size], list[Size]]:

@@ -144,3 +144,17 @@ DYNAMIC_SAME_PADDING = Fault(
         [{"x": (1, 1, length)} for length in (16, 22, 19, 64)],
     ),
 )
+
+OVERPADDED_LINE = Fault(
+    "overpadded_line",
+    network="a dynamic 1-D convolution or pool with a stride, and as much padding as it has taps",
+    symptom="no build, if the result has one length over the whole range",
+    remedy="the input is padded first",
+    reproducer=Reproducer(
+        """(float[n, 4, t] x) => (y) {
+            y = MaxPool<kernel_shape = [4], pads = [2, 2], strides = [4]>(x)
+        }""",
+        feeds=[{"x": (1, 4, 8)}, {"x": (7, 4, 10)}],
+    ),
+    in_builder=True,
+)

@@ -115,3 +115,10 @@ def test_weights_that_are_fed_take_the_layer():
     g = Graph()
     case = g.finish(g.op("Conv", g.input((1, 3, 9, 9)), g.input((4, 3, 3, 3))))
     assert not check(*case, settings=Settings(forms={"convolution": "blocks of 4"})).picks
+
+
+def test_a_dilation_of_one_tap_means_nothing():
+    g = Graph()
+    x = g.op("Conv", g.input((2, 1, 9, 10)), g.data((16, 1, 3, 1)), dilations=[1, 2])
+    lowered = check(*g.finish(x), settings=Settings(forms={"convolution": "blocks of 8"}))
+    assert form_of(lowered) == "blocks of 8"
