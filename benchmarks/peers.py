@@ -95,6 +95,10 @@ def _measure(task: Task) -> Row:
 
     trt, path = load_tensorrt(), task.folder / f"{task.name}.onnx"
     lock, began = task.folder / "gpu.lock", time.monotonic()
+
+    def reached(step: str) -> None:
+        print(f"{task.name}: {step} after {time.monotonic() - began:.0f} s", file=sys.stderr)
+
     made = exporting.seeded(getattr(speed_models, task.name.replace("-", "_")))
     ((name, (example, _)),) = made.inputs.items()
     feeds, x = {name: example.half().numpy()}, example.half().cuda()
@@ -102,6 +106,7 @@ def _measure(task: Task) -> Row:
         right = made.module.cuda()(x.float()).cpu().numpy()
         exporting.export(made, path, half=True)
         allowed = max(_ERROR_FACTOR * _distance(made.module(x).cpu(), right), _SMALL_ERROR)
+    reached("exported")
     job = steps.load(path, Options(verify=False, inputs=[feeds]))
     default, compiled = steps.make_checked(job), _Compiled(made.module, x)
 
@@ -116,13 +121,15 @@ def _measure(task: Task) -> Row:
         for version, names in {"parser": (), "parser, current": ("current",)}.items():
             runners[version] = Runner(trt, build_with_parser(trt, path, profile, names))
             runners[version].run(feeds, cuda_graph=True)
+        reached("the parser's engines run")
         compiled.prepare()
+        reached("PyTorch has compiled")
         engine = tuning.result()
     runners["tuned"] = Runner(trt, engine.plan, default_file(trt, default.plan))
     outputs = {v: next(iter(r.run(feeds, cuda_graph=True).values())) for v, r in runners.items()}
     assert engine.report is not None
     assert engine.report.tuning is not None
-    print(f"{task.name} is ready after {time.monotonic() - began:.0f} s", file=sys.stderr)
+    reached("tuned")
     _wait_for_the_others(task)
     with FileLock(lock):
         clocks = [*(Launcher(runner, feeds).time for runner in runners.values()), compiled.time]

@@ -59,12 +59,3 @@ def group_normalization(draft: Draft, x: Tensor) -> Tensor:
     y = draft.node("Reshape", y, draft.node("Shape", x))
     scale, bias = (draft.noise(channels, *[1] * (x.rank - 2)) for _ in range(2))
     return draft.node("Add", draft.node("Mul", y, scale), bias)
-
-
-@drawn(1)
-def guarded_attention(draft: Draft, x: Tensor) -> Tensor:
-    if x.rank < 3:
-        raise Misfit
-    keys = draft.node("Transpose", x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
-    weights = draft.node("Softmax", draft.node("MatMul", draft.node("Mul", x, 0.1), keys))
-    return draft.node("MatMul", draft.node("Where", draft.node("IsNaN", weights), 0.0, weights), x)

@@ -5,8 +5,6 @@ from onnx2trt_layers.layers.movement.extents import extent_of
 from onnx2trt_layers.lowering import NodeInfo, converter
 from onnx2trt_layers.network import Network, Value, dtypes
 
-from ._attention_forms import selection
-
 
 @converter("Equal", "Less", "Greater", "And", "Or", "Xor")
 def binary(net: Network, a: Value, b: Value, *, node: NodeInfo) -> Value:
@@ -31,7 +29,7 @@ def negation(net: Network, x: Value) -> Value:
 
 @converter("Where")
 def where(net: Network, condition: Value, if_true: Value, if_false: Value) -> Value:
-    return selection(condition, if_true, if_false)
+    return layers.select(condition, if_true, if_false)
 
 
 def _note_lengths(a: Value, b: Value) -> None:

@@ -7,8 +7,6 @@ from onnx2trt_layers.layers.elementwise.exponentials import expm1, log1p
 from onnx2trt_layers.lowering import NodeInfo, converter
 from onnx2trt_layers.network import Network, Value, dtypes
 
-from ._attention_forms import nans_of
-
 
 @converter("Abs", "Neg", "Sign", "Ceil", "Floor", "Round", "Sqrt", "Exp", "Log")
 @converter("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh")
@@ -28,7 +26,7 @@ def error_function(net: Network, x: Value) -> Value:
 
 @converter("IsNaN")
 def is_nan(net: Network, x: Value) -> Value:
-    return nans_of(x)
+    return layers.unary("ISNAN", x)
 
 
 @converter("IsInf")

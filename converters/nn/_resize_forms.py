@@ -46,9 +46,9 @@ def _fastest(x: Value, axes: list[Axis]) -> str | None:
     grows = all(dims.at_most(2 * axis.length, axis.size) != 0 for axis in axes)
     if x.rank != 4 or not grows or dims.bounds(elements)[1] < _LARGE:
         return None
-    if x.shape[1] % 8 != 0:  # Such are scores, which seldom go on to a convolution.
+    if x.net.label not in x.net.facts.before_convolutions:
         is_steep = all(dims.at_most(4 * axis.length, axis.size) == 1 for axis in axes)
-        return "products" if is_steep else None
+        return "products" if is_steep and x.shape[1] % 8 != 0 else None
     is_transposed = isinstance(x.origin, Shuffle) and (x.origin.first or x.origin.second)
     return "channels last" if is_transposed else None
 

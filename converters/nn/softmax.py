@@ -9,8 +9,6 @@ from onnx2trt_layers.layers.math.topk import positions, top_k
 from onnx2trt_layers.lowering import NodeInfo, converter
 from onnx2trt_layers.network import Network, Value, dims
 
-from ..math._attention_forms import probabilities
-
 
 def _log_softmax(x: Value, axis: int) -> Value:
     """The logarithm of a softmax layer would be -inf wherever that underflows."""
@@ -34,7 +32,7 @@ def _hardmax(x: Value, axis: int) -> Value:
 
 
 _FUNCTIONS: dict[str, Callable[[Value, int], Value]] = {
-    "Softmax": probabilities,
+    "Softmax": layers.softmax,
     "LogSoftmax": _log_softmax,
     "Hardmax": _hardmax,
 }

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from onnx2trt_layers.errors import ConversionError, Error, Unsupported
-from onnx2trt_layers.frontend.graph import Declared, Model
+from onnx2trt_layers.frontend.graph import Declared, Graph, Model
 from onnx2trt_layers.layers.fusion_barriers import add_barriers
 from onnx2trt_layers.lowering.refusals import unforeseen
 from onnx2trt_layers.lowering.scope import Item, Scope
@@ -13,6 +13,8 @@ from onnx2trt_layers.lowering.walk import Walk
 from onnx2trt_layers.network import Array, Dim, Network, Size, Value, dtypes
 from onnx2trt_layers.runtime.signature import Port, Signature
 from onnx2trt_layers.target import log
+
+_CONVOLUTIONS = ("Conv", "ConvTranspose", "QLinearConv", "ConvInteger", "FusedConv")
 
 
 def lower_model(
@@ -45,6 +47,7 @@ def main_scope(
     """Adds the model's inputs, ready for a walk over its nodes."""
     log.take_errors()
     graph, constants = model.graph, constants or {}
+    net.facts.before_convolutions = _before_convolutions(graph)
     scope = Scope(graph, model.opsets)
     scope.items.update({name: net.constant(array) for name, array in constants.items()})
     fed = [declared for declared in graph.inputs if declared.name not in constants]
@@ -53,6 +56,17 @@ def main_scope(
             scope.items[declared.name] = _add_input(net, declared, shapes[declared.name])
     _tie_equal_axes(net, [shapes[declared.name] for declared in fed])
     return scope
+
+
+def _before_convolutions(graph: Graph) -> set[str]:
+    convolved: set[str] = set()
+    labels = set()
+    for node in reversed(graph.nodes):
+        if leads_there := not convolved.isdisjoint(node.outputs):
+            labels.add(node.label)
+        if leads_there or node.op in _CONVOLUTIONS:
+            convolved.update(node.reads)
+    return labels
 
 
 @contextmanager

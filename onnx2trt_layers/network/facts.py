@@ -50,6 +50,8 @@ class Facts:
     has_convolutions: bool = False
     has_1d_windows: bool = False
     has_conditionals: bool = False
+    #: The nodes whose results go on to a convolution, which wants the channels last.
+    before_convolutions: set[str] = field(default_factory=set)
     #: The resize layers that may skip elements of their input, by name.
     shrinking: set[str] = field(default_factory=set)
     barriers: set[Barrier] = field(default_factory=set)

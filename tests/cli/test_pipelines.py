@@ -113,11 +113,11 @@ def test_flags_that_cannot_apply_are_explained(tmp_path, flags, message):
 
 
 def test_flags_that_change_nothing_are_named(tmp_path):
-    flags = ["--stronglyTyped", "--timingCacheFile", "times.cache"]
+    flags = ["--stronglyTyped", "--load-timing-cache", "times.cache"]
     result = command("convert", *flags, save(parse(RELU), tmp_path))
     assert result.exit_code == 0
     assert "Ignoring --stronglyTyped: every network is strongly typed." in result.stderr
-    assert "Ignoring --timingCacheFile" in result.stderr
+    assert "Ignoring --load-timing-cache" in result.stderr
 
 
 @pytest.fixture(scope="module")

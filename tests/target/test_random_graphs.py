@@ -130,7 +130,6 @@ def test_every_form_is_drawn():
         *(("deconvolution", form) for form in ("products", "convolution")),
         *(("linear resize", form) for form in ("products", "channels last")),
         ("depth to space", "concatenation"),
-        ("NaN guard", "after the product"),
         ("normalization groups", "halves"),
         ("padding", "channels last"),
         ("spatial mean", "product"),

@@ -115,7 +115,12 @@ def _pad_from_edges(x: Value, before: Sequence[Size], after: Sequence[Size], mod
     @cache
     def for_convolution() -> Value:
         with net.labelled(label):
-            gains = x.rank == 4 and x.shape[1] % 8 == 0 and dims.bounds(x.size)[1] >= _LARGE
+            gains = (
+                x.rank == 4
+                and x.dtype in dtypes.HALVES
+                and x.shape[1] % 8 == 0
+                and dims.bounds(x.size)[1] >= _LARGE
+            )
             forms, best = {"channels last": with_channels_last}, "channels last" if gains else None
             form = net.choose_by_speed(PADDING, forms, best)
             return padded if form is None else form()

@@ -106,7 +106,8 @@ def _fastest(c: Convolution) -> str | None:
     if rank == 1 and taps > 2 * _LONG_KERNEL and c.channels >= _FEW_CHANNELS:
         return "product"
     if c.groups > 1 and c.channels == 1:
-        return "tiles of 16" if rank == 2 and min(window.kernel) >= 9 else None
+        tiles = "tiles of 16" if min(window.kernel) < 13 else "tiles of 32"
+        return tiles if rank == 2 and min(window.kernel) >= 9 else None
     if c.groups > 1:
         return "groups of 32" if is_half and rank == 2 and 4 <= c.channels <= 8 else None
     if c.channels < _FEW_CHANNELS:

@@ -27,7 +27,8 @@ def choose_concatenation(x: Value, maps: int, block: Sequence[int]) -> Spread | 
     if not 1 < math.prod(block[:-1]) <= _MOST_ROWS or x.shape[-1] == 1:
         return None
     elements = dims.bounds(x.size // x.shape[1] * maps * math.prod(block))[1]
-    best = "concatenation" if maps % 8 == 0 and maps >= 32 and elements >= _LARGE else None
+    is_wide = maps % 8 == 0 and maps >= 32 and elements >= _LARGE
+    best = "concatenation" if is_wide and x.net.label in x.net.facts.before_convolutions else None
     return x.net.choose_by_speed(DEPTH_TO_SPACE, {"concatenation": _by_concatenation}, best)
 
 

@@ -25,7 +25,7 @@ from onnx2trt_layers.target.target import Capability
 
 _NORMALIZATION, _SPELLED_OUT = "instance normalization", "spelled out"
 CHANNEL_GROUPS = "normalization groups"
-_LARGE = 2**20
+_MANY_PIXELS = 2**16
 _SECOND_VERSION = Capability.of_layer("normalization_v2")
 
 
@@ -61,25 +61,38 @@ def layer_norm(x: Value, axis: int, scale: Value, bias: Value | None, epsilon: f
 
 def instance_norm(x: Value, scale: Value, bias: Value, epsilon: float) -> Value:
     """Normalizes each channel of each sample. `scale` and `bias` are vectors along axis 1."""
-    image = before_reshape(x)
-    is_flattened = (x.rank, image.rank) == (3, 4) and image.shape[:2] == x.shape[:2]
-    if is_flattened and x.net.target.has(faults.GROUPS_OF_ONE_CHANNEL):
-        return reshape(instance_norm(image, scale, bias, epsilon), x.shape)
+    if _meets_group_kernel(x) and x.net.target.has(faults.GROUP_KERNEL):
+        if (image := before_reshape(x)).shape[1] == x.shape[1]:
+            return reshape(instance_norm(image, scale, bias, epsilon), x.shape)
+        if not _is_power_of_two(x.shape[1]):
+            scale, bias = (along(cast(vector, x.dtype), 1, x.rank) for vector in (scale, bias))
+            return _spelled_out(x, [2], scale, bias, epsilon)
     if (halves := _choose_halves(x, scale, bias)) is not None:
         return halves(x, scale, bias, epsilon)
     return _per_channel_norm(x, scale, bias, epsilon, 1)
 
 
+def _meets_group_kernel(x: Value) -> bool:
+    """Whether `x` is an image in groups, as PyTorch exports a group normalization."""
+    image = before_reshape(x)
+    return (x.rank, image.rank) == (3, 4) and image.shape[0] == x.shape[0]
+
+
+def _is_power_of_two(size: Size) -> bool:
+    return isinstance(size, int) and size.bit_count() == 1
+
+
 def _choose_halves(
     x: Value, scale: Value, bias: Value
 ) -> Callable[[Value, Value, Value, float], Value] | None:
-    is_image = x.rank > 3 and x.dtype == dtypes.FLOAT16 and _fits_channel_layer(x, x.shape[1])
-    if not is_image or scale.array is None or bias.array is None or x.shape[1] % 8 != 0:
+    is_image = x.rank > 3 and x.dtype == dtypes.FLOAT16 and _needs_layer(x)
+    if not (is_image and _is_power_of_two(x.shape[1])) or scale.array is None or bias.array is None:
         return None
+    is_large = dims.bounds(dims.product(x.shape[2:]))[1] >= _MANY_PIXELS
+    is_even = dims.product(x.shape[2:-1]) % 2 != 1
     # A build for one GPU has a good kernel for single channels too.
-    gains = (
-        x.rank == 5 and not x.net.target.compute_capabilities and dims.bounds(x.size)[1] >= _LARGE
-    )
+    is_portable = not x.net.target.compute_capabilities
+    gains = x.rank == 5 and is_large and is_even and is_portable and x.shape[1] % 8 == 0
     return x.net.choose_by_speed(
         CHANNEL_GROUPS, {"halves": _in_halves}, "halves" if gains else None
     )
@@ -110,7 +123,13 @@ def group_norm(x: Value, groups: int, scale: Value, bias: Value, epsilon: float)
     if channels == groups:
         return instance_norm(x, scale, bias, epsilon)
     # To the layer, one group means no grouping; and its first version scales by group.
-    if groups > 1 and net.target.has(_SECOND_VERSION) and _fits_channel_layer(x, channels):
+    is_safe = _is_power_of_two(groups) or not net.target.has(faults.GROUP_KERNEL)
+    if (
+        groups > 1
+        and is_safe
+        and net.target.has(_SECOND_VERSION)
+        and _fits_channel_layer(x, channels)
+    ):
         return _per_channel_norm(x, scale, bias, epsilon, groups)
     grouped = reshape(x, [x.shape[0], groups, channels // groups * dims.product(x.shape[2:])])
     ones, zeros = (net.constant(np.full(groups, n), x.dtype) for n in (1, 0))

@@ -12,7 +12,7 @@ SPATIAL_MEAN = "spatial mean"
 _LONGEST_RUN = 256
 #: With one row, TensorRT would make the product a reduction again.
 _ROWS = 8
-_FEW_PIXELS, _SMALL = 128, 2**19
+_FEW_PIXELS, _SMALL = 128, 2**21
 
 
 def spatial_mean(x: Value) -> Value:

@@ -238,11 +238,11 @@ JOINED_CONV3D = Fault(
     ),
 )
 
-GROUPS_OF_ONE_CHANNEL = Fault(
-    "groups_of_one_channel",
-    network="a large group normalization as PyTorch exports it, with one channel in each group",
+GROUP_KERNEL = Fault(
+    "group_kernel",
+    network="a large group normalization with one channel a group, or with 48 groups or the like",
     symptom="wrong values",
-    remedy="the image is normalized without the reshapes",
+    remedy="an instance normalization; or unless the groups are a power of two, it is spelled out",
     reproducer=Reproducer(
         """(float16[2, 8, 128, 128] x) => (y)
         <int64[3] flat = {2, 64, -1}, int64[4] image = {2, 64, 128, 128}> {

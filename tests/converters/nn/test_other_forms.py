@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.target.target import Target
 from tests.support.graphs import BF16, Graph
-from tests.support.harness import FLOATS, check, for_all, layer_kinds, lower_for, trt
+from tests.support.harness import FLOATS, check, for_all, layer_kinds, lower_for, target, trt
 
 HALVES = [np.float16, BF16]
 
@@ -121,7 +121,7 @@ def test_a_mean_as_a_product_does_not_overflow():
 
 @st.composite
 def normalized(draw):
-    g, x, channels, _, dtype = draw(images((2, 3), [np.float16], (8, 24)))
+    g, x, channels, _, dtype = draw(images((2, 3), [np.float16], (2, 8, 32)))
     weights = (g.data((channels,), dtype) for _ in range(2))
     return g.finish(g.op("InstanceNormalization", x, *weights))
 
@@ -131,13 +131,11 @@ def test_instance_normalization_in_halves(case):
     check_in("normalization groups", "halves", case)
 
 
-@pytest.mark.parametrize("spoilt", [None, np.nan, np.inf])
-def test_the_nan_guard_of_attention_after_the_product(spoilt):
+@pytest.mark.skipif(not target.is_timed, reason="the rules were not measured for it")
+@pytest.mark.parametrize(("after", "form"), [("Conv", "concatenation"), ("Relu", "layer")])
+def test_channels_stay_last_only_for_a_later_convolution(after, form):
     g = Graph()
-    mask, values = np.zeros((2, 1, 5, 8), np.float16), g.data((2, 3, 8, 16), np.float16)
-    mask[0, 0, 1], mask[1, 0, :, 5:] = -np.inf, -np.inf
-    values[0, 1, 2, 3] = 1 if spoilt is None else spoilt
-    queries, keys = (g.input(s, dtype=np.float16) for s in ((2, 3, 5, 16), (2, 3, 16, 8)))
-    weights = g.op("Softmax", g.op("Add", g.op("MatMul", queries, keys), g.input(mask)))
-    guarded = g.op("Where", g.op("IsNaN", weights), np.float16(0), weights)
-    check_in("NaN guard", "after the product", g.finish(g.op("MatMul", guarded, g.input(values))))
+    x = g.op("ConvTranspose", g.input((2, 48, 64, 64)), g.data((48, 40, 2, 2)), strides=[2, 2])
+    y = g.op(after, g.op("Neg", x), *[g.data((40, 40, 1, 1))] * (after == "Conv"))
+    picks = lower_for(*g.finish(y)).picks
+    assert [pick.form for pick in picks if pick.choice == "depth to space"] == [form]
