@@ -103,7 +103,8 @@ def _measure(case: Case, turns: GpuTurns) -> list[str]:
     trt, path, peer_path = load_tensorrt(), fetch(case.model), fetch(case.peer_model or case.model)
     feeds = [_inputs(path, case.shapes), _inputs(peer_path, case.shapes)]
     request = ShapeRequest.of(None if case.dynamic else case.shapes)
-    options = Options(profiles=(request,), inputs=feeds[:1], settings=Settings(case.precision))
+    settings = Settings(case.precision, static_profile=True)
+    options = Options(profiles=(request,), inputs=feeds[:1], settings=settings)
     lowered, plan = steps.build(steps.load(path, options))
     plans = [plan]
     try:

@@ -73,7 +73,9 @@ class _Compiled:
             for _ in range(3):
                 self._module(self._x)
             torch.cuda.synchronize()
-            with torch.cuda.graph(self._graph, self._stream, capture_error_mode="thread_local"):
+            with torch.cuda.graph(
+                self._graph, stream=self._stream, capture_error_mode="thread_local"
+            ):
                 self.output = self._module(self._x)
 
     def time(self) -> float:

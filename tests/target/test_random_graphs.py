@@ -10,6 +10,7 @@ from benchmarks.fuzz.graphs import FEWEST_NODES, MOST_NODES, random_case
 from benchmarks.fuzz.shrinking import shrunk
 from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.passes.order import load_model
+from onnx2trt_layers.target import faults
 from onnx2trt_layers.target.faults.entry import Reproducer
 from tests.support.harness import target
 
@@ -91,6 +92,18 @@ FOUND = {
         )
         for step in ("MaxPool<kernel_shape = [1]>(p)", "ReduceSum(p, one)", "CumSum(p, one)")
     },
+    "a large group normalization in 48 groups": replace(
+        faults.GROUP_KERNEL.reproducer,
+        graph=faults.GROUP_KERNEL.reproducer.graph.replace("2, 64, -1", "2, 48, -1").replace(
+            "2, 64, 128", "2, 96, 128"
+        ),
+        weights={
+            "v": (96, 8, 3, 3),
+            "w": (8, 96, 3, 3),
+            "n": (48,),
+            **dict.fromkeys("sb", (96, 1, 1)),
+        },
+    ),
     "a grouped ConvTranspose of stride 1, then a norm": Reproducer(
         """(float[2, 4, 8, 5] x) => (y) <int64[1] last = {-1}> {
             c = ConvTranspose<group = 2>(x, w) y = ReduceL2(c, last)
