@@ -156,7 +156,7 @@ def _time(job: tuple[Case, GpuTurns]) -> list[str]:
     default = lower(target, model)
     rule = next(pick.form for pick in default.picks if (pick.choice, pick.node) == place)
     feeds = {"x": np.random.default_rng(1).standard_normal(chain.shape, "f4").astype(case.dtype)}
-    runners, outputs = {}, []
+    runners, outputs = {}, list[Any]()
     for form in default.tunable[place]:
         plan = lower(target, model, settings=Settings(node_forms={place: form})).build()
         runners[form] = Runner(trt, plan)
