@@ -45,6 +45,7 @@ _NEED_A_COPY = (
     faults.SCALED_DOT_PRODUCT,
     faults.SHARED_CONV1D,
     faults.JOINED_CONV3D,
+    faults.PADDED_BATCH,
 )
 
 
@@ -165,6 +166,9 @@ def _risks(net: Network, layer: Any, kind: str, tensor: Any, fused: Fused) -> di
     is_narrow_volume = len(tensor.shape) == 5 and tensor.dtype.name in ("HALF", "BF16")
     return {
         faults.PADDED_POOL: fused.pooled,
+        faults.PADDED_BATCH: fused.product
+        and kind == "SLICE"
+        and layer.name in net.facts.padded_batches,
         faults.JOINED_CONV3D: fused.product and is_narrow_volume and kind == "CONCATENATION",
     }
 

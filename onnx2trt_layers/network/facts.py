@@ -54,6 +54,8 @@ class Facts:
     before_convolutions: set[str] = field(default_factory=set)
     #: The resize layers that may skip elements of their input, by name.
     shrinking: set[str] = field(default_factory=set)
+    #: The slice layers that add samples to a batch of images, by name.
+    padded_batches: set[str] = field(default_factory=set)
     barriers: set[Barrier] = field(default_factory=set)
     #: The nodes that must not compute in 16 bits, each with the reason.
     fp32_nodes: dict[str, str] = field(default_factory=dict)

@@ -65,7 +65,10 @@ def pad(
     def add_layer() -> Value:
         if fill is None and pre and post and _fits_padding_layer(x, pre, post) and 0 not in shape:
             return net.add("padding_nd", x, pre[-2:], post[-2:], dtype=x.dtype, shape=shape)
-        return strided_slice(x, [-amount for amount in before], shape, mode="FILL", fill=fill)
+        padded = strided_slice(x, [-amount for amount in before], shape, mode="FILL", fill=fill)
+        if x.rank > 2 and (before[0], after[0]) != (0, 0) and padded.known is None:
+            net.facts.padded_batches.add(net.producers[padded.tensor.name].name)
+        return padded
 
     if pre and post and x.known is None and dtypes.is_float(x.dtype) and _is_border(pre, post):
         _ = x.tensor  # Added now, or a long chain would be added by deep recursion.

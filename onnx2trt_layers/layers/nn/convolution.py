@@ -109,7 +109,7 @@ def _fastest(c: Convolution) -> str | None:
         tiles = "tiles of 16" if min(window.kernel) < 13 else "tiles of 32"
         return tiles if rank == 2 and min(window.kernel) >= 9 else None
     if c.groups > 1:
-        return "groups of 32" if is_half and rank == 2 and 4 <= c.channels <= 8 else None
+        return "groups of 32" if rank == 2 and (4 if is_half else 8) <= c.channels <= 8 else None
     if c.channels < _FEW_CHANNELS:
         return _fastest_stem(c, rank, is_half)
     if _is_patches(window) and stride >= 8 and is_half:

@@ -149,7 +149,7 @@ OVERPADDED_LINE = Fault(
     "overpadded_line",
     network="a dynamic 1-D convolution or pool with a stride, and as much padding as it has taps",
     symptom="no build, if the result has one length over the whole range",
-    remedy="the input is padded first",
+    remedy="the padding is spelled out",
     reproducer=Reproducer(
         """(float[n, 4, t] x) => (y) {
             y = MaxPool<kernel_shape = [4], pads = [2, 2], strides = [4]>(x)

@@ -256,3 +256,19 @@ GROUP_KERNEL = Fault(
         {"v": (64, 8, 3, 3), "w": (8, 64, 3, 3), "s": (64, 1, 1), "b": (64, 1, 1), "n": (64,)},
     ),
 )
+
+PADDED_BATCH = Fault(
+    "padded_batch",
+    network="a convolution, then padding that adds samples to the batch",
+    symptom="a convolution of the result gives wrong values",
+    remedy=_BARRIER,
+    reproducer=Reproducer(
+        """(float[3, 3, 6, 14] x) => (y)
+        <int64[8] pads = {0, 0, 0, 1, 2, 0, 0, 0}, float half = {0.5}> {
+            c = Conv<dilations = [2, 1], pads = [1, 1, 1, 1], strides = [2, 1]>(x, v)
+            p = Pad(c, pads, half)
+            y = Conv<dilations = [2, 1], group = 2, pads = [0, 2, 0, 2], strides = [2, 1]>(p, w)
+        }""",
+        {"v": (4, 3, 2, 3), "w": (6, 2, 1, 5)},
+    ),
+)
