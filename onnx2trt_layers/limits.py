@@ -9,6 +9,8 @@ MAX_NODES = 500_000
 #: TensorRT's own limits on a tensor.
 MAX_RANK = 8
 MAX_ELEMENTS = 2**31 - 1
+#: A form for speed may make a tensor this large, or twice the model's largest.
+MAX_FORM_ELEMENTS = 2**29
 #: The dense form of one sparse tensor.
 MAX_SPARSE_BYTES = 2**30
 #: Folding may grow a small constant to this many elements; past it the engine computes them.

@@ -225,12 +225,12 @@ class Check:
         _log.info("Loading the engine")
         self.reached_engine, self.judged = True, judge.lowered
         runner = open_runner(judge.lowered.net.trt, plan)
+        runner.forget_kernels_for_shapes()
         run = partial(judge.engine, runner)
         for number, sample in enumerate(samples, 1):
             _log.info("Running the engine (sample %d)", number)
             self._found.device, self._found.on_gpu = cuda.device_name(), sample
             self._try(judge.lowered, run, sample, self._samples)
-        # Only now: kernels for these shapes would keep the next check from the general ones.
         runner.keep_kernels()
 
     def _try(

@@ -29,7 +29,9 @@ class Destination:
     @property
     def picks(self) -> Path:
         """Where --tune writes."""
-        return self.files[0].with_suffix(".picks.json")
+        plan = self.files[0]
+        name = plan.stem if plan.suffix == ".engine" else plan.name
+        return plan.with_name(f"{name}.picks.json")
 
     def check(self) -> None:
         """Catches the usual mistakes before a long build, not after it."""

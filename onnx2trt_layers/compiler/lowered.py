@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,10 +19,12 @@ from onnx2trt_layers.errors import BuildFailure, ConversionError
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.layers.control.conditional import BOTH_BRANCHES, BRANCHES
 from onnx2trt_layers.layers.networks import new_network
+from onnx2trt_layers.limits import MAX_ELEMENTS, MAX_FORM_ELEMENTS
 from onnx2trt_layers.lowering.model_io import lower_model
-from onnx2trt_layers.network import Array, Network
+from onnx2trt_layers.network import Array, Network, Shape
 from onnx2trt_layers.network.choices import Pick
 from onnx2trt_layers.network.dims import Evaluator
+from onnx2trt_layers.network.facts import Facts
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.runtime.profiles import Profile, ShapeRequest
 from onnx2trt_layers.runtime.signature import Feeds, Signature
@@ -115,6 +118,9 @@ def lower(
     signature = lower_model(net, model, axes.shapes, built_in)
     axes.add_size_inputs(net)
     ranges = RangeSearch(axes, net.facts, partial(accepts, net, model, axes, built_in)).choose()
+    if outgrown := _outgrown_forms(net.facts, ranges.ends[2]):
+        plain = net.settings.with_plain_nodes(outgrown, "its tensors would grow too large")
+        return lower(target, model, request, samples, plain, constants=constants)
     profile = axes.profile(ranges.ends)
     forms = {
         place: form
@@ -127,6 +133,20 @@ def lower(
             target, model, exact, samples, net.settings.with_forms(forms), constants=constants
         )
     return Lowered(model, net, signature, axes, profile, built_in, [ranges])
+
+
+def _outgrown_forms(facts: Facts, largest: Point) -> list[str]:
+    value_of = Evaluator(largest)
+
+    def peak(shapes: Sequence[Shape]) -> int:
+        return max(
+            (math.prod(value_of(size) or 1 for size in shape) for shape in shapes), default=0
+        )
+
+    if not facts.form_shapes:
+        return []
+    limit = min(max(MAX_FORM_ELEMENTS, 2 * peak(facts.shapes)), MAX_ELEMENTS)
+    return [node for node, shapes in facts.form_shapes.items() if peak(shapes) > limit]
 
 
 def accepts(

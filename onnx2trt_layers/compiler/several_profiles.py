@@ -35,7 +35,9 @@ def join_profiles(alone: Sequence[Lowered], settings: Settings) -> Lowered:
     corners = [_stand_in(profile, end) for profile in profiles for end in range(3)]
     axes = InputAxes(model.graph.inputs, _envelope(profiles), corners)
     for each in alone:
-        settings = settings.with_forms(each.net.settings.node_forms)
+        own = each.net.settings
+        plain_nodes = {**settings.plain_nodes, **own.plain_nodes}
+        settings = replace(settings.with_forms(own.node_forms), plain_nodes=plain_nodes)
     net = new_network(target, with_static_remedies(settings, alone))
     signature = lower_model(net, model, axes.shapes)
     axes.add_size_inputs(net)

@@ -1,11 +1,10 @@
 """A further profile for one shape, at which a dynamic engine is as fast as a static one."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
 from onnx2trt_layers.compiler.lowered import Lowered, lower
-from onnx2trt_layers.compiler.stages.planning import lower_again
 from onnx2trt_layers.compiler.stages.staged import Staged
 from onnx2trt_layers.errors import ConversionError
 from onnx2trt_layers.network.settings import Settings
@@ -17,7 +16,7 @@ _NOTE = (
 )
 
 
-def with_static_profile(lowered: Lowered) -> Lowered:
+def with_static_profile(lowered: Lowered, lower_with: Callable[[Settings], Lowered]) -> Lowered:
     """For the shapes that the one profile is tuned for."""
     if isinstance(lowered, Staged) or lowered.further_profiles or lowered.profile.is_static:
         return lowered
@@ -27,9 +26,9 @@ def with_static_profile(lowered: Lowered) -> Lowered:
         static = lower(net.target, lowered.model, request, (), net.settings)
         picked = {(pick.choice, pick.node): pick.form for pick in static.picks}
         settings = replace(with_static_remedies(net.settings, [static]), typical_forms=picked)
-        both = lower_again(lowered, lowered.model, settings)
+        both = lower_with(settings)
         both.net.notes[_NOTE] = []
-        return replace(both, further_profiles=[profile])
+        return replace(both, further_profiles=[both.profile.at_opt()])
     return lowered
 
 

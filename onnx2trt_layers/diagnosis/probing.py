@@ -44,7 +44,9 @@ class Tensor:
 def run_on_gpu(lowered: Lowered, feeds: Arrays) -> Arrays:
     with quietly():
         plan = lowered.build()
-    return engine_runs(open_runner(lowered.net.trt, plan), feeds)[-1]
+    runner = open_runner(lowered.net.trt, plan)
+    runner.forget_kernels_for_shapes()
+    return engine_runs(runner, feeds)[-1]
 
 
 def can_be_output(dtype: DType, shape: Sequence[Size]) -> bool:

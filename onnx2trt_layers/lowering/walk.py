@@ -141,6 +141,9 @@ class Walk:
             result = self._precision.lower(node, scope.graph, opset, items, convert)
         else:  # Chosen once: at the call of a standard function, and inside a local one.
             result = convert(items)
+        if self._net.label in self._net.facts.form_shapes:  # Ranges must not depend on the form.
+            ends = (item for item in (*items[:1], *result) if isinstance(item, Value))
+            self._net.facts.shapes += (value.shape for value in ends)
         if items:
             self._budget.add_folded(result, node.label)
         else:

@@ -61,8 +61,9 @@ class Facts:
     fp32_nodes: dict[str, str] = field(default_factory=dict)
     #: Whether these fixed shapes break a soft requirement.
     is_unusual: bool = False
-    #: The shape of every tensor in the network.
+    #: The shape of every tensor in the network; but by node, those inside a form for speed.
     shapes: list[Shape] = field(default_factory=list)
+    form_shapes: dict[str, list[Shape]] = field(default_factory=dict)
     #: For inputs whose elements are used as sizes, the symbols that stand for the elements.
     size_inputs: dict[str, list[Symbol]] = field(default_factory=dict)
     #: For inputs that end up as indices, the sizes of the axes that they index.

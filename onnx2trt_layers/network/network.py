@@ -225,11 +225,16 @@ class Network(Definition):
         """Picks among `forms`, which all fit, and TensorRT's own layer, for which it gives None."""
         if not forms:
             return None
+        if reason := self.settings.plain_nodes.get(self.label):
+            self.note(f"A faster form is not used: {reason}.")
+            return None
         fastest = self.settings.typical_forms.get((choice, self.label), fastest)
         best = fastest if fastest in forms and (is_less_work or self.target.is_timed) else None
         listed: list[Form[Builder | None]] = [Form(LAYER, None, avoided=best and SLOWER)]
         listed += (Form(n, f, avoided=None if n == best else SLOWER) for n, f in forms.items())
-        return self.choose(choice, *listed, tunable=[LAYER, *forms])
+        if (builder := self.choose(choice, *listed, tunable=[LAYER, *forms])) is not None:
+            self.facts.form_shapes.setdefault(self.label, [])
+        return builder
 
     def may_be_static(self, shape: Sequence[Size]) -> bool:
         """Whether TensorRT may compile for this shape as a fixed one."""
@@ -310,7 +315,7 @@ class Network(Definition):
                 self.sizes.remember_axis(size, tensor, axis)
             sizes.append(size)
         check_shape(sizes)
-        self.facts.shapes.append(tuple(sizes))
+        self.facts.form_shapes.get(self.label, self.facts.shapes).append(tuple(sizes))
         return Value(self, dtype, tuple(sizes), lambda: tensor)
 
     def _operand(self, given: Any) -> Any:

@@ -54,6 +54,8 @@ class Settings:
     fp32_nodes: Mapping[str, str] = field(default_factory=dict)
     #: The nodes whose layers TensorRT must not fuse with the next ones.
     unfused: frozenset[str] = frozenset()
+    #: The nodes that take no form for speed, each with the reason.
+    plain_nodes: Mapping[str, str] = field(default_factory=dict)
     #: Whether to add a profile for the typical shapes, if the user names any.
     static_profile: bool = False
     #: Whether some profile is for one shape; and the barriers that a static network would get.
@@ -71,6 +73,9 @@ class Settings:
 
     def with_fp32_nodes(self, nodes: Iterable[str], reason: str) -> "Settings":
         return replace(self, fp32_nodes={**self.fp32_nodes, **dict.fromkeys(nodes, reason)})
+
+    def with_plain_nodes(self, nodes: Iterable[str], reason: str) -> "Settings":
+        return replace(self, plain_nodes={**self.plain_nodes, **dict.fromkeys(nodes, reason)})
 
     def forced_form(self, choice: str, node: str) -> str | None:
         return self.node_forms.get((choice, node)) or self.forms.get(choice)

@@ -22,6 +22,7 @@ from onnx2trt_layers.errors import AccuracyError, BuildFailure, UsageError
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.loading import ModelSource
 from onnx2trt_layers.frontend.protos import all_tensors
+from onnx2trt_layers.layers.math.matmul import ADDED_ZEROS
 from onnx2trt_layers.lowering.precision import is_named
 from onnx2trt_layers.network import dtypes
 from onnx2trt_layers.network.settings import Settings
@@ -98,7 +99,7 @@ def make_checked(job: Job) -> Made:
     check = prepare_check(job, lowered) if job.options.verify else None
     if check is None:
         return Made(*build_or_repair(job, lowered, None))
-    limit = job.options.max_error
+    lowered, limit = _with_confined_nans(job, check, lowered), job.options.max_error
     is_large = _weight_count(job.model) >= _MANY_WEIGHTS
     for share in _SHARES_OF_LIMIT:
         if limit is not None:
@@ -145,10 +146,14 @@ def plan_precision(job: Job) -> Settings:
 
 def lower(job: Job, settings: Settings | None = None) -> Lowered:
     """One network for all shape profiles, or one for each stage."""
-    settings = settings or plan_precision(job)
-    lowered = join_profiles([alone for alone, _ in _lower_each_profile(job, settings)], settings)
-    names_shapes = job.samples or job.options.profiles[0].opt
-    return with_static_profile(lowered) if settings.static_profile and names_shapes else lowered
+
+    def lower_with(chosen: Settings) -> Lowered:
+        return join_profiles([alone for alone, _ in _lower_each_profile(job, chosen)], chosen)
+
+    lowered = lower_with(settings or plan_precision(job))
+    if lowered.net.settings.static_profile and (job.samples or job.options.profiles[0].opt):
+        return with_static_profile(lowered, lower_with)
+    return lowered
 
 
 def build(job: Job) -> tuple[Lowered, Plan]:
@@ -160,6 +165,7 @@ def verify(job: Job, plan: Plan | None) -> AccuracyReport:
     """Checks the replay, and `plan` too where it can run."""
     lowered = lower(job)
     check = prepare_check(job, lowered)
+    lowered = _with_confined_nans(job, check, lowered)
     report = _passed(job, check, _run_check(job, check, lowered, plan))
     if (limit := job.options.max_error) is not None:
         _passed(job, check, limit_failure(check, report, limit, all_in_fp32=False))
@@ -207,6 +213,16 @@ def check_or_repair(
         lowered, plan = built
         report = _run_check(job, check, lowered, plan)
     return lowered, plan, _passed(job, check, report)
+
+
+def _with_confined_nans(job: Job, check: Check, lowered: Lowered) -> Lowered:
+    """Without the forms that spread NaNs further, if the replay passes only so."""
+    nodes = lowered.net.notes.get(ADDED_ZEROS)
+    if not nodes or check.run(lowered, None).passed:
+        return lowered
+    reason = "on the check's inputs it would spread a NaN or infinity further"
+    plain = lower(job, lowered.net.settings.with_plain_nodes(nodes, reason))
+    return plain if check.run(plain, None).passed else lowered
 
 
 def _weight_count(model: Model) -> int:

@@ -58,6 +58,10 @@ class BundleRunner:
             cuda.synchronize(handle)
         return {name: tensors[name] for name in self.outputs}
 
+    def forget_kernels_for_shapes(self) -> None:
+        for runner in self.runners.values():
+            runner.forget_kernels_for_shapes()
+
     def keep_kernels(self) -> None:
         for runner in self.runners.values():
             runner.keep_kernels()

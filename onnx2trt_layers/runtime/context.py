@@ -40,6 +40,9 @@ class Context:
             if eager:
                 strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
                 config.dynamic_shapes_kernel_specialization_strategy = strategy
+            if profile:  # Else it would get the memory of the largest profile.
+                own = trt.ExecutionContextAllocationStrategy.ON_PROFILE_CHANGE
+                config.set_execution_context_allocation_strategy(own)
             if kernels is not None:
                 config.set_runtime_cache(kernels)
             arguments.append(config)

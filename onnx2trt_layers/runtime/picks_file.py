@@ -10,6 +10,7 @@ from typing import Any
 
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.files import write_atomically
+from onnx2trt_layers.network.settings import PRECISIONS
 
 _FORMAT, _VERSION = "onnx2trt-layers picks", 1
 
@@ -51,7 +52,7 @@ def read_picks(path: Path) -> Picks:
     precision, names, forms = map(document.get, ("precision", "compute_capabilities", "forms"))
     is_valid = {
         "version": version == _VERSION,
-        "precision": isinstance(precision, str | None),
+        "precision": precision in PRECISIONS,
         "compute_capabilities": isinstance(names, list) and all(isinstance(n, str) for n in names),
         "forms": isinstance(forms, dict) and all(map(_maps_to_texts, forms.values())),
     }

@@ -58,6 +58,11 @@ class Runner:
         if kernels is not None and hasattr(trt, "IRuntimeCache"):
             self._kernels = KernelCache(self.engine, kernels)
 
+    def forget_kernels_for_shapes(self) -> None:
+        """Before any run. A dynamic engine then starts on its general kernels, as a check must."""
+        if self._kernels is not None and not all(each.is_static for each in self.profiles):
+            self._kernels.runtime_cache.reset()
+
     def keep_kernels(self) -> None:
         """From now on, what is compiled is also written to the file."""
         if self._kernels is not None and not self._keeps_kernels:

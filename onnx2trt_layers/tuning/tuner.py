@@ -16,6 +16,7 @@ from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.job import Job
+from onnx2trt_layers.pipeline.repair import repairs_of
 from onnx2trt_layers.pipeline.trials import quietly
 from onnx2trt_layers.runtime import kernel_cache
 from onnx2trt_layers.runtime.engine import Engine
@@ -51,6 +52,8 @@ def tuned(job: Job, default: steps.Made, lock: Path | None = None, workers: int 
     with tempfile.TemporaryDirectory(prefix="onnx2trt-tuning-") as name:
         tuner = _Tuner(job, default, Path(name), lock or Path(name, "lock"), workers)
         made, tuning = tuner.run()
+    if repairs_of(made.lowered):
+        _log.warning("This engine was repaired, and --picks repeats that only on such a GPU.")
     engine = made.engine()
     assert engine.report is not None
     engine.report = replace(engine.report, tuning=tuning)

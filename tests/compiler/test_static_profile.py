@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import onnx2trt_layers as o2t
@@ -62,3 +63,13 @@ def test_a_run_picks_it_and_the_check_runs_both():
     engine.run(feeds[0])
     assert [index for index, _ in engine._runner.thread.contexts] == [1]
     assert o2t.verify(model, engine, inputs=feeds).passed
+
+
+def test_the_check_is_as_thorough_where_an_input_feeds_shapes():
+    g = Graph()
+    rows = g.op("Reshape", g.input((2, 6), (4, 6)), g.input(np.array([2, 6]), np.array([4, 6])))
+    model, _ = g.finish(g.op("Gather", rows, g.input(np.zeros(5, np.int64))))
+    named = {"opt_shapes": {"x0": (2, 6), "x1": (2, 6)}}
+    alone, both = (o2t.convert(model, static_profile=s, **named).report for s in (False, True))
+    assert len(both.profiles) == 2
+    assert len(both.accuracy.further) == len(alone.accuracy.further) > 0

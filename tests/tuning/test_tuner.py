@@ -172,6 +172,7 @@ def test_picks_of_version_1(tmp_path):
         ({"version": 2}, "newer onnx2trt-layers"),
         ({"format": "other"}, "not a file that --tune wrote"),
         ({"forms": [1]}, "'forms' is missing or wrong"),
+        ({"precision": "int8"}, "'precision' is missing or wrong"),
         ({"precision": "fp16"}, "were tuned with --fp16"),
         ({"forms": {"convolution": {"stem": "layer"}}}, "has no node 'stem'"),
     ],

@@ -9,6 +9,7 @@ from onnx2trt_layers.layers.nn import convolution_forms as forms
 from onnx2trt_layers.layers.nn.convolution_forms import Compact, Compute, Convolution, in_layer
 from onnx2trt_layers.layers.nn.convolution_layer import check_operands, convolution_layer
 from onnx2trt_layers.layers.nn.windows import Window
+from onnx2trt_layers.limits import MAX_ELEMENTS
 from onnx2trt_layers.network import Value, dims, dtypes
 
 CONVOLUTION = "convolution"
@@ -48,7 +49,8 @@ def convolution(
             None if bias is None else bias.constant("the bias").reshape(groups, -1),
             Window(window.kernel, window.strides, dilations, pre, post),
         )
-        if compute := x.net.choose_by_speed(CONVOLUTION, _forms(c), _fastest(c)):
+        forms_here = {n: form for n, form in _forms(c).items() if _peak(c, n) <= MAX_ELEMENTS}
+        if compute := x.net.choose_by_speed(CONVOLUTION, forms_here, _fastest(c)):
             return compute(c)
     return convolution_layer(x, kernel, bias, window, groups)
 
@@ -115,7 +117,8 @@ def _fastest(c: Convolution) -> str | None:
     if _is_patches(window) and stride >= 8 and is_half:
         return "space to depth"
     if rank == 2 and max(window.dilations) >= _WIDE_DILATION and c.channels >= 2 * c.maps:
-        return "product"
+        is_mostly_data = dims.bounds(c.x.shape[2])[1] >= max(window.dilations) * 3 // 2
+        return "product" if is_mostly_data else None
     if stride == 1 and pixels >= _MANY_PIXELS and c.channels <= 256:
         if c.maps <= 8:
             return "blocks of 16" if rank == 2 and taps > 25 and c.maps <= 4 else "blocks of 8"
@@ -135,6 +138,18 @@ def _fastest_stem(c: Convolution, rank: int, is_half: bool) -> str | None:
         return "aligned channels"
     row = c.channels * c.window.kernel[-1]
     return "unrolled rows" if is_half or (c.channels <= 4 and row > 3) else None
+
+
+def _peak(c: Convolution, form: str) -> int:
+    """About the form's largest tensor, at the least shapes. The others are checked later."""
+    sides = zip(c.x.shape[2:], c.window.pre, c.window.post, strict=True)
+    pixels = dims.bounds(c.x.shape[0] * dims.product(n + a + b for n, a, b in sides))[0]
+    taps = math.prod(c.window.kernel)
+    width = {
+        "product": max(c.maps * min(taps, _MOST_SHIFTS), c.channels * _RUN_OF_TAPS * (taps > 32)),
+        "unrolled rows": c.channels * max(c.window.kernel) + _FEW_CHANNELS,
+    }.get(form, max(c.channels, c.maps) + _FEW_CHANNELS * (c.groups == 1))
+    return pixels * c.groups * width
 
 
 def _long_axes(c: Convolution) -> list[int]:

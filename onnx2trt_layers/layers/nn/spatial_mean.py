@@ -20,6 +20,7 @@ def spatial_mean(x: Value) -> Value:
     if x.rank > 3 and x.dtype in dtypes.HALVES and x.known is None and 0 not in x.shape:
         pixels, elements = (dims.bounds(n)[1] for n in (dims.product(x.shape[2:]), x.size))
         gains = pixels >= _FEW_PIXELS and elements >= _SMALL and x.net.facts.has_convolutions
+        gains &= dims.bounds(_runs(list(x.shape[2:]))[0])[1] >= 2 * _ROWS
         forms = {"product": mean_by_product} if dims.bounds(x.size)[0] > 0 else {}
         if form := x.net.choose_by_speed(SPATIAL_MEAN, forms, "product" if gains else None):
             return cast(form(x), x.dtype)

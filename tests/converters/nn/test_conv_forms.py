@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
+import onnx2trt_layers as o2t
+from onnx2trt_layers.compiler.lowered import lower
 from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.passes.order import load_model
+from onnx2trt_layers.runtime.profiles import ShapeRequest
 from onnx2trt_layers.target.target import Target
 from tests.support.graphs import Graph
 from tests.support.harness import FLOATS, check, for_all, lower_for, target, trt
@@ -122,3 +126,39 @@ def test_a_dilation_of_one_tap_means_nothing():
     x = g.op("Conv", g.input((2, 1, 9, 10)), g.data((16, 1, 3, 1)), dilations=[1, 2])
     lowered = check(*g.finish(x), settings=Settings(forms={"convolution": "blocks of 8"}))
     assert form_of(lowered) == "blocks of 8"
+
+
+@timed
+def test_a_form_gives_way_where_the_check_meets_nans():
+    g = Graph()
+    x = g.op("Log", g.input((1, 1, 80, 1000)))
+    model, _ = g.finish(g.op("Conv", x, g.data((64, 1, 3, 3)), strides=[2, 2]))
+    positive = {"x0": np.abs(g.data((1, 1, 80, 1000))) + 1}
+    assert form_of(o2t.convert(model, inputs=positive).report) == "space to depth"
+    report = o2t.convert(model).report
+    assert form_of(report) == "layer"
+    assert [note.nodes for note in report.notes if "not used" in note.text] == [("Conv_1",)]
+
+
+def dilated():
+    g = Graph()
+    x = g.input((1, 64, 2, 2), (2, 64, 3, 3))
+    return load_model(
+        g.finish(g.op("Conv", x, g.data((32, 64, 3, 3)), dilations=[24, 24], pads=[24] * 4))[0]
+    )
+
+
+def test_default_ranges_do_not_depend_on_the_form():
+    plain, other = (
+        lower(target, dilated(), settings=Settings(forms={"convolution": form})).profile
+        for form in ("layer", "product")
+    )
+    assert plain == other
+
+
+@pytest.mark.parametrize("end", ["shapes", "max_shapes"])
+@pytest.mark.parametrize(("batch", "form"), [(1, "product"), (96, "layer")])
+def test_a_form_gives_way_where_its_tensors_would_be_too_large(end, batch, form):
+    request = ShapeRequest.of(**{end: {"x0": (batch, 64, 256, 256)}})
+    settings = Settings(forms={"convolution": "product"})
+    assert form_of(lower(target, dilated(), request, settings=settings)) == form
