@@ -33,12 +33,14 @@ def before_a_convolution(draft: Draft, x: Tensor) -> Tensor:
 @drawn(3)
 def unusual_convolution(draft: Draft, x: Tensor) -> Tensor:
     channels = x.fixed(1)
-    match draft.pick("stem", "groups", "depthwise", "long"):
+    match draft.pick("stem", "groups", "depthwise", "long", "sparse"):
         case "stem" if channels < 16:
             return _convolved(draft, x, 48, draft.pick(4, 7), step=draft.pick(2, 4))
         case "groups" | "stem":
             wide = _convolved(draft, x, draft.pick(32, 128), 1)
             return _convolved(draft, wide, wide.fixed(1), 3, wide.fixed(1) // draft.pick(4, 8))
+        case "sparse":
+            return _convolved(draft, x, 32, draft.pick(1, 3), step=draft.pick(5, 9))
         case "long" if x.rank == 3:
             return _convolved(draft, x, 8, draft.pick(33, 70), math.gcd(channels, 2))
     return _convolved(draft, x, channels, draft.pick(5, 7), channels)

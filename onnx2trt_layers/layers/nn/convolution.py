@@ -66,10 +66,10 @@ def _forms(c: Convolution) -> dict[str, Compute]:
         is_thin = c.channels < _FEW_CHANNELS
         if is_strided and is_dense and taps > 1 and (is_thin or _is_patches(window)):
             found["space to depth"] = partial(forms.space_to_depth, _aligned)
-        if is_thin and window.kernel[axes[-1]] > 1:
+        if is_thin and window.kernel[axes[-1]] > 1 and not _is_patches(window):
             row = axes[-1], window.kernel[axes[-1]]
             found["unrolled rows"] = partial(forms.unrolled, *row, _aligned)
-        if c.channels % 8 and taps > 1:
+        if c.channels % 8 and taps > 1 and not _is_patches(window):
             found["aligned channels"] = _aligned
     for width in (32, 64, 128):
         count = _groups_in(width, c.groups, c.channels)

@@ -9,6 +9,7 @@ from onnx2trt_layers.layers.movement.broadcasting import same_type
 from onnx2trt_layers.layers.movement.padding import pad
 from onnx2trt_layers.layers.movement.shuffle import (
     along,
+    rearranged,
     reshape,
     squeeze,
     static_shape,
@@ -16,12 +17,15 @@ from onnx2trt_layers.layers.movement.shuffle import (
     with_static_axis,
 )
 from onnx2trt_layers.layers.movement.slice import strided_slice
+from onnx2trt_layers.layers.nn.pooling import window_taps
 from onnx2trt_layers.layers.nn.windows import Window, is_overpadded_line, padding_attributes
 from onnx2trt_layers.network import Size, Value, dims, dtypes
 from onnx2trt_layers.target import faults
 
 #: With this many, TensorRT no longer takes its own kernel for 1-D convolutions.
 _FEW_CHANNELS = 16
+#: Up to these, `faults.WIDE_STRIDE` does not show.
+_COLOURS, _WIDEST_STRIDE = 3, 8
 
 
 def convolution_layer(
@@ -30,6 +34,10 @@ def convolution_layer(
     """Convolves `x` [N, C, *spatial] with `kernel` [M, C / groups, *window.kernel]."""
     maps = kernel.static(0, "the number of output channels")
     channels = kernel.static(1, "the number of input channels") * groups
+    if channels > _COLOURS and x.net.target.has(faults.WIDE_STRIDE):
+        for axis in (axis for axis, step in enumerate(window.strides) if step > _WIDEST_STRIDE):
+            x, kernel, window = _taps_as_channels(x, kernel, window, axis)
+        channels = kernel.static(1, "the number of input channels") * groups
     if is_overpadded_line(x, window):
         x = pad(x, [0, 0, *window.pre], [0, 0, *window.post])
         window = replace(window, pre=(0,), post=(0,))
@@ -56,6 +64,18 @@ def convolution_layer(
     x = with_static_axis(x, 1, channels)
     x.net.facts.has_convolutions = True
     return add_filter_layer("convolution_nd", x, kernel, bias, window, groups, shape)
+
+
+def _taps_as_channels(
+    x: Value, kernel: Value, window: Window, axis: int
+) -> tuple[Value, Value, Window]:
+    """Leaves one tap and no stride on a spatial axis."""
+    moved = []
+    for taps in (window_taps(x, window, axis, None), unsqueeze(kernel, [2 + axis])):
+        order = [0, 1, 3 + axis, *(i for i in range(2, taps.rank) if i != 3 + axis)]
+        first, channels, count, *rest = (taps.shape[i] for i in order)
+        moved.append(rearranged(taps, taps.shape, order, [first, channels * count, *rest]))
+    return moved[0], moved[1], window.with_axis(axis, Window((1,), (1,), (1,), (0,), (0,)))
 
 
 def _for_one_pixel(x: Value, kernel: Value, window: Window) -> tuple[Value, Value, Window]:

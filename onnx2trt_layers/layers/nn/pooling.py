@@ -48,9 +48,9 @@ def max_pool_with_positions(x: Value, window: Window) -> tuple[Value, Value]:
     nowhere = net.constant(dims.LARGEST_AXIS, dtypes.INT32)
     positions = reshape(arange(net, dims.product(spatial), dtypes.INT32), (1, 1, *spatial))
     for index in reversed(range(window.rank)):
-        values = _taps(x, window, index, _lowest(x))
+        values = window_taps(x, window, index, _lowest(x))
         best = reduce("MAX", values, [index + 3], keep=True)
-        candidates = select(values < best, nowhere, _taps(positions, window, index, nowhere))
+        candidates = select(values < best, nowhere, window_taps(positions, window, index, nowhere))
         x, positions = squeeze(best, [index + 3]), reduce("MIN", candidates, [index + 3])
     return x, positions
 
@@ -142,7 +142,7 @@ def _lowest(x: Value) -> Value:
     return x.net.constant(extremes(x.dtype)[0], x.dtype)
 
 
-def _taps(x: Value, window: Window, index: int, fill: Value | None) -> Value:
+def window_taps(x: Value, window: Window, index: int, fill: Value | None) -> Value:
     """Splits spatial axis `index` into two: the windows, and the elements of each."""
     axis, line = index + 2, window.on_axis(index)
     (before,), (after,) = line.padding([x.shape[axis]])
@@ -154,7 +154,7 @@ def _taps(x: Value, window: Window, index: int, fill: Value | None) -> Value:
 
 def _reduce_windows(op: str, x: Value, window: Window, fill: Value | None) -> Value:
     for index in range(window.rank):
-        x = reduce(op, _taps(x, window, index, fill), [index + 3])
+        x = reduce(op, window_taps(x, window, index, fill), [index + 3])
     return x
 
 

@@ -158,3 +158,16 @@ OVERPADDED_LINE = Fault(
     ),
     in_builder=True,
 )
+
+WIDE_STRIDE = Fault(
+    "wide_stride",
+    network="a convolution of more than 3 channels with a stride over 8",
+    symptom="wrong values",
+    remedy="the taps along that axis become channels",
+    reproducer=Reproducer(
+        """(float[8, 16, 224, 224] x) => (y) {
+            y = Conv<strides = [16, 16]>(x, w)
+        }""",
+        {"w": (64, 16, 3, 3)},
+    ),
+)

@@ -58,9 +58,14 @@ def forced(strategy, draws=20):
 _DEPTHWISE = {"channels": (1, 1), "maps": (1, 1), "groups": (2, 6)}
 test_space_to_depth = forced(convolutions(["space to depth"], taps=(2, 7), strides=(2, 4)), 40)
 test_patches = forced(convolutions(["space to depth"], strides="patches", channels=(3, 20)), 10)
-test_unrolled_rows = forced(convolutions(["unrolled rows"], strides=(1, 3), dilations=(1, 2)))
+test_unrolled_rows = forced(
+    convolutions(["unrolled rows"], taps=(3, 5), strides=(1, 2), dilations=(1, 2))
+)
 test_aligned_channels = forced(
-    convolutions(["aligned channels"], strides=(1, 2), channels=(33, 39), maps=(30, 36)), 10
+    convolutions(
+        ["aligned channels"], taps=(3, 4), strides=(1, 2), channels=(33, 39), maps=(30, 36)
+    ),
+    10,
 )
 test_groups = forced(convolutions(["groups of 32"], strides=(1, 2), channels=(2, 4), groups=(2, 8)))
 test_wide_groups = forced(
