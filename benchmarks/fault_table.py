@@ -36,6 +36,8 @@ _NO_REMEDY = """
 
 - The builder crashes on an Expand or Reshape, inside a branch of If, to the dynamic shape of
   another tensor.
+- One dynamic FP32 network gives wrong values that differ from run to run: a depthwise convolution,
+  TopK, a slice of one element, a nearest Resize and a 7x7 depthwise convolution. No barrier helps.
 """
 
 

@@ -11,7 +11,6 @@ import statistics
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -49,7 +48,8 @@ class Row(NamedTuple):
     shape: str
     #: By version.
     milliseconds: dict[str, float]
-    wrong: list[str]
+    #: The errors that are over the limit.
+    excess: dict[str, float]
     remarks: str
 
 
@@ -118,31 +118,27 @@ def _measure(task: Task) -> Row:
     runners["ours"].keep_kernels()
     job = replace(job, options=replace(job.options, tune=task.seconds))
     workers = max(2, round(1.5 * (os.cpu_count() or 1) / task.beside))
-    with ThreadPoolExecutor() as pool:
-        tuning = pool.submit(tuned, job, default, lock, workers)
-        for version, names in {"parser": (), "parser, current": ("current",)}.items():
-            runners[version] = Runner(trt, build_with_parser(trt, path, profile, names))
-            runners[version].run(feeds, cuda_graph=True)
-        reached("the parser's engines run")
-        compiled.prepare()
-        reached("PyTorch has compiled")
-        engine = tuning.result()
+    for version, names in {"parser": (), "parser, current": ("current",)}.items():
+        runners[version] = Runner(trt, build_with_parser(trt, path, profile, names))
+        runners[version].run(feeds, cuda_graph=True)
+    compiled.prepare()
+    reached("the peers are ready")
+    _wait_for_the_others(task, "compiling")
+    engine = tuned(job, default, lock, workers)
     runners["tuned"] = Runner(trt, engine.plan, default_file(trt, default.plan))
     outputs = {v: next(iter(r.run(feeds, cuda_graph=True).values())) for v, r in runners.items()}
     assert engine.report is not None
     assert engine.report.tuning is not None
     reached("tuned")
-    _wait_for_the_others(task)
+    _wait_for_the_others(task, "tuning")
     with FileLock(lock):
         clocks = [*(Launcher(runner, feeds).time for runner in runners.values()), compiled.time]
         times = list(map(statistics.median, in_turns(clocks)))
         kernels = time_layers(trt, runners["tuned"], feeds)
     outputs["torch.compile"] = compiled.output.cpu()
     errors = {version: _distance(output, right) for version, output in outputs.items()}
-    found, before = (
-        engine.report.tuning,
-        {(p.choice, p.node, p.form) for p in default.lowered.picks},
-    )
+    found = engine.report.tuning
+    before = {(pick.choice, pick.node, pick.form) for pick in default.lowered.picks}
     changes = sorted({f"{each[0]}: {each[2]}" for each in set(found.picks.forms) - before})
     hottest = sorted(kernels.items(), key=lambda item: -item[1])[:4]
     remarks = (
@@ -151,25 +147,28 @@ def _measure(task: Task) -> Row:
         f"{[*found.picks.compute_capabilities, *changes]}; hottest "
         + ", ".join(f"{kernel[-60:]} {ms:.3f}" for kernel, ms in hottest)
     )
-    wrong = [version for version, error in errors.items() if not error <= allowed]
-    return Row(spell(example.shape), dict(zip(outputs, times, strict=True)), wrong, remarks)
+    excess = {version: error for version, error in errors.items() if not error <= allowed}
+    return Row(spell(example.shape), dict(zip(outputs, times, strict=True)), excess, remarks)
 
 
-def _wait_for_the_others(task: Task) -> None:
-    """They use the GPU as they compile."""
-    (task.folder / f"{task.name}.busy").unlink(missing_ok=True)
-    while any(task.folder.glob("*.busy")):
+def _wait_for_the_others(task: Task, step: str) -> None:
+    """PyTorch keeps the GPU busy as it compiles, which would mislead a tuner."""
+    (task.folder / f"{task.name}.{step}").unlink()
+    while any(task.folder.glob(f"*.{step}")):
         time.sleep(0.2)
 
 
 def _attempt(task: Task) -> Row | str:
-    (busy := task.folder / f"{task.name}.busy").touch()
+    marks = [task.folder / f"{task.name}.{step}" for step in ("compiling", "tuning")]
+    for mark in marks:
+        mark.touch()
     try:
         return _measure(task)
     except Exception as error:  # PyTorch's errors have no common base.
         return repr(error)[:600]
     finally:
-        busy.unlink(missing_ok=True)
+        for mark in marks:
+            mark.unlink(missing_ok=True)
 
 
 def main() -> None:
@@ -196,7 +195,8 @@ def main() -> None:
             peer = min(("parser", "parser, current"), key=times.__getitem__)
             gains.append([times[peer] / times[version] for version in ("ours", "tuned")])
             cells = [
-                f"{times[version]:.3f}" + ", wrong" * (version in row.wrong)
+                f"{times[version]:.3f}"
+                + (f", off by {row.excess[version]:.0e}" if version in row.excess else "")
                 for version in ("ours", "tuned", peer, "torch.compile")
             ]
             cells += (f"{gain:.2f}" for gain in gains[-1])

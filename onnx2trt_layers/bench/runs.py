@@ -19,7 +19,7 @@ from onnx2trt_layers.runtime.engine import Engine
 from onnx2trt_layers.runtime.node_times import time_nodes
 from onnx2trt_layers.runtime.profiles import Shapes
 from onnx2trt_layers.runtime.runner import Runner, unusable_gpu
-from onnx2trt_layers.runtime.timing import Latency, measure
+from onnx2trt_layers.runtime.timing import Latency, measure, total
 from onnx2trt_layers.target import cuda
 from onnx2trt_layers.target.tensorrt import describe
 
@@ -89,9 +89,7 @@ def _timed(
     stages = each_engine(runners[0], feeds)
     timed = [*stages, *(pair for peer in runners[1:] for pair in each_engine(peer, feeds))]
     latencies = measure([runner for runner, _ in timed], [fed for _, fed in timed], repeats)
-    parts, theirs = latencies[: len(stages)], latencies[len(stages) :]
-    times = (sum(getattr(part, name) for part in parts) for name in ("median", "p10", "p90"))
-    ours = Latency(next(times), next(times), next(times), all(part.graph for part in parts))
+    ours, theirs = total(latencies[: len(stages)]), latencies[len(stages) :]
     nodes: Counter[str] = Counter()
     for runner, fed in stages:
         nodes.update(time_nodes(trt, runner, fed))

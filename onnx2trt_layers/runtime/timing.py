@@ -28,6 +28,14 @@ class Latency:
     graph: bool
 
 
+def total(parts: Sequence[Latency]) -> Latency:
+    """Of the stages of a bundle."""
+    median, p10, p90 = (
+        sum(getattr(part, name) for part in parts) for name in ("median", "p10", "p90")
+    )
+    return Latency(median, p10, p90, all(part.graph for part in parts))
+
+
 def measure(runners: Sequence[Runner], feeds: Sequence[Feeds], repeats: int = 30) -> list[Latency]:
     launchers = [Launcher(*pair) for pair in zip(runners, feeds, strict=False)]
     samples, latencies = in_turns([launcher.time for launcher in launchers], repeats), []

@@ -22,14 +22,17 @@ from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.options import Options
 from onnx2trt_layers.runtime.bundle_runner import each_engine, open_runner
 from onnx2trt_layers.runtime.node_times import time_nodes
-from onnx2trt_layers.runtime.timing import measure
+from onnx2trt_layers.runtime.timing import Latency, measure, total
 from onnx2trt_layers.target.target import Target
+from onnx2trt_layers.target.tensorrt import Plan
 from onnx2trt_layers.tuning.search import Candidate
 
 SETUP, DEFAULT_PLAN, KERNELS = "setup", "default.plan", "kernels"
 CANDIDATE, PLAN, OUTCOME = "{}.candidate", "{}.plan", "{}.outcome"
 
-_REPEATS = 15
+#: The winner takes at most this share of the default's time.
+WORTH_IT = 0.99
+_REPEATS = 20
 #: Rounding seldom moves an output this far. The winner gets the full check.
 _GROSS = 0.3
 
@@ -51,8 +54,17 @@ class Setup:
 
 @dataclass(frozen=True)
 class Timing:
-    milliseconds: float
-    default_milliseconds: float
+    candidate: Latency
+    default: Latency
+
+    @property
+    def share(self) -> float:
+        """Of the default's time. Other work on the GPU only adds time, so the quick runs count."""
+        return self.candidate.p10 / self.default.p10
+
+    @property
+    def is_clear_gain(self) -> bool:
+        return max(self.share, self.candidate.median / self.default.median) < WORTH_IT
 
 
 @dataclass(frozen=True)
@@ -83,19 +95,24 @@ def _profile(job: Job, setup: Setup, folder: Path) -> Profile:
     return Profile(times, needed + sum(array.nbytes for array in setup.feeds.values()))
 
 
-def _time(job: Job, setup: Setup, folder: Path, number: str) -> Timing:
+def _try(job: Job, setup: Setup, folder: Path, number: str) -> Timing:
     plan = steps.lower(job, job.options.settings).build()
+    timing = time_beside_default(plan, setup, folder, _REPEATS)
+    (folder / PLAN.format(number)).write_bytes(plan)
+    return timing
+
+
+def time_beside_default(plan: Plan, setup: Setup, folder: Path, repeats: int) -> Timing:
     plans = plan, (folder / DEFAULT_PLAN).read_bytes()
-    runners = [open_runner(job.target.trt, each, folder / KERNELS) for each in plans]
+    runners = [open_runner(setup.target.trt, each, folder / KERNELS) for each in plans]
     ours, default = (runner.run(setup.feeds, cuda_graph=True) for runner in runners)
     for name in (name for name in default if _is_far(ours[name], default[name])):
         raise EngineError(f"its output '{name}' is far from the default engine's")
     stages = [each_engine(runner, setup.feeds) for runner in runners]
     engines, feeds = zip(*stages[0], *stages[1], strict=True)
     with FileLock(setup.lock):
-        times = [latency.median for latency in measure(engines, feeds, _REPEATS)]
-    (folder / PLAN.format(number)).write_bytes(plan)
-    return Timing(sum(times[: len(stages[0])]), sum(times[len(stages[0]) :]))
+        latencies = measure(engines, feeds, repeats)
+    return Timing(total(latencies[: len(stages[0])]), total(latencies[len(stages[0]) :]))
 
 
 def _is_far(ours: Array, default: Array) -> bool:
@@ -116,7 +133,7 @@ def main(folder: Path, number: str) -> None:
         if candidate is None:
             outcome = _profile(job, setup, folder)
         else:
-            outcome = _time(job_for(job, candidate), setup, folder, number)
+            outcome = _try(job_for(job, candidate), setup, folder, number)
     except Error as error:
         outcome = str(error)
     (folder / OUTCOME.format(number)).write_bytes(pickle.dumps(outcome))

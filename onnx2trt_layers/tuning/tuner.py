@@ -13,7 +13,7 @@ from pathlib import Path
 
 from onnx2trt_layers.accuracy.samples import draw_inputs
 from onnx2trt_layers.compiler.lowered import Lowered
-from onnx2trt_layers.errors import UsageError
+from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.repair import repairs_of
@@ -33,9 +33,7 @@ _log = logging.getLogger(__name__)
 
 #: What CUDA itself takes of the GPU's memory in each process.
 _CONTEXT_BYTES = 2**30
-#: The winner must be this much faster than the default.
-_WORTH_IT = 0.99
-_WINNERS_CHECKED = 3
+_LEADERS, _FINAL_REPEATS = 3, 60
 
 
 def make_tuned_engine(job: Job) -> Engine:
@@ -76,6 +74,7 @@ class _Tuner:
         self._timings: dict[Candidate, trial.Timing] = {}
         self._heat: dict[str, float] = {}
         self._failed, self._is_cut_short = 0, False
+        self._setup: trial.Setup
         self._trials: Trials
 
     def run(self) -> tuple[steps.Made, Tuning]:
@@ -83,14 +82,11 @@ class _Tuner:
         if self._prepare():
             search.best_from(self._start)
         seconds = time.monotonic() - self._began
-        made, timing = self._default, next(iter(self._timings.values()), None)
-        default_time = best_time = timing.default_milliseconds if timing else None
-        for candidate in self._winners():
-            if (checked := self._checked(candidate)) is not None:
-                made, timing = checked, self._timings[candidate]
-                default_time, best_time = timing.default_milliseconds, timing.milliseconds
-                break
-            self._failed += 1
+        made, timing = self._winner()
+        default_time = None if timing is None else timing.default.median
+        best_time = (
+            default_time if timing is None or made is self._default else timing.candidate.median
+        )
         taken = candidate_of(made.lowered)
         picks = Picks(
             self._job.options.settings.precision,
@@ -107,8 +103,8 @@ class _Tuner:
         model, options = job.model, replace(job.options, inputs=None, passes=())
         parts = model.proto, model.data, model.skipped_passes, job.target, list(job.samples)
         try:
-            setup = trial.Setup(*parts, options, feeds, self._lock)
-            self._trials = Trials(self._folder, setup, self._default.plan)
+            self._setup = trial.Setup(*parts, options, feeds, self._lock)
+            self._trials = Trials(self._folder, self._setup, self._default.plan)
         except (pickle.PicklingError, TypeError, OSError) as error:
             _log.warning("Nothing is tuned, as the model cannot go to other processes: %s", error)
             return False
@@ -119,10 +115,8 @@ class _Tuner:
         for _, outcome in self._trials.run([None], 1, self._deadline):
             if isinstance(outcome, trial.Profile):
                 room = cuda.free_memory() // (_CONTEXT_BYTES + 3 * outcome.gpu_bytes)
-                self._heat, self._workers = (
-                    outcome.milliseconds_by_node,
-                    min(self._workers, room or 1),
-                )
+                self._heat = outcome.milliseconds_by_node
+                self._workers = min(self._workers, room or 1)
                 return True
             _log.warning("Nothing is tuned, as the default engine cannot be timed: %s", outcome)
         return False
@@ -158,27 +152,34 @@ class _Tuner:
         for done, (candidate, outcome) in enumerate(outcomes, 1):
             if candidate is not None and isinstance(outcome, trial.Timing):
                 self._timings[candidate] = outcome
-                for slower in self._timings.keys() - self._winners():
+                for slower in self._timings.keys() - self._leaders():
                     self._trials.plan_file(slower).unlink(missing_ok=True)
             else:
                 _log.debug("A candidate failed: %s", outcome)
                 self._failed += 1
-            gain = 1 / min(map(self._share, self._winners()), default=1)
+            gain = 1 / min((self._timings[each].share for each in self._leaders()), default=1)
             text = "Tuning: %d of %d candidates, %.2f times the default's speed so far"
             _log.info(text, done, len(candidates), gain)
         self._is_cut_short |= done < len(candidates)
-        return {each: self._share(each) for each in candidates if each in self._timings}
+        return {each: self._timings[each].share for each in candidates if each in self._timings}
 
-    def _share(self, candidate: Candidate) -> float:
-        timing = self._timings[candidate]
-        return timing.milliseconds / timing.default_milliseconds
+    def _leaders(self) -> list[Candidate]:
+        shares = {each: timing.share for each, timing in self._timings.items()}
+        faster = (each for each, share in shares.items() if share < trial.WORTH_IT)
+        return sorted(faster, key=shares.__getitem__)[:_LEADERS]
 
-    def _winners(self) -> list[Candidate]:
-        faster = (each for each in self._timings if self._share(each) < _WORTH_IT)
-        return sorted(faster, key=self._share)[:_WINNERS_CHECKED]
-
-    def _checked(self, candidate: Candidate) -> steps.Made | None:
-        """With the very plan that was timed."""
-        _log.info("Tuning: checking the fastest engine")
-        plan = self._trials.plan_file(candidate).read_bytes()
-        return steps.passing_instead(self._job, self._default, self._lower(candidate), plan)
+    def _winner(self) -> tuple[steps.Made, trial.Timing | None]:
+        """The best of many timings may be luck, so each leader is timed again, with no trial beside."""
+        timing = next(iter(self._timings.values()), None)
+        for candidate in self._leaders():
+            _log.info("Tuning: timing the fastest engine again, and checking it")
+            plan = self._trials.plan_file(candidate).read_bytes()
+            with suppress(EngineError):
+                timing = trial.time_beside_default(plan, self._setup, self._folder, _FINAL_REPEATS)
+                if not timing.is_clear_gain:
+                    continue
+                lowered = self._lower(candidate)
+                if made := steps.passing_instead(self._job, self._default, lowered, plan):
+                    return made, timing
+            self._failed += 1
+        return self._default, timing

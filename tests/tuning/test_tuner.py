@@ -15,6 +15,7 @@ from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.options import Options
 from onnx2trt_layers.runtime.picks_file import Picks
 from onnx2trt_layers.runtime.runner import unusable_gpu
+from onnx2trt_layers.runtime.timing import Latency
 from onnx2trt_layers.tuning import trial
 from onnx2trt_layers.tuning.moves import candidate_of, form_moves
 from onnx2trt_layers.tuning.trials import Trials
@@ -188,3 +189,17 @@ def test_a_pick_that_does_not_fit_is_reported(tmp_path):
     Picks(None, (), (("convolution", "Conv_0", "groups of 32"),)).write(tmp_path / "picks.json")
     notes = o2t.convert(small()[0], picks=tmp_path / "picks.json").report.notes
     assert [note.nodes for note in notes if "do not fit" in note.text] == [("Conv_0",)]
+
+
+@pytest.mark.parametrize(
+    ("candidate", "default", "is_gain"),
+    [
+        ((0.9, 0.9), (1.0, 1.0), True),
+        ((0.995, 0.995), (1.0, 1.0), False),
+        ((1.05, 1.05), (1.5, 1.0), False),  # Other work slowed most runs of the default.
+        ((1.05, 0.9), (1.0, 1.0), False),
+    ],
+)
+def test_a_winner_is_faster_in_its_quick_runs_and_its_usual_ones(candidate, default, is_gain):
+    latencies = (Latency(median, p10, median, graph=True) for median, p10 in (candidate, default))
+    assert trial.Timing(*latencies).is_clear_gain == is_gain
