@@ -169,7 +169,7 @@ class _Tuner:
         return sorted(faster, key=shares.__getitem__)[:_LEADERS]
 
     def _winner(self) -> tuple[steps.Made, trial.Timing | None]:
-        """The best of many timings may be luck, so each leader is timed again, with no trial beside."""
+        """The best of many timings may be luck, so each leader is timed again, alone."""
         timing = next(iter(self._timings.values()), None)
         for candidate in self._leaders():
             _log.info("Tuning: timing the fastest engine again, and checking it")
