@@ -4,6 +4,7 @@ Any layer that is not known to end a kernel counts as fusable.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +15,7 @@ REDUCTIONS = ("REDUCE", "SOFTMAX", "NORMALIZATION", "TOPK")
 #: What comes after these starts from a tensor in memory.
 _ENDS_KERNEL = (*_PRODUCTS, "POOLING", "CUMULATIVE", "SCATTER")
 _RESHAPES = ("SHUFFLE", "SQUEEZE", "UNSQUEEZE", "IDENTITY")
+_POINTWISE = ("ELEMENTWISE", "ACTIVATION", "PARAMETRIC_RELU", "UNARY", "CAST", "SCALE", "SELECT")
 _HALVES = ("HALF", "BF16")
 #: TensorRT spells out a reduction of fewer elements, in slices.
 _SHORT = 8
@@ -140,6 +142,33 @@ def _with_heads(fused: Fused, kind: str, fed: list[tuple[Any, Fused]], output: A
 def is_vector_product(layer: Any, kind: str) -> bool:
     """TensorRT may compute it as a reduction, in one kernel with its neighbours."""
     return kind == "MATRIX_MULTIPLY" and 1 in tuple(layer.get_output(0).shape)[-2:]
+
+
+def ends_in_normalized_line(net: Network) -> bool:
+    """Whether an output's kernel normalizes the result of a 1-D convolution or pool."""
+    outputs = [layer.get_output(0) for layer in net.producers.values()]
+    last = _producers(net, [t for t in outputs if t.is_network_output], (*_RESHAPES, *_POINTWISE))
+    normalized = [layer.get_input(0) for layer in last if kind_of(net, layer) == "NORMALIZATION"]
+    return any(
+        kind_of(net, layer) in (*_PRODUCTS[1:], "POOLING")
+        and tuple(layer.get_output(0).shape)[3:] == (1,)
+        for layer in _producers(net, normalized, _RESHAPES)
+    )
+
+
+def _producers(net: Network, tensors: list[Any], through: tuple[str, ...]) -> Iterator[Any]:
+    """The layers that compute `tensors`, looking past those of the kinds `through`."""
+    waiting, seen = list(tensors), set()
+    while waiting:
+        layer = net.producers.get(waiting.pop().name)
+        if layer is None or layer.name in seen:
+            continue
+        seen.add(layer.name)
+        if kind_of(net, layer) in through:
+            inputs = map(layer.get_input, range(layer.num_inputs))
+            waiting += [tensor for tensor in inputs if tensor is not None]
+        else:
+            yield layer
 
 
 def in_memory(tensor: Any) -> Fused:

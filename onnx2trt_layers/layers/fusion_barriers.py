@@ -13,6 +13,7 @@ import numpy as np
 from onnx2trt_layers.layers.fused_kernels import (
     REDUCTIONS,
     Fused,
+    ends_in_normalized_line,
     fused_after,
     in_memory,
     is_vector_product,
@@ -50,6 +51,7 @@ _NEED_A_COPY = (
 
 
 def add_barriers(net: Network) -> None:
+    net.facts.ends_in_normalized_line = ends_in_normalized_line(net)
     layers = {layer.name: layer for layer in net.producers.values()}.values()
     inputs = {layer.name: _data_inputs(net, layer) for layer in layers}
     readers = Counter(
@@ -144,16 +146,13 @@ def _risks(net: Network, layer: Any, kind: str, tensor: Any, fused: Fused) -> di
             faults.TRANSPOSED_PROJECTION: fused.projection and _swaps_last_axes(layer, tensor),
             faults.TRANSPOSED_ROWS: is_row and layer.first_transpose[rank - 1] != rank - 1,
         }
-    if kind == "MATRIX_MULTIPLY" and len(tensor.shape) == 3 and tensor.shape[0] < 0:
-        source = net.producers.get(tensor.name)
+    if kind == "MATRIX_MULTIPLY" and _is_transposed_matrix(net, tensor):
         is_data = all(net.sources(layer.get_input(index)) for index in (0, 1))
-        is_transposed = (
-            is_data
-            and source is not None
-            and kind_of(net, source) == "SHUFFLE"
-            and _swaps_last_axes(source, source.get_input(0))
-        )
-        return {faults.CONV1D_AFTER_PRODUCT: is_transposed and net.facts.has_1d_windows}
+        is_dynamic_batch = len(tensor.shape) == 3 and tensor.shape[0] < 0
+        return {
+            faults.CONV1D_AFTER_PRODUCT: is_data and is_dynamic_batch and net.facts.has_1d_windows,
+            faults.NORMALIZED_CONV1D: net.facts.ends_in_normalized_line,
+        }
     if kind == "SLICE" and fused.reduced:
         is_fed = layer.num_inputs > 3 and layer.get_input(3) is not None
         return {faults.STRIDED_REDUCTION: is_fed or not set(layer.stride) <= {0, 1}}
@@ -177,6 +176,13 @@ def _adds_a_border(layer: Any, kind: str) -> bool:
     if kind == "CONCATENATION":
         return bool(layer.axis > 1)
     return kind == "PADDING" or (kind == "SLICE" and layer.mode.name == "FILL")
+
+
+def _is_transposed_matrix(net: Network, tensor: Any) -> bool:
+    source, last = net.producers.get(tensor.name), len(tensor.shape) - 1
+    if source is None or kind_of(net, source) != "SHUFFLE" or last not in (1, 2):
+        return False
+    return len(source.get_input(0).shape) == last + 1 and source.first_transpose[last] != last
 
 
 def _swaps_last_axes(layer: Any, tensor: Any) -> bool:

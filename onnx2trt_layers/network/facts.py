@@ -50,6 +50,8 @@ class Facts:
     has_convolutions: bool = False
     has_1d_windows: bool = False
     has_conditionals: bool = False
+    #: Whether an output normalizes a 1-D convolution or pool; known once the network is whole.
+    ends_in_normalized_line: bool = False
     #: The nodes whose results go on to a convolution, which wants the channels last.
     before_convolutions: set[str] = field(default_factory=set)
     #: The resize layers that may skip elements of their input, by name.

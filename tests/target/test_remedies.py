@@ -219,3 +219,52 @@ def test_a_dynamic_resize_after_a_loop(mode):
     steps = g.op("LSTM", g.input((4, 1, 3), (9, 1, 3)), *weights, hidden_size=3)
     channels = g.op("Transpose", g.op("Squeeze", steps, [1]), perm=[1, 2, 0])
     check(*g.finish(g.op("Resize", channels, None, np.float32([1, 1, 2]), mode=mode)))
+
+
+def convolved_line(g, x):
+    return g.op("Conv", x, g.data((6, 6, 3)), pads=[1, 1])
+
+
+def normalized(g, x):
+    return g.op("InstanceNormalization", x, g.data((6,)), g.data((6,)))
+
+
+def scores(g, *shapes):
+    x, z = g.input(*shapes), g.input(*shapes)
+    return g.op("MatMul", x, g.op("Transpose", z, perm=[0, 2, 1]))
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda g: scores(g, (1, 6, 8)),
+        lambda g: scores(g, (2, 6, 8), (2, 6, 24)),
+        lambda g: g.op("MatMul", g.op("Softmax", scores(g, (2, 6, 8))), g.data((6, 8))),
+        lambda g: g.op("Einsum", g.input((2, 6, 8)), g.input((2, 9, 8)), equation="bik,bjk->bij"),
+        lambda g: g.op(
+            "MatMul", g.data((6, 8)), g.op("Transpose", g.input((2, 9, 8)), perm=[0, 2, 1])
+        ),
+        lambda g: g.op(
+            "Unsqueeze", g.op("MatMul", g.input((6, 8)), g.op("Transpose", g.input((9, 8)))), [0]
+        ),
+        lambda g: g.op("Unsqueeze", g.op("Gemm", g.input((6, 8)), g.input((9, 8)), transB=1), [0]),
+    ],
+)
+@pytest.mark.parametrize(
+    "window",
+    [
+        convolved_line,
+        lambda g, x: convolved_line(g, g.op("Relu", convolved_line(g, x))),
+        lambda g, x: g.op("AveragePool", x, kernel_shape=[3]),
+        lambda g, x: g.op("ConvTranspose", x, g.data((6, 6, 4)), strides=[2]),
+    ],
+)
+def test_a_normalized_line_after_a_transposed_product(product, window):
+    g = Graph()
+    check(*g.finish(g.op("Relu", normalized(g, window(g, product(g))))))
+
+
+def test_a_normalization_inside_the_network_needs_no_barrier():
+    g = Graph()
+    inner = normalized(g, convolved_line(g, scores(g, (2, 6, 8))))
+    assert guards(check(*g.finish(convolved_line(g, inner)))) == 0

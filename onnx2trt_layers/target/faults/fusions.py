@@ -156,6 +156,26 @@ CONV1D_AFTER_PRODUCT = Fault(
     in_builder=True,
 )
 
+NORMALIZED_CONV1D = Fault(
+    "normalized_conv1d",
+    network=(
+        "a product with a transpose, later a 1-D convolution or pool,"
+        " then an instance normalization that ends the network"
+    ),
+    symptom="no build",
+    remedy="a barrier after the transpose",
+    reproducer=Reproducer(
+        """(float[2, 8, 8] x) => (y) {
+            t = Transpose<perm = [0, 2, 1]>(x)
+            p = MatMul(x, t)
+            c = Conv<pads = [1, 1]>(p, w)
+            y = InstanceNormalization(c, scale, bias)
+        }""",
+        {"w": (4, 8, 3), "scale": (4,), "bias": (4,)},
+    ),
+    in_builder=True,
+)
+
 SCALED_DOT_PRODUCT = Fault(
     "scaled_dot_product",
     network="a dynamic product with a column, then arithmetic",
