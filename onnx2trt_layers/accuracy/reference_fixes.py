@@ -8,6 +8,7 @@ from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from onnx2trt_layers.frontend.protos import domain_name
 
+_COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 _FIRST_OPSET_WITH_FED_PADS = 11
 
 
@@ -72,6 +73,15 @@ def _sorted(nodes: Nodes, node: NodeProto, attributes: dict[str, Any]) -> None:
             attribute.i = 1
 
 
+def _rounded_operands(nodes: Nodes, node: NodeProto, attributes: dict[str, Any]) -> str:
+    """onnxruntime keeps some float16 tensors in float32, where they differ from their own copies.
+
+    Two nodes in a row that only move data make it round.
+    """
+    rounded = [nodes.op("Identity", nodes.op("Identity", name)) for name in node.input]
+    return nodes.op(node.op_type, *rounded, **attributes)
+
+
 def _padded_pool(nodes: Nodes, node: NodeProto, attributes: dict[str, Any]) -> str | None:
     """For `SAME`, onnxruntime pads a pool as if it were not dilated."""
     mode, dilations = attributes.pop("auto_pad", b""), np.array(attributes.get("dilations", [1]))
@@ -104,6 +114,7 @@ def _padded_pool(nodes: Nodes, node: NodeProto, attributes: dict[str, Any]) -> s
 _FIXES: dict[str, Fix] = {
     **dict.fromkeys(("DFT", "STFT"), _transform_in_float64),
     **dict.fromkeys(("MaxPool", "AveragePool", "LpPool"), _padded_pool),
+    **dict.fromkeys(_COMPARISONS, _rounded_operands),
     "MeanVarianceNormalization": _centred_variance,
     "TopK": _sorted,
 }

@@ -106,3 +106,15 @@ def test_values_that_fp16_can_hardly_hold():
     x = g.input(np.array([3e-5, 1e-4, 2e-4], np.float32))
     model, feeds = g.finish(g.op("Mul", x, x))
     assert onnx2trt_layers.verify(model, inputs=feeds, precision="fp16").passed
+
+
+@pytest.mark.parametrize("op", ["Less", "Greater", "Equal", "LessOrEqual", "GreaterOrEqual"])
+def test_a_16_bit_value_that_is_compared_with_its_own_copy(op):
+    """onnxruntime computes in float32, and rounds only the copy."""
+    g = Graph()
+    x, other = (g.input((40, n), dtype=np.float16) for n in (55, 1))
+    product = g.op("Gemm", x, g.data((1, 55), np.float16), transB=1)
+    copy = g.op("Transpose", g.op("Concat", other, product, axis=1), perm=[0, 1])
+    model, _ = g.finish(g.op(op, copy, product))
+    report = onnx2trt_layers.verify(model)
+    assert report.passed, report.explain()
