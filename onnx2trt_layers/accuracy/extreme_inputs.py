@@ -10,15 +10,13 @@ from onnx2trt_layers.accuracy.samples import draw_inputs, is_plain_data
 from onnx2trt_layers.compiler.input_axes import Point
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.frontend.graph import Model
+from onnx2trt_layers.lowering.sensitivity import COMPARISONS
 from onnx2trt_layers.network import Array, DType, dtypes
 
 Arrays = dict[str, Array]
 Change = Callable[[Array], Array]
 
-_COMPARING = {
-    *("Clip", "Min", "Max", "ThresholdedRelu", "Shrink"),
-    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
-}
+_COMPARING = {"Clip", "Min", "Max", "ThresholdedRelu", "Shrink", *COMPARISONS}
 #: Where signs change, and where roundings tie or step.
 _ALWAYS = (0.0, 0.5, 1.0, 2.5, -0.5, -1.0, -1.5)
 #: Larger thresholds only stand for "no limit".

@@ -7,8 +7,8 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from onnx2trt_layers.frontend.protos import domain_name
+from onnx2trt_layers.lowering.sensitivity import COMPARISONS
 
-_COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 _FIRST_OPSET_WITH_FED_PADS = 11
 
 
@@ -114,7 +114,7 @@ def _padded_pool(nodes: Nodes, node: NodeProto, attributes: dict[str, Any]) -> s
 _FIXES: dict[str, Fix] = {
     **dict.fromkeys(("DFT", "STFT"), _transform_in_float64),
     **dict.fromkeys(("MaxPool", "AveragePool", "LpPool"), _padded_pool),
-    **dict.fromkeys(_COMPARISONS, _rounded_operands),
+    **dict.fromkeys(COMPARISONS, _rounded_operands),
     "MeanVarianceNormalization": _centred_variance,
     "TopK": _sorted,
 }

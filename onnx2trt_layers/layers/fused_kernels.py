@@ -146,8 +146,8 @@ def is_vector_product(layer: Any, kind: str) -> bool:
 
 def ends_in_normalized_line(net: Network) -> bool:
     """Whether an output's kernel normalizes the result of a 1-D convolution or pool."""
-    outputs = [layer.get_output(0) for layer in net.producers.values()]
-    last = _producers(net, [t for t in outputs if t.is_network_output], (*_RESHAPES, *_POINTWISE))
+    outputs = [net.definition.get_output(index) for index in range(net.definition.num_outputs)]
+    last = _producers(net, outputs, (*_RESHAPES, *_POINTWISE))
     normalized = [layer.get_input(0) for layer in last if kind_of(net, layer) == "NORMALIZATION"]
     return any(
         kind_of(net, layer) in (*_PRODUCTS[1:], "POOLING")

@@ -142,9 +142,10 @@ def _risks(net: Network, layer: Any, kind: str, tensor: Any, fused: Fused) -> di
     if kind == "SHUFFLE":
         rank = len(tensor.shape)
         is_row = rank > 4 and fused.product and tensor.shape[-2] == 1
+        is_batch = rank == 3 and tensor.shape[0] != 1 and fused.projection
         return {
-            faults.TRANSPOSED_PROJECTION: fused.projection and _swaps_last_axes(layer, tensor),
-            faults.TRANSPOSED_ROWS: is_row and layer.first_transpose[rank - 1] != rank - 1,
+            faults.TRANSPOSED_PROJECTION: is_batch and _moves_last_axis(layer, rank),
+            faults.TRANSPOSED_ROWS: is_row and _moves_last_axis(layer, rank),
         }
     if kind == "MATRIX_MULTIPLY" and _is_transposed_matrix(net, tensor):
         is_data = all(net.sources(layer.get_input(index)) for index in (0, 1))
@@ -179,14 +180,14 @@ def _adds_a_border(layer: Any, kind: str) -> bool:
 
 
 def _is_transposed_matrix(net: Network, tensor: Any) -> bool:
-    source, last = net.producers.get(tensor.name), len(tensor.shape) - 1
-    if source is None or kind_of(net, source) != "SHUFFLE" or last not in (1, 2):
+    source, rank = net.producers.get(tensor.name), len(tensor.shape)
+    if source is None or kind_of(net, source) != "SHUFFLE" or rank not in (2, 3):
         return False
-    return len(source.get_input(0).shape) == last + 1 and source.first_transpose[last] != last
+    return len(source.get_input(0).shape) == rank and _moves_last_axis(source, rank)
 
 
-def _swaps_last_axes(layer: Any, tensor: Any) -> bool:
-    return len(tensor.shape) == 3 and tensor.shape[0] != 1 and layer.first_transpose[2] != 2
+def _moves_last_axis(shuffle: Any, rank: int) -> bool:
+    return bool(shuffle.first_transpose[rank - 1] != rank - 1)
 
 
 def _copied(net: Network, tensor: Any) -> Any:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from onnx2trt_layers.frontend.graph import Graph, Node
 
+COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 #: Their types are their meaning, or they hold coordinates or long sums.
 _OWN_TYPES = {
     *("Cast", "CastLike", "BitCast", "Identity", "Shape", "Size", "Range", "EyeLike"),
@@ -46,7 +47,7 @@ def keeps_own_types(node: Node) -> bool:
 
 
 def compares(node: Node) -> bool:
-    return node.op in ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+    return node.op in COMPARISONS
 
 
 def passes_on_small_values(node: Node) -> bool:
