@@ -17,7 +17,8 @@ _SHAPE = 1, 3, 640, 640
 
 def _first_result(engine: str) -> None:
     began = time.perf_counter()
-    onnx2trt_layers.load_engine(engine).run([np.zeros(_SHAPE, np.float32)])
+    loaded = onnx2trt_layers.load_engine(engine)  # Freeing it would wait for a compiler thread.
+    loaded.run([np.zeros(_SHAPE, np.float32)])
     print(f"{time.perf_counter() - began:.2f} s", flush=True)
 
 
