@@ -225,7 +225,7 @@ class Check:
         _log.info("Loading the engine")
         self.reached_engine, self.judged = True, judge.lowered
         runner = open_runner(judge.lowered.net.trt, plan)
-        runner.forget_kernels_for_shapes()
+        runner.compile_afresh()
         run = partial(judge.engine, runner)
         for number, sample in enumerate(samples, 1):
             _log.info("Running the engine (sample %d)", number)

@@ -45,7 +45,7 @@ def run_on_gpu(lowered: Lowered, feeds: Arrays) -> Arrays:
     with quietly():
         plan = lowered.build()
     runner = open_runner(lowered.net.trt, plan)
-    runner.forget_kernels_for_shapes()
+    runner.compile_afresh()
     return engine_runs(runner, feeds)[-1]
 
 

@@ -58,9 +58,9 @@ class BundleRunner:
             cuda.synchronize(handle)
         return {name: tensors[name] for name in self.outputs}
 
-    def forget_kernels_for_shapes(self) -> None:
+    def compile_afresh(self) -> None:
         for runner in self.runners.values():
-            runner.forget_kernels_for_shapes()
+            runner.compile_afresh()
 
     def keep_kernels(self) -> None:
         for runner in self.runners.values():

@@ -52,7 +52,12 @@ class Context:
         if self.execution is None:
             raise EngineError(f"TensorRT cannot prepare the engine: {log.take_errors()}")
         if profile:
-            self.execution.set_optimization_profile_async(profile, stream)
+            try:
+                self.execution.set_optimization_profile_async(profile, stream)
+            except RuntimeError:  # Its kernels are compiled here.
+                raise EngineError(
+                    f"TensorRT cannot prepare profile {profile} of the engine: {log.take_errors()}"
+                ) from None
         names = [engine.get_tensor_name(i) for i in range(engine.num_io_tensors)]
         self._on_host = {n for n in names if engine.get_tensor_location(n).name == "HOST"}
         self._pools = {n: BufferPool() for n in names if engine.get_tensor_mode(n).name == "OUTPUT"}

@@ -54,12 +54,16 @@ class Runner:
         self.profile = self.profiles[0]
         self._device = cuda.current_device()
         self.thread = _PerThread()
-        self._kernels, self._keeps_kernels = None, False
+        self._kernels, self._keeps_kernels, self._is_checked = None, False, False
         if kernels is not None and hasattr(trt, "IRuntimeCache"):
             self._kernels = KernelCache(self.engine, kernels)
 
-    def forget_kernels_for_shapes(self) -> None:
-        """Before any run. A dynamic engine then starts on its general kernels, as a check must."""
+    def compile_afresh(self) -> None:
+        """Before a check's runs, which must meet a dynamic engine's kernels as a first user does.
+
+        Contexts that share a cache hide some faults, so the eager ones then get none.
+        """
+        self._is_checked = True
         if self._kernels is not None and not all(each.is_static for each in self.profiles):
             self._kernels.runtime_cache.reset()
 
@@ -142,6 +146,8 @@ class Runner:
         index = self.profiles_for(inputs)[0] if index is None else index
         contexts, cache = self.thread.contexts, self._kernels and self._kernels.runtime_cache
         if (index, eager) not in contexts:
+            if eager and self._is_checked and not self.profiles[index].is_static:
+                cache = None
             contexts[index, eager] = Context(
                 self._trt, self.engine, index, stream, cache, eager=eager
             )
