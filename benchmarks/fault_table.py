@@ -38,6 +38,8 @@ _NO_REMEDY = """
   another tensor.
 - One dynamic FP32 network gives wrong values that differ from run to run: a depthwise convolution,
   TopK, a slice of one element, a nearest Resize and a 7x7 depthwise convolution. No barrier helps.
+- A portable plan lacks some kernels for group normalization on an H100 or H200, and then does not
+  load there. A conversion on that GPU repairs it.
 """
 
 

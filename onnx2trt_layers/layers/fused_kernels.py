@@ -95,7 +95,8 @@ def _after(net: Network, layer: Any, kind: str, fed: list[tuple[Any, Fused]], ou
         return replace(first, spread=first.whole | first.spread, scaled=0)
     shape = tuple(output.shape)
     if kind in ("SLICE", "GATHER") and _is_thinner(tuple(tensor.shape), shape):
-        return replace(first, whole=frozenset(), thin=first.whole | first.thin, scaled=0)
+        part = frozenset([f"part {output.name}"])  # It may be sliced and broadcast in its turn.
+        return replace(first, whole=part, thin=first.whole | first.thin, scaled=0)
     is_cast = kind == "CAST" and tensor.dtype.name == "FLOAT" and output.dtype.name in _HALVES
     may_spread = (f.thin for t, f in fed if f.thin and _has_fewer_ones(tuple(t.shape), shape))
     return Fused(

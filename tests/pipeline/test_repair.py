@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+import onnx2trt_layers as o2t
 from benchmarks.faults import make_case, spanning
 from onnx2trt_layers.errors import BuildFailure
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.options import Options
 from onnx2trt_layers.target import faults
+from tests.support.graphs import Graph
 from tests.support.harness import target
 
 
@@ -63,3 +65,18 @@ def test_a_wrong_engine_is_repaired_and_keeps_its_inputs_and_outputs(fault):
     names = [plan.get_tensor_name(index) for index in range(plan.num_io_tensors)]
     assert names == [declared.name for declared in (*graph.inputs, *graph.outputs)]
     assert steps.verify(job, engine.plan).device is not None
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_a_group_normalization_whose_kernel_the_plan_may_lack(exported):
+    """A portable plan has no such kernel for an H100 or H200."""
+    g = Graph()
+    x, scale, bias = g.input((2, 32, 8, 8, 8)), g.data((32,)), g.data((32,))
+    if exported:
+        y = g.op("InstanceNormalization", g.op("Reshape", x, [0, 8, -1]), scale[:8], bias[:8])
+        y = g.op("Mul", g.op("Reshape", y, [2, 32, 8, 8, 8]), scale.reshape(32, 1, 1, 1))
+    else:
+        y = g.op("GroupNormalization", x, scale, bias, num_groups=8)
+    report = o2t.convert(g.finish(y)[0]).report
+    assert report.accuracy.passed
+    assert "spelled out" in {form for p in report.picks for form in (p.form, *p.alternatives)}

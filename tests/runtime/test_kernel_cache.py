@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 
 import onnx2trt_layers as o2t
+from benchmarks.faults import outcomes
 from onnx2trt_layers.compiler.timing_cache import keeping_timings
 from onnx2trt_layers.runtime import kernel_cache
+from onnx2trt_layers.target.faults import NARROW_GROUPS
 from tests.support.files import command, save
 from tests.support.graphs import Graph, single
-from tests.support.harness import lower_for
+from tests.support.harness import lower_for, target
 
 CASE = single("Conv", (1, 16, 8, 9), Graph().data((16, 16, 3, 3)))
 
@@ -49,6 +51,14 @@ def test_an_engine_runs_whatever_its_cache_holds(tmp_path, monkeypatch):
         spoil()
         np.testing.assert_equal(o2t.load_engine(engine.plan).run(feeds), right)
         assert len(kernel_cache.read(path)) > len(compiled) // 2
+
+
+@pytest.mark.gpu
+def test_the_cache_hides_no_fault_from_the_check(tmp_path, monkeypatch):
+    monkeypatch.setenv(kernel_cache.VARIABLE, str(tmp_path))
+    if not target.name.startswith(NARROW_GROUPS.found_in):
+        pytest.skip(f"the fault was found in {NARROW_GROUPS.found_in}")
+    assert outcomes([(NARROW_GROUPS.name, False)]) == ["wrong engine"]
 
 
 @pytest.mark.gpu

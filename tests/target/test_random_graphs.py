@@ -104,6 +104,25 @@ FOUND = {
             **dict.fromkeys("sb", (96, 1, 1)),
         },
     ),
+    "a short softmax of one sample, joined and normalized": Reproducer(
+        """(float16[2, 6, 30] x, float16[1, 6, 30] more) => (y, z)
+        <int64[1] zero = {0}, int64[1] one = {1}> {
+            t = Tanh(x) z = Flatten(t) d = Sub(t, x) c = Slice(d, zero, one, zero)
+            s = Softmax<axis = 1>(c) j = Concat<axis = 0>(s, more)
+            w16 = CastLike(w, x) m = Mul(j, w16) y = LayerNormalization(m, w16)
+        }""",
+        {"w": (30,)},
+    ),
+    **{
+        f"a volume in groups of one channel, after {step}": Reproducer(
+            f"""(float[3, 64, 3, 3, 2] x) => (y) <int64[3] flat = {{0, 64, -1}}> {{
+                t = {step}(x) r = Reshape(t, flat) i = InstanceNormalization(r, v, v)
+                s = Shape(t) k = Reshape(i, s) y = Mul(k, w)
+            }}""",
+            {"v": (64,), "w": (64, 1, 1, 1)},
+        )
+        for step in ("Relu", "Transpose<perm = [0, 1, 3, 2, 4]>")
+    },
     "a grouped ConvTranspose of stride 1, then a norm": Reproducer(
         """(float[2, 4, 8, 5] x) => (y) <int64[1] last = {-1}> {
             c = ConvTranspose<group = 2>(x, w) y = ReduceL2(c, last)

@@ -268,3 +268,40 @@ def test_a_normalization_inside_the_network_needs_no_barrier():
     g = Graph()
     inner = normalized(g, convolved_line(g, scores(g, (2, 6, 8))))
     assert guards(check(*g.finish(convolved_line(g, inner)))) == 0
+
+
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize(
+    ("batches", "channels", "maps", "width"),
+    [([2, 4], 8, 8, 16), ([4, 2], 4, 8, 16), ([1, 3], 3, 5, 16), ([2, 4], 4, 4, 4), ([2], 8, 8, 8)],
+)
+def test_narrow_groups_get_zero_channels_if_dynamic(batches, channels, maps, width, fed):
+    g = Graph()
+    x = g.input(*((n, 7 * channels, 23, 18) for n in batches))
+    kernel = g.operand(g.data((7 * maps, channels, 3, 3)), fed)
+    lowered = check(*g.finish(g.op("Conv", x, kernel, g.data((7 * maps,)), group=7, pads=[1] * 4)))
+    (layer,) = layers_of(lowered, "CONVOLUTION")
+    assert layer.get_input(0).shape[1] == 7 * width
+
+
+@pytest.mark.parametrize(("taps", "layers"), [(2, 0), (3, 1)])
+def test_a_deconvolution_with_gaps_takes_no_layer(taps, layers):
+    g = Graph()
+    x = g.input((2, 1, 18))
+    lowered = check(*g.finish(g.op("ConvTranspose", x, g.data((1, 4, taps)), strides=[3])))
+    assert layer_kinds(lowered).count("DECONVOLUTION") == layers
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2, 3], [0, 3, 1, 2], [0, 1, 2, 3, 4], [0, 4, 1, 2, 3]])
+def test_groups_of_one_channel_are_normalized_without_their_reshape(order):
+    g = Graph()
+    x = g.op("Transpose", g.input((2, 6, *[4] * (len(order) - 3), 6)), perm=order)
+    y = g.op("Reshape", normalized(g, g.op("Reshape", x, [0, 6, -1])), g.op("Shape", x))
+    (layer,) = layers_of(check(*g.finish(y)), "NORMALIZATION")
+    assert len(layer.get_input(0).shape) == len(order)
+
+
+def test_a_slice_counts_as_a_tensor_that_a_short_softmax_slices_again():
+    g = Graph()
+    x = g.op("Softmax", g.op("Slice", g.input((2, 6, 30)), [0], [1], [0]), axis=1)
+    assert "SCATTER" in layer_kinds(check(*g.finish(g.op("ReduceMean", x, [2]))))

@@ -26,6 +26,8 @@ from onnx2trt_layers.target import faults
 _FEW_CHANNELS = 16
 #: Up to these, `faults.WIDE_STRIDE` does not show.
 _COLOURS, _WIDEST_STRIDE = 3, 8
+#: `faults.NARROW_GROUPS` shows up to this many channels of a group, and from this many maps.
+_NARROW_GROUP, _LEAST_MAPS = 8, 5
 
 
 def convolution_layer(
@@ -51,6 +53,9 @@ def convolution_layer(
         if _is_row(x, window):
             x, kernel = squeeze(x, [2]), squeeze(kernel, [2])
             return unsqueeze(convolution_layer(x, kernel, bias, window.on_axis(1), groups), [2])
+    if _has_narrow_groups(x, kernel, window, groups) and x.net.target.has(faults.NARROW_GROUPS):
+        x, kernel = _with_wider_groups(x, kernel, groups)
+        channels = kernel.static(1, "the number of input channels") * groups
     pre, post = (static_shape(amounts) for amounts in window.padding(x.shape[2:]))
     if pre is not None and post is not None:
         window = replace(window, pre=pre, post=post, same=None)
@@ -96,6 +101,22 @@ def _for_one_pixel(x: Value, kernel: Value, window: Window) -> tuple[Value, Valu
     ones, zeros = (1,) * window.rank, (0,) * window.rank
     x, kernel = (reshape(v, [v.shape[0], dims.product(v.shape[1:]), *ones]) for v in (met, used))
     return x, kernel, Window(ones, ones, ones, zeros, zeros)
+
+
+def _has_narrow_groups(x: Value, kernel: Value, window: Window, groups: int) -> bool:
+    maps, channels = (kernel.static(axis, "the number of channels") for axis in (0, 1))
+    is_image = window.rank == 2 and x.shape[3] != 1 and max(window.kernel) > 1
+    is_narrow = groups > 1 and 1 < channels <= _NARROW_GROUP and maps // groups >= _LEAST_MAPS
+    return is_image and is_narrow and static_shape(x.shape) is None
+
+
+def _with_wider_groups(x: Value, kernel: Value, groups: int) -> tuple[Value, Value]:
+    """Zeros meet only zeros, so no NaN spreads, as it would in merged groups."""
+    batch, channels, sides = x.shape[0], kernel.shape[1], x.shape[2:]
+    wider = 2 * _NARROW_GROUP
+    x = pad(reshape(x, [batch, groups, channels, *sides]), [0] * 5, [0, 0, wider - channels, 0, 0])
+    kernel = pad(kernel, [0] * 4, [0, wider - channels, 0, 0])
+    return reshape(x, [batch, groups * wider, *sides]), kernel
 
 
 def _wider_padding(x: Value, window: Window, shape: Sequence[Size]) -> tuple[int, ...] | None:

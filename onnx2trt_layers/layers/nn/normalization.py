@@ -10,10 +10,11 @@ from onnx2trt_layers.layers.math.cumulative import shifted
 from onnx2trt_layers.layers.math.reduce import axes_mask, reduce
 from onnx2trt_layers.layers.movement.broadcasting import broadcast_shape
 from onnx2trt_layers.layers.movement.shuffle import (
+    Shuffle,
     along,
-    before_reshape,
     reshape,
     static_shape,
+    transpose,
     with_rank,
     with_static_axis,
 )
@@ -61,8 +62,8 @@ def layer_norm(x: Value, axis: int, scale: Value, bias: Value | None, epsilon: f
 
 def instance_norm(x: Value, scale: Value, bias: Value, epsilon: float) -> Value:
     """Normalizes each channel of each sample. `scale` and `bias` are vectors along axis 1."""
-    if _meets_group_kernel(x) and x.net.target.has(faults.GROUP_KERNEL):
-        if (image := before_reshape(x)).shape[1] == x.shape[1]:
+    if (image := _in_groups(x)) is not None and x.net.target.has(faults.GROUP_KERNEL):
+        if image.shape[1] == x.shape[1]:
             return reshape(instance_norm(image, scale, bias, epsilon), x.shape)
         if not _is_power_of_two(x.shape[1]):
             scale, bias = (along(cast(vector, x.dtype), 1, x.rank) for vector in (scale, bias))
@@ -72,10 +73,13 @@ def instance_norm(x: Value, scale: Value, bias: Value, epsilon: float) -> Value:
     return _per_channel_norm(x, scale, bias, epsilon, 1)
 
 
-def _meets_group_kernel(x: Value) -> bool:
-    """Whether `x` is an image in groups, as PyTorch exports a group normalization."""
-    image = before_reshape(x)
-    return (x.rank, image.rank) == (3, 4) and image.shape[0] == x.shape[0]
+def _in_groups(x: Value) -> Value | None:
+    """The image or volume that `x` holds in groups, as PyTorch exports a group normalization."""
+    plan = x.origin
+    if x.rank != 3 or not isinstance(plan, Shuffle) or plan.second is not None:
+        return None
+    image = plan.source if plan.first is None else transpose(plan.source, plan.first)
+    return image if image.rank > 3 and image.shape[0] == x.shape[0] else None
 
 
 def _is_power_of_two(size: Size) -> bool:
@@ -124,14 +128,10 @@ def group_norm(x: Value, groups: int, scale: Value, bias: Value, epsilon: float)
         return instance_norm(x, scale, bias, epsilon)
     # To the layer, one group means no grouping; and its first version scales by group.
     is_safe = _is_power_of_two(groups) or not net.target.has(faults.GROUP_KERNEL)
-    if (
-        groups > 1
-        and is_safe
-        and net.target.has(_SECOND_VERSION)
-        and _fits_channel_layer(x, channels)
-    ):
-        return _per_channel_norm(x, scale, bias, epsilon, groups)
+    fits = groups > 1 and net.target.has(_SECOND_VERSION) and _fits_channel_layer(x, channels)
     grouped = reshape(x, [x.shape[0], groups, channels // groups * dims.product(x.shape[2:])])
+    if fits and is_safe and _takes_layer(grouped):
+        return _per_channel_norm(x, scale, bias, epsilon, groups)
     ones, zeros = (net.constant(np.full(groups, n), x.dtype) for n in (1, 0))
     normalized = instance_norm(grouped, ones, zeros, epsilon)
     return scale_channels(reshape(normalized, x.shape), scale, bias)

@@ -24,7 +24,7 @@ DECONVOLUTION_3D = Fault(
     remedy="another form of ConvTranspose",
     reproducer=Reproducer(
         """(float[1, 3, 4, 5, 6] x) => (y) {
-            y = ConvTranspose<strides = [2, 1, 3]>(x, w)
+            y = ConvTranspose<strides = [2, 1, 2]>(x, w)
         }""",
         {"w": (3, 2, 3, 2, 2)},
     ),
@@ -44,6 +44,21 @@ STRIDED_UNIT_AXIS = Fault(
             y = ConvTranspose<strides = [3, 2]>(x, w)
         }""",
         {"w": (3, 2, 2, 3)},
+    ),
+)
+
+DECONVOLUTION_GAPS = Fault(
+    "deconvolution_gaps",
+    network="a deconvolution layer whose stride is longer than its kernel",
+    symptom="the pixels that no tap reaches keep what their memory held",
+    remedy="another form of ConvTranspose",
+    reproducer=Reproducer(
+        """(float[n, 4, t] x) => (y) {
+            y = ConvTranspose<strides = [3]>(x, w)
+        }""",
+        {"w": (4, 32, 2)},
+        [{"x": (2, 4, 18)}, {"x": (7, 4, 26)}, {"x": (3, 4, 21)}],
+        faulty_forms={"deconvolution": "layer"},
     ),
 )
 
@@ -169,5 +184,20 @@ WIDE_STRIDE = Fault(
             y = Conv<strides = [16, 16]>(x, w)
         }""",
         {"w": (64, 16, 3, 3)},
+    ),
+)
+
+NARROW_GROUPS = Fault(
+    "narrow_groups",
+    network="a dynamic 2-D convolution in groups of 2 to 8 channels and more than 4 maps",
+    symptom="the kernel made for one shape also runs at the next, with wrong values or a crash",
+    remedy="each group gets zero channels, up to 16",
+    reproducer=Reproducer(
+        """(float[n, 128, 23, 18] x) => (y) {
+            y = Conv<group = 16, pads = [1, 1, 1, 1]>(x, w)
+        }""",
+        {"w": (128, 8, 3, 3)},
+        [{"x": (n, 128, 23, 18)} for n in (2, 4)],
+        faulty_forms={"convolution": "layer"},
     ),
 )

@@ -260,7 +260,7 @@ JOINED_CONV3D = Fault(
 
 GROUP_KERNEL = Fault(
     "group_kernel",
-    network="a large group normalization with one channel a group, or with 48 groups or the like",
+    network="a group normalization with one channel a group, or a large one of, say, 48 groups",
     symptom="wrong values",
     remedy="an instance normalization; or unless the groups are a power of two, it is spelled out",
     reproducer=Reproducer(
