@@ -305,3 +305,13 @@ def test_a_slice_counts_as_a_tensor_that_a_short_softmax_slices_again():
     g = Graph()
     x = g.op("Softmax", g.op("Slice", g.input((2, 6, 30)), [0], [1], [0]), axis=1)
     assert "SCATTER" in layer_kinds(check(*g.finish(g.op("ReduceMean", x, [2]))))
+
+
+@pytest.mark.parametrize(("split", "layers"), [(True, 0), (False, 1)])
+def test_a_resize_of_a_reversed_batch(split, layers):
+    g = Graph()
+    x = g.input((3, 3, 2, 8), (8, 3, 2, 8))
+    x = g.op("Split", x, num_outputs=2, outputs=2)[1] if split else x
+    backwards = g.op("Slice", x, [-1], [-1000], [0], [-1])
+    lowered = check(*g.finish(g.op("Resize", backwards, None, np.float32([1, 1, 2, 2]))))
+    assert layer_kinds(lowered).count("RESIZE") == layers

@@ -6,6 +6,7 @@ from typing import Any
 
 from onnx2trt_layers.layers.movement.shuffle import static_shape
 from onnx2trt_layers.network import Dim, Size, Value, dims
+from onnx2trt_layers.network.dims import Atom
 from onnx2trt_layers.target import faults
 
 #: How many of the innermost axes the resize layer can change, by interpolation mode.
@@ -34,7 +35,17 @@ def is_buildable(x: Value, shape: Sequence[Size], mode: str) -> bool:
 
 
 def _is_difference(size: Size) -> bool:
-    return isinstance(size, Dim) and any(atoms and n < 0 for atoms, n in size.terms.items())
+    """Also a remainder inside the clamps of a slice, which do not mend TensorRT's lower bound."""
+    waiting, seen = [size], set[Atom]()
+    while waiting:
+        part = waiting.pop()
+        for atoms, factor in part.terms.items() if isinstance(part, Dim) else ():
+            if factor < 0 and any(part is size or atom.op == "floor_divide" for atom in atoms):
+                return True
+            clamps = {atom for atom in atoms if atom.op in ("maximum", "minimum")} - seen
+            seen |= clamps
+            waiting += (argument for atom in clamps for argument in atom.args)
+    return False
 
 
 def resize(x: Value, shape: Sequence[Size], sampling: Sampling) -> Value:
