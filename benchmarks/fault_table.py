@@ -38,6 +38,10 @@ _NO_REMEDY = """
   another tensor.
 - One dynamic FP32 network gives wrong values that differ from run to run: a depthwise convolution,
   TopK, a slice of one element, a nearest Resize and a 7x7 depthwise convolution. No barrier helps.
+- A static FP32 Split has both parts as outputs of the model, and one is also multiplied by its own
+  mean. The other is then wrong, and no barrier helps.
+- A dynamic 7x7 convolution of one channel, in the form `blocks of 16`, gives wrong values at its
+  largest shape. No rule takes that form there.
 - A portable plan lacks some kernels for group normalization on an H100 or H200, and then does not
   load there. A conversion on that GPU repairs it.
 """
