@@ -26,7 +26,7 @@ from onnx2trt_layers.target import faults
 _FEW_CHANNELS = 16
 #: Up to these, `faults.WIDE_STRIDE` does not show.
 _COLOURS, _WIDEST_STRIDE = 3, 8
-#: `faults.NARROW_GROUPS` shows up to this many channels of a group, and from this many maps.
+#: `faults.NARROW_GROUPS` was not seen in groups of more channels, or of fewer maps.
 _NARROW_GROUP, _LEAST_MAPS = 8, 5
 
 
