@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import TypeAlias
 from weakref import WeakValueDictionary
 
@@ -324,11 +324,17 @@ class Evaluator:
         return self._values[atom]
 
 
-def symbols_of(size: Size) -> set[Symbol]:
+def atoms_of(size: Size, ops: Container[str] | None = None) -> set[Atom]:
+    """At any depth; with `ops`, only such atoms, and only those that lie inside no other kind."""
     seen: set[Atom] = set()
     pending = [size]
     while pending:
         for atom in set(itertools.chain(*_terms(pending.pop()))) - seen:
-            seen.add(atom)
-            pending.extend(atom.args)
-    return {atom for atom in seen if isinstance(atom, Symbol)}
+            if ops is None or atom.op in ops:
+                seen.add(atom)
+                pending.extend(atom.args)
+    return seen
+
+
+def symbols_of(size: Size) -> set[Symbol]:
+    return {atom for atom in atoms_of(size) if isinstance(atom, Symbol)}

@@ -6,7 +6,6 @@ from typing import Any
 
 from onnx2trt_layers.layers.movement.shuffle import static_shape
 from onnx2trt_layers.network import Dim, Size, Value, dims
-from onnx2trt_layers.network.dims import Atom
 from onnx2trt_layers.target import faults
 
 #: How many of the innermost axes the resize layer can change, by interpolation mode.
@@ -36,16 +35,14 @@ def is_buildable(x: Value, shape: Sequence[Size], mode: str) -> bool:
 
 def _is_difference(size: Size) -> bool:
     """Also a remainder inside the clamps of a slice, which do not mend TensorRT's lower bound."""
-    waiting, seen = [size], set[Atom]()
-    while waiting:
-        part = waiting.pop()
-        for atoms, factor in part.terms.items() if isinstance(part, Dim) else ():
-            if factor < 0 and any(part is size or atom.op == "floor_divide" for atom in atoms):
-                return True
-            clamps = {atom for atom in atoms if atom.op in ("maximum", "minimum")} - seen
-            seen |= clamps
-            waiting += (argument for atom in clamps for argument in atom.args)
-    return False
+    clamped = (part for clamp in dims.atoms_of(size, ("maximum", "minimum")) for part in clamp.args)
+    return bool(_subtracted(size)) or any("floor_divide" in _subtracted(part) for part in clamped)
+
+
+def _subtracted(size: Size) -> set[str]:
+    """The operations of the atoms in its negative terms."""
+    terms = size.terms if isinstance(size, Dim) else {}
+    return {atom.op for atoms, factor in terms.items() if factor < 0 for atom in atoms}
 
 
 def resize(x: Value, shape: Sequence[Size], sampling: Sampling) -> Value:
