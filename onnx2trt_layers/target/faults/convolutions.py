@@ -50,7 +50,7 @@ STRIDED_UNIT_AXIS = Fault(
 DECONVOLUTION_GAPS = Fault(
     "deconvolution_gaps",
     network="a deconvolution layer whose stride is longer than its kernel",
-    symptom="the pixels that no tap reaches keep what their memory held",
+    symptom="wrong values, seen in dynamic 1-D layers without a bias",
     remedy="another form of ConvTranspose",
     reproducer=Reproducer(
         """(float[n, 4, t] x) => (y) {
@@ -190,7 +190,7 @@ WIDE_STRIDE = Fault(
 NARROW_GROUPS = Fault(
     "narrow_groups",
     network="a dynamic 2-D convolution in groups of 2 to 8 channels and more than 4 maps",
-    symptom="the kernel made for one shape also runs at the next, with wrong values or a crash",
+    symptom="after a run at one shape, wrong values or a crash at the next",
     remedy="each group gets zero channels, up to 16",
     reproducer=Reproducer(
         """(float[n, 128, 23, 18] x) => (y) {
