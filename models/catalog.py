@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from models import classifiers, detector, quantized
+from models import classifiers, detector, language_models, quantized
 from models.downloads import DOWNLOADS, FetchError, download
 
 CACHE = Path(os.environ.get("MODEL_CACHE") or Path(__file__).with_name("cache"))
@@ -69,7 +69,8 @@ _MADE: dict[str, Recipe] = {
         for name in (*_BOTH_EXPORTERS, "dcgan", "fsrcnn", "hifigan", "resnet50")
     },
     **{f"{name}-dynamo": _exported(name, dynamo=True) for name in _BOTH_EXPORTERS},
-    **{name: _exported(name, dynamo=True) for name in ("dinov2", "smollm2")},
+    **{name: _exported(name, dynamo=True) for name in ("dinov2", "smollm2", "smollm2-step")},
+    "smollm2-int4": language_models.smollm2_int4,
 }
 _RECIPES: dict[str, Recipe] = {
     **{file: partial(download, file) for file in DOWNLOADS},

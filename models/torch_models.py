@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn import functional
 
 from models.exporting import Export, Wrapped
+from models.language_models import SMOLLM2
 
 _BATCH = {0: "batch"}
 _IMAGE = {0: "batch", 2: "height", 3: "width"}
@@ -136,8 +137,30 @@ def smollm2() -> Export:
     """SmolLM2-135M with its published weights, and no cache."""
     from transformers import AutoModelForCausalLM
 
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    model = AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32)
     module = Wrapped(model, lambda model, ids: model(ids, use_cache=False).logits)
     ids = torch.randint(1000, (2, 9)), {0: "batch", 1: "sequence"}
     return Export(module, {"input_ids": ids}, ("logits",))
+
+
+def smollm2_step() -> Export:
+    """The same in FP16, with its key-value cache as inputs and outputs."""
+    from transformers import AutoModelForCausalLM, DynamicCache
+
+    def forward(model: Any, ids: Any, mask: Any, positions: Any, *past: Any) -> Any:
+        cache = DynamicCache()
+        for layer in range(len(past) // 2):
+            cache.update(past[2 * layer], past[2 * layer + 1], layer)
+        logits = model(ids, mask, positions, past_key_values=cache, use_cache=True).logits
+        return logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
+
+    names = [f"{layer}.{kind}" for layer in range(30) for kind in ("key", "value")]
+    new, old = {0: "batch_size", 1: "sequence_length"}, {0: "batch_size", 2: "past_sequence_length"}
+    inputs = {
+        "input_ids": (torch.randint(1000, (2, 3)), new),
+        "attention_mask": (torch.ones(2, 8, dtype=torch.int64), new | {1: "total_sequence_length"}),
+        "position_ids": (torch.arange(5, 8).repeat(2, 1), new),
+        **{f"past_key_values.{name}": (torch.randn(2, 3, 5, 64).half(), old) for name in names},
+    }
+    model = AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float16)
+    return Export(Wrapped(model, forward), inputs, ("logits", *(f"present.{n}" for n in names)))

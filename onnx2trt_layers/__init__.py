@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from onnx2trt_layers.api import convert, populate_network, verify
     from onnx2trt_layers.lowering.registry import converter
     from onnx2trt_layers.passes.user_passes import graph_pass
+    from onnx2trt_layers.runtime.device_arrays import to_gpu
     from onnx2trt_layers.runtime.engine import Engine, load_engine
     from onnx2trt_layers.runtime.report import Report
 
@@ -40,6 +41,7 @@ __all__ = [
     "graph_pass",
     "load_engine",
     "populate_network",
+    "to_gpu",
     "verify",
 ]
 
@@ -50,6 +52,7 @@ _HOMES = {
     "converter": "lowering.registry",
     "graph_pass": "passes.user_passes",
     "load_engine": "runtime.engine",
+    "to_gpu": "runtime.device_arrays",
 }
 
 if not TYPE_CHECKING:

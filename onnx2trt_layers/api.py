@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from numpy.typing import ArrayLike
+
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.input_files import Samples
 from onnx2trt_layers.accuracy_report import AccuracyReport
@@ -23,7 +25,7 @@ from onnx2trt_layers.lowering.plugins import Plugin
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.options import model_options
 from onnx2trt_layers.runtime.engine import Engine, load_engine
-from onnx2trt_layers.runtime.profiles import ShapeRequest, Shapes
+from onnx2trt_layers.runtime.profiles import GivenShapes, ShapeRequest
 from onnx2trt_layers.runtime.runner import unusable_gpu
 from onnx2trt_layers.target.target import Target, parse_compute_capabilities
 from onnx2trt_layers.target.tensorrt import module_of
@@ -34,12 +36,13 @@ PathLike: TypeAlias = str | os.PathLike[str]
 def convert(
     model: ModelSource,
     *,
-    shapes: Shapes | None = None,
-    min_shapes: Shapes | None = None,
-    opt_shapes: Shapes | None = None,
-    max_shapes: Shapes | None = None,
-    profiles: Iterable[Mapping[str, Shapes]] = (),
+    shapes: GivenShapes | None = None,
+    min_shapes: GivenShapes | None = None,
+    opt_shapes: GivenShapes | None = None,
+    max_shapes: GivenShapes | None = None,
+    profiles: Iterable[Mapping[str, GivenShapes]] = (),
     static_profile: bool = True,
+    cache_length: int | None = None,
     inputs: Samples | None = None,
     verify: bool = True,
     rtol: float | None = None,
@@ -54,6 +57,7 @@ def convert(
     skip_passes: Iterable[str] = (),
     fallback: str | None = None,
     external_data: PathLike | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
     compute_capabilities: Iterable[str | float] = (),
     workspace: int | None = None,
     optimization_level: int | None = None,
@@ -70,7 +74,8 @@ def convert(
     each in `profiles`. `workspace` is in bytes, and `cache` is a folder. `passes` edit the model
     first, as an onnx-graphsurgeon graph. `max_error` keeps as few nodes in FP32 as bring every
     output within that absolute error. `tune`, True or some seconds, times the forms on this GPU,
-    and `picks` is a file from `Engine.save_picks`.
+    and `picks` is a file from `Engine.save_picks`. `constants` are inputs to build in, and
+    `cache_length` builds a key-value cache at that length, to be updated in place.
     Raises `UsageError`, `ConversionError` or `AccuracyError`.
     """
     single = ShapeRequest.of(shapes, min_shapes, opt_shapes, max_shapes)
@@ -87,8 +92,11 @@ def convert(
         skip_passes=skip_passes,
         fallback=fallback,
         external_data=external_data,
+        constants=constants,
     )
-    options = options.with_settings(static_profile=static_profile)
+    options = options.with_settings(
+        static_profile=static_profile, token_profile=static_profile, cache_length=cache_length
+    )
     options = options.with_builder(timing_cache=_path(timing_cache))
     options = replace(
         options.with_builder(workspace=workspace, optimization_level=optimization_level),
@@ -114,7 +122,7 @@ def verify(
     model: ModelSource,
     engine: Engine | PathLike | None = None,
     *,
-    shapes: Shapes | None = None,
+    shapes: GivenShapes | None = None,
     inputs: Samples | None = None,
     rtol: float | None = None,
     atol: float | None = None,
@@ -128,6 +136,7 @@ def verify(
     skip_passes: Iterable[str] = (),
     fallback: str | None = None,
     external_data: PathLike | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
     tensorrt: str = "auto",
 ) -> AccuracyReport:
     """Checks a model's conversion in replay, and `engine` on the GPU if one is given.
@@ -147,6 +156,7 @@ def verify(
         skip_passes=skip_passes,
         fallback=fallback,
         external_data=external_data,
+        constants=constants,
     )
     options = replace(
         options,
@@ -162,9 +172,8 @@ def verify(
         if reason := unusable_gpu(engine._trt):
             error = f"The engine cannot run: {reason}."
             return AccuracyReport("onnxruntime", (), None, reason, error)
-        job = job.for_engine(engine)
     try:
-        return conversion.verify(job, None if engine is None else engine.plan)
+        return conversion.verify(job, engine)
     except AccuracyError as failure:
         return failure.report
 
@@ -173,7 +182,7 @@ def populate_network(
     network: Any,
     model: ModelSource,
     *,
-    shapes: Shapes | None = None,
+    shapes: GivenShapes | None = None,
     precision: str | None = None,
     keep_fp32: Iterable[str] = (),
     quantization: str = "auto",
@@ -182,6 +191,7 @@ def populate_network(
     passes: Iterable[Plugin] = (),
     skip_passes: Iterable[str] = (),
     external_data: PathLike | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
 ) -> None:
     """Adds a model's inputs, layers and outputs to your own strongly typed INetworkDefinition.
 
@@ -202,9 +212,10 @@ def populate_network(
         passes=passes,
         skip_passes=skip_passes,
         external_data=external_data,
+        constants=constants,
     )
     job = steps.load(model, replace(options, profiles=(request,)), Target(trt))
-    axes = InputAxes(job.model.graph.inputs, request, may_be_empty=True)
+    axes = InputAxes(job.model.graph.inputs, job.options.profiles[0], may_be_empty=True)
     net = new_network(job.target, steps.plan_precision(job), network)
     weakref.finalize(network, lambda weights: None, net.weights)
     lower_model(net, job.model, axes.shapes)

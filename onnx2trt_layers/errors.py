@@ -104,7 +104,7 @@ class NeedsConstant(Unsupported):
         self.sources = sources - {CONTROL_FLOW}
         if self.sources:
             names = ", ".join(f"'{name}'" for name in sorted(self.sources))
-            hint = f"It depends on the input {names}: make it an initializer"
+            hint = f"It depends on the input {names}: make it an initializer, as --set does"
         elif sources:
             hint = "A loop or a branch computes it: give the loop a small, fixed number of trips"
         else:

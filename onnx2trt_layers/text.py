@@ -1,5 +1,31 @@
-"""Names come from the model, and must not be able to steer a terminal or a page."""
+"""How users' own names appear in what we print."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+#: Fewer names that are alike are listed one by one.
+_MANY = 4
 
 
 def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def alike(names: Iterable[str]) -> dict[str, list[str]]:
+    """Gathers the names that differ only in their numbers, under a pattern with `*` for those."""
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(re.sub(r"\d+", "*", name), []).append(name)
+    return {
+        key: members if len(members) >= _MANY else [key]
+        for pattern, members in groups.items()
+        for key in ([pattern] if len(members) >= _MANY else members)
+    }
+
+
+def folded(names: Iterable[str]) -> list[str]:
+    return list(alike(names))
+
+
+def counted(pattern: str, members: Sequence[str]) -> str:
+    return pattern if len(members) == 1 else f"{pattern} ({len(members)})"

@@ -4,19 +4,13 @@ from itertools import accumulate
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid, Unsupported
-from onnx2trt_layers.layers.nn.attention import (
-    Attended,
-    attention,
-    extend_cache,
-    keys_before,
-    merge_heads,
-    per_sample,
-    split_heads,
-    window_masks,
-)
+from onnx2trt_layers.layers.nn.attention import Attention, attend, attend_with_scores
+from onnx2trt_layers.layers.nn.attention_masks import keys_before, window_masks
+from onnx2trt_layers.layers.nn.heads import merge_heads, split_heads
+from onnx2trt_layers.layers.nn.kv_cache import extend_cache, resized
 from onnx2trt_layers.layers.nn.rotary import rotate
-from onnx2trt_layers.lowering import Sizes, converter
-from onnx2trt_layers.network import Network, Size, Value, dims, dtypes
+from onnx2trt_layers.lowering import NodeInfo, converter
+from onnx2trt_layers.network import Network, Size, Value, dims
 
 _DOMAIN = "com.microsoft"
 _UNFUSED = "Convert the model as it was before onnxruntime optimized it"
@@ -90,13 +84,15 @@ def attend_projections(
             for index, new in enumerate((key, value))
         )
     biases = [attention_bias, _padding_bias(mask_index, query, key, mask_filter_value)]
-    result = _attend(query, key, value, scale, biases, offset if unidirectional else None)
+    output = attend(
+        _attention(query, key, value, scale, biases, offset if unidirectional else None)
+    )
     present = net.defer(
         key.dtype,
         (2, *key.shape),
         lambda: layers.concat([layers.unsqueeze(part, [0]) for part in (key, value)], 0),
     )
-    return merge_heads(result.output), present
+    return merge_heads(output), present
 
 
 @converter("MultiHeadAttention", domain=_DOMAIN)
@@ -117,6 +113,7 @@ def multi_head_attention(
     unidirectional: int = 0,
     scale: float = 0.0,
     mask_filter_value: float = -10000.0,
+    node: NodeInfo,
 ) -> tuple[Value, ...]:
     if past_sequence_length is not None or cache_indirection is not None:
         raise Unsupported("a cache that is updated in place is not supported", hint=_UNFUSED)
@@ -132,7 +129,10 @@ def multi_head_attention(
     key, value = extend_cache(past_key, key), extend_cache(past_value, value)
     offset = 0 if past_key is None else past_key.shape[2]
     biases = [attention_bias, _padding_bias(key_padding_mask, query, key, mask_filter_value)]
-    result = _attend(query, key, value, scale, biases, offset if unidirectional else None)
+    attention = _attention(query, key, value, scale, biases, offset if unidirectional else None)
+    if not node.wants(3):
+        return merge_heads(attend(attention)), key, value
+    result = attend_with_scores(attention)
     return merge_heads(result.output), key, value, result.masked
 
 
@@ -173,112 +173,29 @@ def _padding_bias(mask: Value | None, query: Value, key: Value, filler: float) -
     else:  # After the ends come starts, or offsets that only packed kernels read, or nothing.
         forms = [dims.equal(mask.size, size) for size in (2 * batch, 3 * batch + 2, batch)]
         net.require(dims.less(0, sum(forms)), f"the mask {mask} does not fit a batch of {batch}")
-        ends, starts = split_last_axis(_resized(mask, 0, 2 * batch), [batch, batch])
+        ends, starts = split_last_axis(resized(mask, 0, 2 * batch), [batch, batch])
         kept = keys_before(ends, keys) & ~keys_before(starts * forms[0], keys)
     return layers.select(kept, net.constant(0, query.dtype), filler)
 
 
-def _attend(
+def _attention(
     query: Value,
     key: Value,
     value: Value,
     scale: float,
     biases: list[Value | None],
     causal_offset: Size | None,
-) -> Attended:
+) -> Attention:
     given = [bias for bias in biases if bias is not None]
     visible = []
     if causal_offset is not None:
         visible = window_masks(query.net, query.shape[2], key.shape[2], causal_offset, right=0)
     bias = sum(given[1:], given[0]) if given else None
-    return attention(query, key, value, scale=scale or None, bias=bias, visible=visible)
+    return Attention(query, key, value, scale=scale or None, bias=bias, visible=visible)
 
 
-@converter("GroupQueryAttention", domain=_DOMAIN)
-def group_query_attention(
-    net: Network,
-    query: Value,
-    key: Value | None = None,
-    value: Value | None = None,
-    past_key: Value | None = None,
-    past_value: Value | None = None,
-    seqlens_k: Value | None = None,
-    total_sequence_length: Sizes | None = None,
-    cos_cache: Value | None = None,
-    sin_cache: Value | None = None,
-    position_ids: Value | None = None,
-    attention_bias: Value | None = None,
-    *,
-    num_heads: int,
-    kv_num_heads: int,
-    scale: float = 0.0,
-    softcap: float = 0.0,
-    causal: int = 1,
-    local_window_size: int = -1,
-    do_rotary: int = 0,
-    rotary_interleaved: int = 0,
-    smooth_softmax: int = -1,
-) -> tuple[Value, Value, Value]:
-    """Each sample has its own length, so the new keys go to their own place in each cache."""
-    if smooth_softmax == 1:
-        raise Unsupported("smooth_softmax is not supported", hint=_UNFUSED)
-    if seqlens_k is None or not total_sequence_length:
-        raise Invalid("seqlens_k and total_sequence_length are required")
-    heads = [num_heads, kv_num_heads, kv_num_heads]
-    if key is None or value is None:
-        query, key, value = split_last_axis(
-            query, [query.shape[-1] // sum(heads) * n for n in heads]
-        )
-    query, key, value = map(split_heads, (query, key, value), heads)
-    queries = query.shape[2]
-    net.require(dims.equal(queries, key.shape[2]), "there must be a new key for each query")
-    lengths = layers.reshape(layers.cast(seqlens_k, dtypes.INT32), [seqlens_k.size]) + 1
-    cached = layers.maximum(lengths - queries, 0)
-    if do_rotary:
-        if cos_cache is None or sin_cache is None:
-            raise Invalid("do_rotary needs cos_cache and sin_cache")
-        positions = _counted_from(cached, queries) if position_ids is None else position_ids
-        cos, sin = (layers.gather(table, positions, 0) for table in (cos_cache, sin_cache))
-        query, key = (
-            rotate(x, cos, sin, heads=x.shape[1], interleaved=bool(rotary_interleaved))
-            for x in (query, key)
-        )
-    room = dims.maximum(total_sequence_length[0], 0 if past_key is None else past_key.shape[2])
-    key, value = _place(past_key, key, cached, room), _place(past_value, value, cached, room)
-    left = local_window_size - 1 if local_window_size > 0 else -1
-    window = window_masks(net, queries, room, cached, left=left, right=0 if causal else -1)
-    result = attention(
-        query,
-        key,
-        value,
-        scale=scale or None,
-        softcap=softcap,
-        bias=None if attention_bias is None else _resized(attention_bias, -1, room),
-        visible=[keys_before(lengths, room), *window],
-        clear_empty_rows=left >= 0,
-    )
-    return merge_heads(result.output), key, value
-
-
-def _counted_from(starts: Value, count: Size) -> Value:
+def counted_from(starts: Value, count: Size) -> Value:
     return layers.along(starts, 0, 2) + layers.arange(starts.net, count, starts.dtype)
-
-
-def _resized(x: Value, axis: int, size: Size) -> Value:
-    """Cut, or padded with zeros, at the end of an axis."""
-    after = [size - own if i == x.axis(axis) else 0 for i, own in enumerate(x.shape)]
-    return layers.pad(x, [0] * x.rank, after)
-
-
-def _place(past: Value | None, new: Value, cached: Value, room: Size) -> Value:
-    """A cache with the first `cached[sample]` positions of `past`, then `new`, then zeros."""
-    batch, heads, count, size = new.shape
-    offsets = layers.along(layers.arange(new.net, room, dtypes.INT32), 2, 4) - per_sample(cached)
-    sources = layers.expand(layers.clip(offsets, 0, count - 1), [batch, heads, room, size])
-    placed = layers.select(
-        offsets < count, layers.gather_elements(new, sources, 2, in_range=True), 0
-    )
-    return layers.select(offsets < 0, 0 if past is None else _resized(past, 2, room), placed)
 
 
 @converter("RotaryEmbedding", domain=_DOMAIN)
@@ -300,7 +217,7 @@ def rotary_embedding(
     if x.rank not in (3, 4) or cos_cache.rank != 2:
         raise Invalid(f"cannot rotate {x} with the cosines {cos_cache}")
     if position_ids.rank < 2:  # Only the first position is given.
-        position_ids = _counted_from(position_ids, x.shape[-2])
+        position_ids = counted_from(position_ids, x.shape[-2])
     cos, sin = (layers.gather(table, position_ids, 0) for table in (cos_cache, sin_cache))
     if rotary_embedding_dim:
         reason = f"the cosines {cos_cache} are too few to rotate {rotary_embedding_dim} features"

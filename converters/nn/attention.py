@@ -5,14 +5,10 @@ import math
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.frontend.tensors import element_type
-from onnx2trt_layers.layers.nn.attention import (
-    attention,
-    extend_cache,
-    keys_before,
-    merge_heads,
-    split_heads,
-    window_masks,
-)
+from onnx2trt_layers.layers.nn.attention import Attention, attend, attend_with_scores
+from onnx2trt_layers.layers.nn.attention_masks import keys_before, window_masks
+from onnx2trt_layers.layers.nn.heads import merge_heads, split_heads
+from onnx2trt_layers.layers.nn.kv_cache import extend_cache
 from onnx2trt_layers.layers.nn.rotary import rotate
 from onnx2trt_layers.lowering import NodeInfo, converter
 from onnx2trt_layers.network import Dim, Network, Size, Value, dims, dtypes
@@ -39,7 +35,7 @@ def scaled_dot_product(
     left_window_size: int = -1,
     right_window_size: int = -1,
     node: NodeInfo,
-) -> tuple[Value, ...]:
+) -> tuple[Value | None, ...]:
     if qk_matmul_output_mode not in range(4):
         raise Invalid(f"qk_matmul_output_mode must be 0 to 3, not {qk_matmul_output_mode}")
     if min(left_window_size, right_window_size) < -1:
@@ -67,7 +63,7 @@ def scaled_dot_product(
     if bias is not None and node.opset >= 24:
         bias = _hide_further_keys(bias, keys)
     precision = element_type(softmax_precision, "softmax_precision") if softmax_precision else None
-    result = attention(
+    attention = Attention(
         query,
         key,
         value,
@@ -79,8 +75,13 @@ def scaled_dot_product(
         clear_empty_rows=bias is not None or nonpad_kv_seqlen is not None or left_window_size >= 0,
         softmax_dtype=precision,
     )
-    scores = (result.scaled, result.capped, result.masked, result.weights)[qk_matmul_output_mode]
-    return merge_heads(result.output) if merged else result.output, key, value, scores
+    if node.wants(3):
+        result = attend_with_scores(attention)
+        stages = (result.scaled, result.capped, result.masked, result.weights)
+        output, scores = result.output, stages[qk_matmul_output_mode]
+    else:
+        output, scores = attend(attention), None
+    return merge_heads(output) if merged else output, key, value, scores
 
 
 def _with_heads(x: Value, heads: int) -> Value:

@@ -1,12 +1,15 @@
 """Blocked quantization: one scale and zero point for each run of elements along an axis."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
-from onnx2trt_layers.network import Array, Value, dims, dtypes
+from onnx2trt_layers.network import Array, DType, Value, dims, dtypes
+from onnx2trt_layers.quantization.levels import Scaled, levels_of
+from onnx2trt_layers.quantization.weight_matrices import Blocks
 
 from ._scales import uniform
 
@@ -42,6 +45,25 @@ def blockwise(
     padded = layers.pad(x, [0] * x.rank, filling)
     result = apply(layers.reshape(padded, (*before, blocks, block_size, *after)), scale, zero)
     return layers.narrow(layers.reshape(result, padded.shape), axis, 0, length)
+
+
+def dequantize_blocks(
+    codes: Value, scale: Value, zero: Value, axis: int, block_size: int, dtype: DType
+) -> Value:
+    """`scale` and `zero` are float32. A product may read the codes of a constant matrix."""
+
+    def apply(x: Value, scale: Value, zero: Value) -> Value:
+        return Scaled(levels_of(x, zero), scale).real(dtype)
+
+    make = partial(blockwise, apply, codes, scale, zero, axis, block_size)
+    axis = codes.axis(axis)
+    if codes.array is None or scale.array is None or zero.array is None or codes.rank != 2:
+        return make()
+    covered = tuple(n * block_size if i == axis else n for i, n in enumerate(scale.shape))
+    if covered != codes.shape or zero.shape not in ((), scale.shape):
+        return make()
+    zeros = np.broadcast_to(zero.array, scale.array.shape)
+    return codes.net.defer(dtype, codes.shape, make, Blocks(codes.array, scale.array, zeros, axis))
 
 
 def split_bytes(packed: Value, bits: int) -> Value:

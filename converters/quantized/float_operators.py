@@ -21,6 +21,7 @@ from ..math._attention_forms import with_one_factor
 from ..math._matrices import gemm_operands, gemm_sum
 from ..nn import convolution, pooling
 from ..nn.resize import resize as plain_resize
+from ..nn.spelled_out_attention import product_in_attention
 from ..tensor.gather import gather as plain_gather
 from ..tensor.pad import pad as plain_pad
 
@@ -41,7 +42,9 @@ def conv_transpose(
 
 @in_place_of(matrix.matmul)
 def matmul(net: Network, a: Value, b: Value) -> Value:
-    return float_product(MatrixProduct(), *with_one_factor(a, b))
+    return product_in_attention(
+        a, b, lambda: float_product(MatrixProduct(), *with_one_factor(a, b))
+    )
 
 
 @in_place_of(matrix.gemm)

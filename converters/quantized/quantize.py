@@ -1,7 +1,5 @@
 """QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear."""
 
-from collections.abc import Callable
-
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.frontend.tensors import element_type
@@ -10,7 +8,7 @@ from onnx2trt_layers.network import Network, Value, dtypes
 from onnx2trt_layers.quantization.levels import Levels, Scaled, levels_of
 from onnx2trt_layers.quantization.rounding import quantize, quantize_dynamically
 
-from ._blocks import blockwise
+from ._blocks import blockwise, dequantize_blocks
 from ._scales import MICROSOFT, check_scale, spread, uniform, zero_or_default
 
 _COMPUTED_FLOATS = (dtypes.FLOAT32, *dtypes.HALVES)
@@ -40,11 +38,14 @@ def quantize_linear(
         return quantize(x, scale, zero, dtype, saturate=bool(saturate))
 
     zero = zero_or_default("the zero point", x, zero_point, dtype)
-    return _with_granularity(apply, x, scale, zero, axis, block_size)
+    if _is_blocked(scale, zero, block_size):
+        return blockwise(apply, x, scale, zero, axis, block_size)
+    return apply(x, *_spread_both(x, scale, zero, axis))
 
 
 @converter("DequantizeLinear", since=10)
 @converter("DequantizeLinear", domain=MICROSOFT)
+@converter("DequantizeLinear", domain="trt")
 def dequantize_linear(
     net: Network,
     x: Value,
@@ -59,28 +60,23 @@ def dequantize_linear(
     dtype = element_type(output_dtype, "output_dtype") if output_dtype else dtype
     check_scale("the scale", scale, divides=False)
 
-    def apply(x: Value, scale: Value, zero: Value) -> Value:
-        return Scaled(levels_of(x, zero), scale).real(dtype)
-
+    scale = layers.cast(scale, dtypes.FLOAT32)
     zero = zero_or_default("the zero point", x, zero_point, x.dtype)
-    return _with_granularity(apply, x, layers.cast(scale, dtypes.FLOAT32), zero, axis, block_size)
+    if _is_blocked(scale, zero, block_size):
+        return dequantize_blocks(x, scale, zero, axis, block_size, dtype)
+    scale, zero = _spread_both(x, scale, zero, axis)
+    return Scaled(levels_of(x, zero), scale).real(dtype)
 
 
-def _with_granularity(
-    apply: Callable[[Value, Value, Value], Value],
-    x: Value,
-    scale: Value,
-    zero: Value,
-    axis: int,
-    block_size: int,
-) -> Value:
+def _is_blocked(scale: Value, zero: Value, block_size: int) -> bool:
     if block_size < 0:
         raise Invalid(f"block_size {block_size} is negative")
-    if block_size and (scale.size != 1 or zero.size != 1):
-        return blockwise(apply, x, scale, zero, axis, block_size)
+    return bool(block_size) and (scale.size != 1 or zero.size != 1)
+
+
+def _spread_both(x: Value, scale: Value, zero: Value, axis: int) -> tuple[Value, Value]:
     axis = 0 if x.rank == 1 else axis
-    scale, zero = spread("the scale", scale, x, axis), spread("the zero point", zero, x, axis)
-    return apply(x, scale, uniform(zero))
+    return spread("the scale", scale, x, axis), uniform(spread("the zero point", zero, x, axis))
 
 
 @converter("DynamicQuantizeLinear", since=11)

@@ -6,11 +6,13 @@ import numpy as np
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid, Unsupported
 from onnx2trt_layers.lowering import converter
-from onnx2trt_layers.network import Network, Size, Value, dims, dtypes
-from onnx2trt_layers.quantization.levels import Scaled, levels_of
+from onnx2trt_layers.network import DType, Network, Size, Value, dims, dtypes
+from onnx2trt_layers.quantization.forms import float_product
+from onnx2trt_layers.quantization.products import MatrixProduct
+from onnx2trt_layers.quantization.tables import gather_rows
 
 from ..math._matrices import check_addend
-from ._blocks import blockwise, split_bytes
+from ._blocks import dequantize_blocks, split_bytes
 from ._scales import MICROSOFT, check_scale
 
 _CODE_TYPES = {2: np.dtype(ml_dtypes.uint2), 4: np.dtype(ml_dtypes.uint4), 8: dtypes.UINT8}
@@ -61,11 +63,12 @@ def matmul_n_bits(
         codes, scales, zero_points = (
             layers.transpose(v, [1, 0]) if v.rank else v for v in (codes, scales, zero_points)
         )
-        y = layers.matmul(a, _dequantized(codes, scales, zero_points, 0, block_size))
+        weights = _dequantized(codes, scales, zero_points, 0, block_size, a.dtype)
+        y = float_product(MatrixProduct(), a, weights)
     if bias is None:
         return y
     check_addend(bias, y.shape)
-    return y + bias
+    return y + layers.cast(bias, y.dtype)
 
 
 @converter("GatherBlockQuantized", domain=MICROSOFT)
@@ -83,21 +86,28 @@ def gather_block_quantized(
 ) -> Value:
     if block_size < 1:
         raise Unsupported(f"block_size {block_size} is not supported", hint="Quantize in blocks")
-    default_zero = 0
-    if data.dtype == dtypes.UINT8:
-        data, default_zero = _codes(data, bits, None), 1 << bits - 1
-        if zero_points is not None:
-            zero_points = _codes(zero_points, bits, scales.shape[-1])
-    if zero_points is None:
-        zero_points = net.constant(default_zero, dtypes.FLOAT32)
-    table = _dequantized(data, scales, zero_points, quantize_axis, block_size)
-    # Unlike Gather, it gives zeros for an index that is out of range.
     axis, length = data.axis(gather_axis), data.shape[data.axis(gather_axis)]
-    inside = layers.clip(indices, -length, length - 1)
-    valid = layers.reshape(
-        layers.equal(inside, indices), (*indices.shape, *[1] * (data.rank - axis - 1))
-    )
-    return layers.select(valid, layers.gather(table, inside, axis), 0)
+    inside, along = layers.clip(indices, -length, length - 1), data.axis(quantize_axis)
+
+    def dequantized(data: Value, scales: Value, zero: Value | None, along: int) -> Value:
+        default_zero = 0
+        if data.dtype == dtypes.UINT8:
+            data, default_zero = _codes(data, bits, None), 1 << bits - 1
+            zero = None if zero is None else _codes(zero, bits, scales.shape[-1])
+        zero = net.constant(default_zero, dtypes.FLOAT32) if zero is None else zero
+        return _dequantized(data, scales, zero, along, block_size, scales.dtype)
+
+    parts = [data, scales, *([] if zero_points is None else [zero_points])]
+    has_rows = all(part.rank == data.rank and part.shape[axis] == length for part in parts)
+    if axis < along and has_rows and data.dtype == dtypes.UINT8:  # Widen only the picked rows.
+        data, scales, *zero = (gather_rows(part, inside, axis) for part in parts)
+        rows = dequantized(data, scales, next(iter(zero), None), along + indices.rank - 1)
+    else:
+        rows = layers.gather(dequantized(data, scales, zero_points, along), inside, axis)
+    # Unlike Gather, it gives zeros for an index that is out of range.
+    ones = [1] * (rows.rank - axis - indices.rank)
+    valid = layers.reshape(layers.equal(inside, indices), (*indices.shape, *ones))
+    return layers.select(valid, rows, 0)
 
 
 def _rows(name: str, x: Value, rows: int, columns: Size) -> Value:
@@ -118,11 +128,10 @@ def _codes(packed: Value, bits: int, count: Size | None) -> Value:
     return layers.narrow(codes, -1, 0, count)
 
 
-def _dequantized(codes: Value, scales: Value, zero: Value, axis: int, block_size: int) -> Value:
-    def apply(x: Value, scale: Value, zero: Value) -> Value:
-        return Scaled(levels_of(x, zero), scale).real(scales.dtype)
-
+def _dequantized(
+    codes: Value, scales: Value, zero: Value, axis: int, block_size: int, dtype: DType
+) -> Value:
     if not scales.is_all(0):  # Adapters start out as zeros.
         check_scale("the scale", scales, divides=False)
-    wide_scales, zero = layers.cast(scales, dtypes.FLOAT32), layers.cast(zero, dtypes.FLOAT32)
-    return blockwise(apply, codes, wide_scales, zero, axis, block_size)
+    scales, zero = layers.cast(scales, dtypes.FLOAT32), layers.cast(zero, dtypes.FLOAT32)
+    return dequantize_blocks(codes, scales, zero, axis, block_size, dtype)

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx2trt_layers import layers
-from onnx2trt_layers.errors import Invalid
+from onnx2trt_layers.errors import Invalid, Unsupported
 from onnx2trt_layers.layers.elementwise.cast import widened
 from onnx2trt_layers.layers.indexing import scatter as scattering
 from onnx2trt_layers.layers.indexing.gather import from_start
 from onnx2trt_layers.layers.math.scatter_reduce import accumulate_rows
 from onnx2trt_layers.layers.movement.slice import Broadcast
 from onnx2trt_layers.layers.nn.deconvolution import uncropped_sizes
+from onnx2trt_layers.layers.nn.kv_cache import updated_cache
 from onnx2trt_layers.lowering import Sizes, converter
 from onnx2trt_layers.network import Network, Size, Value, dims, dtypes
 from onnx2trt_layers.network.facts import DistinctIndices
@@ -155,12 +156,21 @@ def tensor_scatter(
     room, length = cache.shape[axis], update.shape[axis]
     require_shape("update", update, (*cache.shape[:axis], length, *cache.shape[axis + 1 :]))
     net.require(dims.at_most(length, room), "the update is longer than the cache")
-    places = layers.along(layers.arange(net, length), axis, cache.rank)
+    starts = None
     if write_indices is not None:
         require_shape("write_indices", write_indices, cache.shape[:1])
         starts = (
             from_start(write_indices, [room - length + 1]) if mode == "linear" else write_indices
         )
+    if net.settings.cache_length is not None and cache in net.inputs.values():
+        if (mode, axis, cache.rank) != ("linear", 2, 4):
+            reason = "only a linear cache of [batch, heads, positions, size] is updated in place"
+            raise Unsupported(reason, hint="Convert without --cache-length")
+        net.facts.new_tokens.add(length)
+        zeros = layers.full(net, cache.shape[:1], 0, dtypes.INT32)
+        return updated_cache(cache, update, zeros if starts is None else starts)
+    places = layers.along(layers.arange(net, length), axis, cache.rank)
+    if starts is not None:
         places += layers.along(starts, 0, cache.rank)
     if mode == "circular":
         places -= places // room * room

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import onnx
 import onnxruntime
 from onnx import TensorProto
 
+from onnx2trt_layers.accuracy.reference_attention import NEEDS_ONE_SAMPLE, sample_by_sample
 from onnx2trt_layers.accuracy.reference_model import reference_copy, with_checked_locations
 from onnx2trt_layers.errors import Error
 from onnx2trt_layers.frontend.decoding import decode_declared
@@ -93,7 +95,16 @@ def _onnxruntime(proto: onnx.ModelProto, model: Model) -> Run:
     session = onnxruntime.InferenceSession(
         proto.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0
     )
-    return lambda feeds: list(session.run(None, feeds))
+
+    def run(feeds: dict[str, Array]) -> list[Any]:
+        try:
+            return list(session.run(None, feeds))
+        except Exception as error:
+            if NEEDS_ONE_SAMPLE not in str(error):
+                raise
+        return sample_by_sample(partial(session.run, None), feeds)
+
+    return run
 
 
 def _onnx_evaluator(proto: onnx.ModelProto, model: Model) -> Run:

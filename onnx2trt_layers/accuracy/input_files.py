@@ -20,8 +20,21 @@ Sample: TypeAlias = Mapping[str, ArrayLike] | str | os.PathLike[str]
 Samples: TypeAlias = Sample | Sequence[Sample]
 
 
-def read_samples(given: Samples | None, model: Model) -> list[Arrays]:
-    """Takes dicts of arrays, files, folders and `name=file` pairs. Pairs in a row form a sample."""
+def read_samples(
+    given: Samples | None, model: Model, constants: Arrays | None = None
+) -> list[Arrays]:
+    """Takes dicts of arrays, files, folders and `name=file` pairs. Pairs in a row form a sample.
+
+    A sample may leave out the inputs that are set to `constants`, and must not contradict them.
+    """
+    samples = _read_samples(given, model, constants or {})
+    for name, value in (constants or {}).items():
+        if not all(np.array_equal(sample[name], value) for sample in samples):
+            raise UsageError(f"'{name}' is set to one value, and a sample input has another.")
+    return samples
+
+
+def _read_samples(given: Samples | None, model: Model, constants: Arrays) -> list[Arrays]:
     if given is None:
         return []
     types = {item.name: item.dtype for item in model.graph.inputs if item.dtype is not None}
@@ -29,18 +42,18 @@ def read_samples(given: Samples | None, model: Model) -> list[Arrays]:
     paired: list[Arrays] = []
     for sample in given if isinstance(given, Sequence) and not isinstance(given, str) else [given]:
         if isinstance(sample, Mapping):
-            samples.append(typed_feeds(sample, types))
+            samples.append(typed_feeds({**constants, **sample}, types))
         elif not isinstance(sample, str | os.PathLike):
             raise UsageError("Sample inputs are a dict of arrays by name, or a file of them.")
         elif pairs := _pairs(os.fspath(sample), list(types)):
             for name, path in pairs:
                 if not paired or name in paired[-1]:
                     paired.append({})
-                paired[-1][name] = _only_array(path)[1]
+                paired[-1][name] = only_array(path)[1]
         else:
-            for path, arrays in _sets(Path(sample), list(types)):
-                samples.append(_typed(arrays, types, f"In '{path}': "))
-    return samples + [_typed(arrays, types) for arrays in paired]
+            for path, arrays in _sets(Path(sample), [n for n in types if n not in constants]):
+                samples.append(_typed({**constants, **arrays}, types, f"In '{path}': "))
+    return samples + [_typed({**constants, **arrays}, types) for arrays in paired]
 
 
 def save_inputs(path: str | os.PathLike[str], feeds: Mapping[str, ArrayLike]) -> None:
@@ -63,7 +76,7 @@ def _pairs(text: str, names: list[str]) -> list[tuple[str, Path]]:
     return [] if before else list(zip(parts[::2], paths, strict=True))
 
 
-def _only_array(path: Path) -> tuple[str, Array]:
+def only_array(path: Path) -> tuple[str, Array]:
     found = [entry for arrays in read_arrays(path) for entry in arrays.items()]
     if len(found) != 1:
         raise UsageError(f"'{path}' holds {len(found)} arrays, where one is needed.")
@@ -106,7 +119,7 @@ def _named(arrays: Arrays, names: list[str], path: Path) -> Arrays:
 
 def _test_data_set(files: list[Path], names: list[str]) -> Arrays:
     """By the tensors' names if they are the inputs', else in order, as ONNX's own runner does."""
-    found = [_only_array(file) for file in files]
+    found = [only_array(file) for file in files]
     if set(names) <= dict(found).keys():
         return {name: array for name, array in found if name in names}
     if len(found) != len(names):

@@ -28,7 +28,10 @@ class Reference:
         #: By input and axis, the original's fixed sizes that the passes made dynamic.
         self.opened: dict[tuple[str, int], int] = {}
         if model.original is not None:
-            self._original = self._open_original(model.original)
+            in_place = model.updates_cache_in_place
+            self._original = self._open_original(
+                replace(model.original, updates_cache_in_place=in_place)
+            )
         self.name = (self._original or self._of_edited(self._outputs)).name
         if model.original is not None:
             when = "before and after" if self.after_passes else "before"

@@ -1,47 +1,14 @@
 """Rewrites the nodes for which onnxruntime departs from ONNX, or picks one of several answers."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto
 
-from onnx2trt_layers.frontend.protos import domain_name
+from onnx2trt_layers.accuracy.reference_nodes import Nodes, Rewrite
 from onnx2trt_layers.lowering.sensitivity import COMPARISONS
 
 _FIRST_OPSET_WITH_FED_PADS = 11
-
-
-class Nodes:
-    """New nodes, whose outputs are named after `stem`."""
-
-    def __init__(self, stem: str, opset: int) -> None:
-        self._stem, self.opset = stem, opset
-        self.made: list[NodeProto] = []
-
-    def op(self, op: str, *inputs: str, **attributes: Any) -> str:
-        output = f"{self._stem}/reference/{len(self.made)}"
-        self.made.append(helper.make_node(op, inputs, [output], **attributes))
-        return output
-
-    def constant(self, value: Any, dtype: Any = np.int64) -> str:
-        return self.op("Constant", value=numpy_helper.from_array(np.asarray(value, dtype)))
-
-
-#: Gives the name of the node's result, or None to leave the node, which it may have edited.
-Fix = Callable[[Nodes, NodeProto, dict[str, Any]], str | None]
-
-
-def fix_nodes(graph: GraphProto, opset: int) -> None:
-    for position, node in reversed(list(enumerate(graph.node))):
-        if node.op_type in _FIXES and not domain_name(node.domain) and node.input and node.output:
-            nodes = Nodes(node.output[0], opset)
-            attributes = {item.name: helper.get_attribute_value(item) for item in node.attribute}
-            if result := _FIXES[node.op_type](nodes, node, attributes):
-                nodes.made.append(helper.make_node("Identity", [result], node.output[:1]))
-                del graph.node[position]
-                for made in reversed(nodes.made):
-                    graph.node.insert(position, made)
 
 
 def _transform_in_float64(nodes: Nodes, node: NodeProto, attributes: dict[str, Any]) -> str:
@@ -111,7 +78,7 @@ def _padded_pool(nodes: Nodes, node: NodeProto, attributes: dict[str, Any]) -> s
     return op("Div", pooled, op(node.op_type, op("Pad", ones, pads), **attributes))
 
 
-_FIXES: dict[str, Fix] = {
+FIXES: dict[str, Rewrite] = {
     **dict.fromkeys(("DFT", "STFT"), _transform_in_float64),
     **dict.fromkeys(("MaxPool", "AveragePool", "LpPool"), _padded_pool),
     **dict.fromkeys(COMPARISONS, _rounded_operands),

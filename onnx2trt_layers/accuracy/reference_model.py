@@ -9,7 +9,10 @@ import onnx
 from onnx import TensorProto, helper
 
 from onnx2trt_layers.accuracy import uint8_products
-from onnx2trt_layers.accuracy.reference_fixes import fix_nodes
+from onnx2trt_layers.accuracy.reference_attention import attention_rewrites
+from onnx2trt_layers.accuracy.reference_fixes import FIXES
+from onnx2trt_layers.accuracy.reference_modelopt import modelopt_rewrites
+from onnx2trt_layers.accuracy.reference_nodes import rewrite_nodes
 from onnx2trt_layers.accuracy.widening import widen
 from onnx2trt_layers.frontend.external import ExternalData
 from onnx2trt_layers.frontend.graph import Model
@@ -33,9 +36,11 @@ def reference_copy(model: Model) -> onnx.ModelProto:
     proto = copy_of(model.proto)
     proto.ir_version = min(max(proto.ir_version, 4), _NEWEST_SAFE_IR)
     proto.graph.name = "model"
+    rewrites = FIXES | attention_rewrites(in_place=model.updates_cache_in_place)
+    rewrites |= modelopt_rewrites(all_graphs(proto), model.data)
     for graph in all_graphs(proto):
         del graph.value_info[:]  # Exporters leave stale shapes there.
-        fix_nodes(graph, opset_versions(proto.opset_import).get("", 1))
+        rewrite_nodes(graph, opset_versions(proto.opset_import).get("", 1), rewrites)
         _drop_unused(graph)
     _tidy_nodes(proto)
     widen(proto, model.data, [TensorProto.BFLOAT16])

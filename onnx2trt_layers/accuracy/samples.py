@@ -31,6 +31,9 @@ def draw_inputs(
         limits = [n for n in map(value_of, facts.index_limits.get(name, ())) if n]
         if name in values:
             array = np.reshape(values[name], shape)
+        elif filled := facts.filled.get(name):
+            least, most = value_of(filled.least) or 1, value_of(filled.most) or 1
+            array = _filled(random, shape, min(least, most), most, filled.offset)
         elif name in facts.size_inputs:  # The model allows one value, so the engine ignores it.
             array = np.full(shape, _allowed_size(facts, name, point))
         elif name in facts.zeros:
@@ -59,7 +62,7 @@ def is_plain_data(lowered: Lowered, name: str) -> bool:
     """Whether an integer input may hold any values, being no size, index, flag or mask."""
     facts = lowered.net.facts
     roles = (
-        *(lowered.axes.values, facts.size_inputs, facts.zeros, facts.lengths),
+        *(lowered.axes.values, facts.size_inputs, facts.zeros, facts.lengths, facts.filled),
         *(facts.index_limits, facts.distinct_indices, facts.compared_with),
     )
     return not _MASK.match(name) and not any(name in role for role in roles)
@@ -84,6 +87,14 @@ def _distinct(
     count = math.prod(shape) // len(lengths)
     flat = random.choice(places, count, replace=count > places)
     return np.stack(np.unravel_index(flat, lengths), -1).reshape(shape)
+
+
+def _filled(
+    random: np.random.Generator, shape: tuple[int, ...], least: int, most: int, offset: int | None
+) -> Array:
+    if offset is not None:
+        return random.integers(least, most, shape, endpoint=True) + offset
+    return np.arange(shape[1]) < random.integers(least, most, (shape[0], 1), endpoint=True)
 
 
 def _mask(random: np.random.Generator, shape: tuple[int, ...]) -> Array:

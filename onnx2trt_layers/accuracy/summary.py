@@ -12,6 +12,7 @@ from onnx2trt_layers.accuracy_report import (
     OutputError,
 )
 from onnx2trt_layers.runtime.profiles import spell
+from onnx2trt_layers.text import alike, counted, folded
 
 
 class OutputSummary(NamedTuple):
@@ -27,17 +28,23 @@ class OutputSummary(NamedTuple):
 
 
 def summarize(accuracy: AccuracyReport) -> list[OutputSummary]:
-    """The worst of the ordinary runs, for each stage and output."""
+    """The worst of the ordinary runs, for each stage and output. Like outputs share a row."""
     groups: dict[tuple[str, str], list[OutputError]] = {}
+    names = dict.fromkeys(error.name for run in accuracy.comparisons for error in run.outputs)
+    failed = {
+        e.name for run in accuracy.comparisons for e in run.outputs if _verdict([e]) == "FAILED"
+    }
+    gathered = alike(name for name in names if name not in failed)
+    shown = {name: counted(*group) for group in gathered.items() for name in group[1]}
     for run in accuracy.comparisons:
         place = f"{run.stage} on {'CPU' if run.stage == 'replay' else accuracy.device}"
         for error in run.outputs:
-            groups.setdefault((place, error.name), []).append(error)
+            groups.setdefault((place, shown.get(error.name, error.name)), []).append(error)
     return [
         OutputSummary(
             place,
             name,
-            len(errors),
+            len(errors) // len({error.name for error in errors}),
             _largest_error(errors),
             max(error.relative_l2 for error in errors),
             _top1(errors),
@@ -53,11 +60,11 @@ def coverage_lines(accuracy: AccuracyReport) -> Iterator[str]:
     tried: dict[str, dict[str, None]] = {}
     for name, shape in (item for run in runs for item in run.shapes.items()):
         tried.setdefault(name, {})[spell(shape) or "a scalar"] = None
-    alike: dict[str, list[str]] = {}
+    by_shapes: dict[str, list[str]] = {}
     for name, shapes in tried.items():
-        alike.setdefault(", ".join(shapes), []).append(name)
-    for listed, names in alike.items():
-        yield f"Shapes tried for {', '.join(names)}: {listed}"
+        by_shapes.setdefault(", ".join(shapes), []).append(name)
+    for listed, names in by_shapes.items():
+        yield f"Shapes tried for {', '.join(folded(names))}: {listed}"
     variants = (run.variant.removeprefix(f"{IN_FP32} ") for run in accuracy.further)
     if listed := ", ".join(dict.fromkeys(variants)):
         yield f"Also checked {listed}."

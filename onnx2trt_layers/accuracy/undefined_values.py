@@ -16,7 +16,7 @@ from onnx import NodeProto, TensorProto, helper
 
 from onnx2trt_layers.accuracy.compare import distance
 from onnx2trt_layers.accuracy.evaluation import Evaluation, ReferenceFailure
-from onnx2trt_layers.accuracy.reference_fixes import Nodes
+from onnx2trt_layers.accuracy.reference_nodes import Nodes
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.frontend.protos import copy_of
 from onnx2trt_layers.network import Array, DType, dtypes

@@ -187,6 +187,7 @@ def _verify_command(model: Path, engine: Path, request: _Request) -> str:
     flags, check = request.flags, request.check
     given: dict[str, Iterable[object]] = {
         "--inputs": check.inputs or (),
+        "--set": flags.constants or (),
         "--plugin": flags.plugins or (),
         "--skip-pass": flags.skip_passes or (),
         "--external-data": [flags.external_data],

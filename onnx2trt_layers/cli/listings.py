@@ -56,9 +56,11 @@ def inspect(model: Model, *, flags: options.ModelFlags, as_json: options.Json = 
     """Print each node beside its TensorRT layers and their attributes. Builds nothing."""
     from onnx2trt_layers.diagnosis.inspection import inspect_network
     from onnx2trt_layers.pipeline import steps
+    from onnx2trt_layers.pipeline.merged_decoders import each_branch
 
     with reporting_errors(as_json), showing_progress():
-        nodes = inspect_network(steps.lower(steps.load(model, flags.options())))
+        jobs = each_branch(steps.load(model, flags.options()))
+        nodes = [node for job in jobs for node in inspect_network(steps.lower(job))]
     if as_json:
         print_json(0, model=str(model), nodes=list(map(asdict, nodes)))
     else:

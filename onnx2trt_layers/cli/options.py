@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from onnx2trt_layers.cli.set_flag import parse_constants
 from onnx2trt_layers.cli.shape_flags import SHAPE_FLAGS, parse_profiles
 from onnx2trt_layers.errors import UsageError
 
@@ -88,6 +89,20 @@ class ModelFlags:
     min_shapes: MinShapes = None
     opt_shapes: OptShapes = None
     max_shapes: MaxShapes = None
+    constants: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="NAME=VALUE",
+            help="Build an input in: true, a number, a list or a file of one array.",
+        ),
+    ] = None
+    cache_length: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="Build the key-value cache this long, and update it in place."
+        ),
+    ] = None
     fp16: Fp16 = False
     bf16: Bf16 = False
     keep_fp32: KeepFp32 = None
@@ -118,9 +133,10 @@ class ModelFlags:
             skip_passes=_listed(self.skip_passes),
             fallback=self.fallback,
             external_data=self.external_data,
+            constants=parse_constants(self.constants or ()),
         )
         return replace(
-            options,
+            options.with_settings(cache_length=self.cache_length),
             tensorrt=self.tensorrt,
             profiles=tuple(ShapeRequest.of(*profile) for profile in profiles),
             picks=self.picks,
@@ -168,13 +184,14 @@ class BuilderFlags:
         Path | None, typer.Option(metavar="FILE", help="Keep the builder's timings (tensorrt).")
     ] = None
     static_profile: Annotated[
-        bool, typer.Option(help="Add a profile for the shapes of --opt-shapes or --inputs alone.")
+        bool, typer.Option(help="Add profiles for a typical shape, and for single tokens.")
     ] = True
 
     def applied_to(self, options: "Options") -> "Options":
         from onnx2trt_layers.target.target import parse_compute_capabilities
 
-        options = options.with_settings(static_profile=self.static_profile)
+        further = self.static_profile
+        options = options.with_settings(static_profile=further, token_profile=further)
         options = options.with_builder(timing_cache=self.timing_cache)
         workspace = None if self.workspace is None else parse_size(self.workspace)
         return replace(

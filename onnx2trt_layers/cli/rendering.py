@@ -12,7 +12,7 @@ from onnx2trt_layers.accuracy.summary import coverage_lines, summarize
 from onnx2trt_layers.accuracy_report import AccuracyReport
 from onnx2trt_layers.runtime.profiles import Range, spell_range
 from onnx2trt_layers.runtime.report import AppliedPass, Note, Report, TensorReport, Tuning
-from onnx2trt_layers.text import printable
+from onnx2trt_layers.text import alike, counted, printable
 
 _NAMED_NODES = 3
 
@@ -20,7 +20,7 @@ _NAMED_NODES = 3
 def print_report(report: Report, written: Sequence[Path], verify_command: str, picks: Path) -> None:
     rows = [_tensor_row("input", tensor) for tensor in report.inputs]
     rows += [_tensor_row("output", tensor) for tensor in report.outputs]
-    lines = [*table(rows), *_further_profiles(report), ""]
+    lines = [*table(_folded(rows)), *_further_profiles(report), ""]
     if report.accuracy is None:
         lines.append("Accuracy was not checked.")
     else:
@@ -60,13 +60,27 @@ def _tuning_lines(tuning: Tuning, picks: Path) -> Iterator[str]:
 
 
 def _further_profiles(report: Report) -> Iterator[str]:
-    return table(
-        [
-            [f"profile {index}", name, _span(ends)]
-            for index, profile in enumerate(report.profiles[1:], 1)
-            for name, ends in (profile.shapes | profile.values).items()
-        ]
-    )
+    rows = [
+        [f"profile {index}", name, _span(ends)]
+        for index, profile in enumerate(report.profiles[1:], 1)
+        for name, ends in (profile.shapes | profile.values).items()
+    ]
+    return table(_folded(rows))
+
+
+def _folded(rows: Sequence[Sequence[str]]) -> list[list[str]]:
+    """Makes one of the rows that differ only in the numbers in a name, their second cell."""
+    names: dict[tuple[str, ...], list[str]] = {}
+    for first, name, *rest in rows:
+        names.setdefault((first, *rest), []).append(name)
+    shown = {
+        (first, members[0]): counted(pattern, members)
+        for (first, *_), group in names.items()
+        for pattern, members in alike(group).items()
+    }
+    return [
+        [first, shown[first, name], *rest] for first, name, *rest in rows if (first, name) in shown
+    ]
 
 
 def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:

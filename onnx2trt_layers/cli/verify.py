@@ -64,9 +64,8 @@ def _verify(
             engine = load_engine(path, tensorrt=flags.tensorrt)
             if reason := unusable_gpu(job.target.trt):
                 raise EngineError(f"The engine was not checked: that needs a GPU, and {reason}.")
-            job = job.for_engine(engine)
             with debug.on_failure(job):
-                accuracy = conversion.verify(job, engine.plan)
+                accuracy = conversion.verify(job, engine)
             debug.write_report(job, accuracy)
     except Error as error:
         return files | report_error(error)

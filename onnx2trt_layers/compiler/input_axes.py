@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from onnx2trt_layers.compiler.shape_names import axis_names
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.frontend.graph import Declared
 from onnx2trt_layers.network import Array, Network, Shape, Size, dims, dtypes
 from onnx2trt_layers.network.dims import Evaluator, Symbol
 from onnx2trt_layers.runtime.profiles import Profile, Range, ShapeRequest, spell
+from onnx2trt_layers.text import folded
 
 Wishes = tuple[int | None, ...]
 Point = dict[Symbol, int]
@@ -21,6 +23,7 @@ DEFAULT_RANGES = {
     "volume": (1, 32, 128),
     "cache": (0, 128, 1024),
     "length": (1, 128, 1024),
+    "encoded": (1, 128, 2048),
     "value": (1, 2, 16),
     "data": (1, 257, 4097),
     "count": (1, 17, 65),
@@ -64,8 +67,11 @@ class InputAxes:
         self._value_requests: set[str] = set()
         names = [declared.name for declared in inputs]
         for name in {name for end in request for name in end} - set(names):
-            listed = ", ".join(f"'{name}'" for name in names)
-            raise UsageError(f"A shape is given for '{name}', but the inputs are: {listed}.")
+            listed, axes = (
+                ", ".join(f"'{n}'" for n in folded(x)) for x in (names, axis_names(inputs))
+            )
+            also = f" The named axes are: {axes}." if axes else ""
+            raise UsageError(f"A shape is given for '{name}', but the inputs are: {listed}.{also}")
         declared_shapes = {declared.name: self._declared_shape(declared) for declared in inputs}
         self._share(declared_shapes)
 
@@ -89,7 +95,7 @@ class InputAxes:
             shape = (None,) * len(given[0])
         for sizes in given:
             fits = len(sizes) == len(shape) and all(
-                size == fixed if isinstance(fixed, int) else 0 <= size <= dims.LARGEST_AXIS
+                size == fixed if isinstance(fixed, int) else 0 <= (size or 0) <= dims.LARGEST_AXIS
                 for size, fixed in zip(sizes, shape, strict=True)
             )
             if not fits:
@@ -218,6 +224,8 @@ def _role(label: str, axis: int, rank: int) -> str:
         return "batch"
     if "past" in label and rank >= 4:  # A key-value cache is empty in the first step.
         return "cache"
+    if "encoder" in label:  # Whisper's has 1,500 steps.
+        return "encoded"
     if sounds_long or rank < 4:
         return "length"
     return "image" if rank == 4 else "volume"

@@ -11,7 +11,7 @@ from onnx2trt_layers.compiler.input_axes import InputAxes, could_feed_shapes
 from onnx2trt_layers.compiler.lowered import Lowered, accepts
 from onnx2trt_layers.compiler.shape_ranges import RangeSearch
 from onnx2trt_layers.compiler.stages.staged import Staged
-from onnx2trt_layers.compiler.static_profile import with_static_remedies
+from onnx2trt_layers.compiler.static_profile import serving_all
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.layers.networks import new_network
@@ -38,7 +38,7 @@ def join_profiles(alone: Sequence[Lowered], settings: Settings) -> Lowered:
         own = each.net.settings
         plain_nodes = {**settings.plain_nodes, **own.plain_nodes}
         settings = replace(settings.with_forms(own.node_forms), plain_nodes=plain_nodes)
-    net = new_network(target, with_static_remedies(settings, alone))
+    net = new_network(target, serving_all(settings, alone))
     signature = lower_model(net, model, axes.shapes)
     axes.add_size_inputs(net)
     judge = partial(accepts, net, model, axes, {})
@@ -72,7 +72,10 @@ def _allows(model: Model, request: ShapeRequest, sample: Sample) -> bool:
         ends = zip(
             request.min.get(name, numbers), numbers, request.max.get(name, numbers), strict=False
         )
-        if not all(low <= number <= high for low, number, high in ends):
+        if any(
+            (low is not None and n < low) or (high is not None and n > high)
+            for low, n, high in ends
+        ):
             return False
     return True
 

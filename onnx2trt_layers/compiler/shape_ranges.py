@@ -61,8 +61,10 @@ class RangeSearch:
         self._volumes = [(volume, count) for volume, count in volumes if isinstance(volume, Dim)]
 
     def _user_breaks(self, condition: Dim) -> bool:
-        given = {a.symbol: [*filter(None, a.wishes), *a.seen] for a in self.axes}
-        ends = ({s: pick(sizes) for s, sizes in given.items() if sizes} for pick in (min, max))
+        given = {a.symbol: [n for n in (*a.wishes, *a.seen) if n is not None] for a in self.axes}
+        ends = [{s: pick(sizes) for s, sizes in given.items() if sizes} for pick in (min, max)]
+        for column in itertools.zip_longest(*((*a.wishes, *a.seen) for a in self.axes)):
+            ends.append({s: n for s, n in zip(given, column, strict=True) if n is not None})
         return any(Evaluator(end)(condition) == 0 for end in ends)
 
     def choose(self) -> Ranges:
@@ -72,7 +74,7 @@ class RangeSearch:
         self._longest = {
             a.symbol: low[a.symbol] * _LENGTH_SPAN
             for a in self.axes
-            if a.role == "length" and a.wishes[0] is None
+            if a.role in ("length", "encoded") and a.wishes[0] is None
         }
         high = self._settle(2, {a.symbol: _max_limits(a, opt[a.symbol]) for a in self.axes}, opt)
         usual = self._affordable(low, opt)

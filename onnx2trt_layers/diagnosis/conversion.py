@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from onnx2trt_layers.accuracy_report import AccuracyReport
 from onnx2trt_layers.errors import AccuracyError, BuildFailure
-from onnx2trt_layers.pipeline import steps
+from onnx2trt_layers.pipeline import merged_decoders, steps
 from onnx2trt_layers.pipeline.cache.lookup import through_cache
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.trials import announce
@@ -17,11 +17,15 @@ _log = logging.getLogger(__name__)
 
 
 def convert(job: Job) -> Engine:
-    make = steps.make_engine if job.options.tune is None else _make_tuned_engine
+    folder = job.options.cache
+    return _make(job) if folder is None else through_cache(job, folder, _make)
+
+
+def _make(job: Job) -> Engine:
+    if (switch := merged_decoders.find_switch(job)) is not None:
+        return merged_decoders.make_switched(job, switch, _make)
     with _tracing_failures(job):
-        return (
-            make(job) if job.options.cache is None else through_cache(job, job.options.cache, make)
-        )
+        return steps.make_engine(job) if job.options.tune is None else _make_tuned_engine(job)
 
 
 def _make_tuned_engine(job: Job) -> Engine:
@@ -30,7 +34,17 @@ def _make_tuned_engine(job: Job) -> Engine:
     return make_tuned_engine(job)
 
 
-def verify(job: Job, plan: Plan | None) -> AccuracyReport:
+def verify(job: Job, engine: Engine | None) -> AccuracyReport:
+    """An engine brings its own shape ranges and settings."""
+    if engine is None:
+        checks = [_verify(each, None) for each in merged_decoders.each_branch(job)]
+    else:
+        pairs = merged_decoders.stored_branches(job, engine)
+        checks = [_verify(each.for_engine(stored), stored.plan) for each, stored in pairs]
+    return merged_decoders.joined_checks(checks)
+
+
+def _verify(job: Job, plan: Plan | None) -> AccuracyReport:
     with _tracing_failures(job):
         return steps.verify(job, plan)
 

@@ -20,6 +20,7 @@ from onnx2trt_layers.network import Network, Size, Value, dims
 from onnx2trt_layers.passes.pad_selections import selects_by_data
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.job import Job
+from onnx2trt_layers.pipeline.merged_decoders import each_branch
 
 _STAND_IN = "<stand-in for "
 
@@ -32,10 +33,11 @@ class Verdict:
 
 
 def find_refusals(job: Job) -> Verdict:
-    try:
-        steps.lower(job)
-    except Refused as refused:
-        return _with_stand_ins(job, refused.refusals)
+    for branch in each_branch(job):
+        try:
+            steps.lower(branch)
+        except Refused as refused:
+            return _with_stand_ins(branch, refused.refusals)
     return Verdict()
 
 

@@ -119,6 +119,8 @@ class Model:
     #: By pass, the nodes and weights that it removed, added, moved or edited.
     changes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     skipped_passes: frozenset[str] = frozenset()
+    #: Whether the positions of a key-value cache that a step does not write keep their contents.
+    updates_cache_in_place: bool = False
 
     def all_nodes(self) -> Iterator[Node]:
         """Those of its subgraphs and functions too."""

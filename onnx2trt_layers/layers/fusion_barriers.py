@@ -34,6 +34,9 @@ _LEFT_ALONE = (
     "LOOP_OUTPUT",
     "CONDITIONAL_INPUT",
     "CONDITIONAL_OUTPUT",
+    "ATTENTION_INPUT",
+    "ATTENTION_OUTPUT",
+    "KV_CACHE_UPDATE",
 )
 _FLOATS = ("FLOAT", "HALF", "BF16")
 
@@ -79,7 +82,7 @@ def add_barriers(net: Network) -> None:
             if copies or fault or (wait in net.settings.barriers and tensor.dtype.name in _FLOATS):
                 net.facts.barriers.update([copy if copies else wait] if fault else [])
                 with net.labelled(layer.metadata):
-                    tensor = (_copied if copies else _awaited)(net, tensor)
+                    tensor = (_copied if copies else awaited)(net, tensor)
                 layer.set_input(index, tensor)
                 fused = in_memory(tensor)
             fed.append((tensor, fused))
@@ -205,7 +208,7 @@ def _copied(net: Network, tensor: Any) -> Any:
     return net.output_of(net.layer("squeeze", scattered, axes))
 
 
-def _awaited(net: Network, tensor: Any) -> Any:
+def awaited(net: Network, tensor: Any) -> Any:
     """The same floats, less a zero that is known only once they all are.
 
     That ends the kernel of a product, and costs nothing: it fuses with what follows.

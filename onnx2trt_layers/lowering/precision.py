@@ -8,7 +8,7 @@ behind them, so a cast layer exists only where the type really changes.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, partial
 
 import ml_dtypes
 import numpy as np
@@ -21,6 +21,7 @@ from onnx2trt_layers.lowering.scope import Item
 from onnx2trt_layers.network import DType, Network, Value, dtypes
 from onnx2trt_layers.network.dtypes import FLOAT16, FLOAT32
 from onnx2trt_layers.quantization.levels import known_scaled
+from onnx2trt_layers.quantization.weight_matrices import Blocks
 
 #: Half of float16's range, as other inputs may give somewhat larger values than the check's.
 LARGEST_SAFE = 2.0**15
@@ -162,6 +163,10 @@ class Precision:
     def _cast(self, value: Value, dtype: DType) -> Value:
         if isinstance(value.origin, _Recast) and value.origin.source.dtype == dtype:
             return value.origin.source
+        if isinstance(value.origin, Blocks):  # A product then reads the codes.
+            return self._net.defer(
+                dtype, value.shape, partial(layers.cast, value, dtype), value.origin
+            )
         if (value, dtype) not in self._casts:
             self._casts[value, dtype] = layers.cast(_within_bfloat16(value, dtype), dtype)
         return self._casts[value, dtype]

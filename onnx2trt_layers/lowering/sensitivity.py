@@ -13,10 +13,10 @@ _OWN_TYPES = {
     *("RoiAlign", "MaxRoiPool", "GridSample", "AffineGrid", "DeformConv", "NonMaxSuppression"),
     *("DFT", "STFT", "CumSum", "CumProd", "Det", "Mod", "Bernoulli", "Multinomial", "Unique"),
 }
-_QUANTIZED_WORDS = ("Quantize", "Dequantize", "QLinear", "QGemm", "QAttention", "Integer", "NBits")
+_QUANTIZED_WORDS = ("Quantize", "Dequantize", "QLinear", "QGemm", "QAttention", "Integer")
 _OWN_TYPE_WORDS = (*_QUANTIZED_WORDS, "Sequence", "Optional", "Random")
 #: Their other inputs are parameters that the converter works on at build time.
-_ONLY_FIRST_INPUT = {"BatchNormalization", "Resize", "Upsample"}
+_ONLY_FIRST_INPUT = {"BatchNormalization", "Resize", "Upsample", "MatMulNBits"}
 _SUMS = {"ReduceMean", "ReduceSum"}
 _ON_STATISTICS = {
     "Add",

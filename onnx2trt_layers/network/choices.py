@@ -6,6 +6,8 @@ from typing import Generic, TypeVar
 
 Builder = TypeVar("Builder")
 ASKED_FOR = "that was asked for"
+#: Forms for a few tokens; and the one that gives those to the profiles that have so few.
+FUSED, GROUPED, BY_PROFILE = "fused", "grouped", "by profile"
 LAYER, SLOWER = "layer", "another form is faster"
 
 

@@ -74,6 +74,19 @@ class Definition:
             raise Unsupported(f"TensorRT rejects the layer: {log.take_errors()}")
         return layer
 
+    def attention(self, query: Any, key: Any, value: Any, causal_kind: Any) -> Any:
+        """The output of an IAttention, which is no layer itself, but adds two."""
+        softmax, first = self.trt.AttentionNormalizationOp.SOFTMAX, self.definition.num_layers
+        attention = self.definition.add_attention_v2(query, key, value, softmax, causal_kind)
+        if attention is None:
+            raise Unsupported(f"TensorRT rejects the attention: {log.take_errors()}")
+        attention.decomposable = True
+        attention.name = f"{self.label[-LONGEST_LABEL:]} [attention {first}]"
+        attention.metadata = self.label[-LONGEST_LABEL:]
+        for index in range(first, self.definition.num_layers):
+            output = self.output_of(self.adopt(self.definition.get_layer(index)))
+        return output
+
     def adopt(self, layer: Any) -> Any:
         """Names a layer that was just made, also by a loop or a conditional."""
         if layer is None:

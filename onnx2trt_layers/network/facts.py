@@ -26,6 +26,16 @@ class DistinctIndices:
 
 
 @dataclass(frozen=True)
+class Filled:
+    """How many positions of a key-value cache an input may say are in use."""
+
+    least: Size
+    most: Size
+    #: It holds their number plus this; or, for None, a mask of them.
+    offset: int | None
+
+
+@dataclass(frozen=True)
 class Barrier:
     """Before an input of a node's layers of one kind."""
 
@@ -74,6 +84,9 @@ class Facts:
     distinct_indices: dict[str, DistinctIndices] = field(default_factory=dict)
     #: For inputs that say how much of an axis is filled, the size of that axis.
     lengths: dict[str, Size] = field(default_factory=dict)
+    #: By input, what it says of a key-value cache; and the sizes that count a step's new tokens.
+    filled: dict[str, Filled] = field(default_factory=dict)
+    new_tokens: set[Size] = field(default_factory=set)
     #: The inputs of a few floats that scale a size, as a speed does.
     rates: set[str] = field(default_factory=set)
     #: The inputs that ONNX wants to be zero.

@@ -58,6 +58,12 @@ class Settings:
     plain_nodes: Mapping[str, str] = field(default_factory=dict)
     #: Whether to add a profile for the typical shapes, if the user names any.
     static_profile: bool = False
+    #: Whether to add a profile for single tokens, if the model has a key-value cache.
+    token_profile: bool = False
+    #: The length at which that cache is built, to be updated in place.
+    cache_length: int | None = None
+    #: The choices and nodes at which some profile wants the form for a few tokens.
+    for_few_tokens: frozenset[tuple[str, str]] = frozenset()
     #: Whether some profile is for one shape; and the barriers that a static network would get.
     has_static_profile: bool = False
     barriers: frozenset[Barrier] = frozenset()

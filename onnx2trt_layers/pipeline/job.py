@@ -27,4 +27,6 @@ class Job:
             profiles=tuple(map(ShapeRequest.matching, runner.profiles)),
             settings=settings_of(runner.engine.name, self.options.settings),
         )
-        return replace(self, target=Target(engine._trt), options=options)
+        in_place = options.settings.cache_length is not None
+        model = replace(self.model, updates_cache_in_place=in_place)
+        return replace(self, target=Target(engine._trt), model=model, options=options)

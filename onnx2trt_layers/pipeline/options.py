@@ -2,11 +2,13 @@
 
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from numbers import Real
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
+
+from numpy.typing import ArrayLike
 
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.input_files import Samples
@@ -36,6 +38,8 @@ class Options:
     #: The user's own passes, and the names of passes to leave out.
     passes: tuple[UserPass, ...] = ()
     skip_passes: tuple[str, ...] = ()
+    #: The inputs to build in, with their values.
+    constants: Mapping[str, ArrayLike] = field(default_factory=dict)
     #: The wishes for each shape profile; there is at least one.
     profiles: tuple[ShapeRequest, ...] = (ShapeRequest.of(),)
     #: The choices that change which layers are made.
@@ -55,6 +59,9 @@ class Options:
             raise UsageError(f"The time to tune must be some seconds, not {self.tune!r}.")
         if self.tune is not None and self.picks is not None:
             raise UsageError("--tune finds picks and --picks reuses them. Give one of the two.")
+        length = self.settings.cache_length
+        if length is not None and not (isinstance(length, Integral) and 0 < length < 2**31):
+            raise UsageError(f"The cache's length is a positive number of tokens, not {length!r}.")
         limit = self.max_error
         if limit is not None and not (isinstance(limit, Real) and 0 <= limit < math.inf):
             raise UsageError(f"The largest error must be zero or a positive number, not {limit!r}.")
@@ -79,6 +86,7 @@ def model_options(
     skip_passes: Iterable[str],
     fallback: str | None = None,
     external_data: str | os.PathLike[str] | None,
+    constants: Mapping[str, ArrayLike] | None = None,
 ) -> Options:
     """Those that say how a model is read and turned into layers, which every entry point takes."""
     forms = {QUANTIZATION: quantization, DECONVOLUTION: deconvolution}
@@ -91,6 +99,7 @@ def model_options(
     return Options(
         external_data=None if external_data is None else Path(external_data),
         passes=plugins.passes,
+        constants=dict(constants or {}),
         skip_passes=_names(skip_passes),
         settings=Settings(
             precision, _names(keep_fp32), forced, converters=plugins.converters, fallback=fallback

@@ -13,8 +13,11 @@ from typing import TYPE_CHECKING
 from onnx2trt_layers.accuracy.fixed_noise import is_random
 from onnx2trt_layers.accuracy.input_files import read_samples
 from onnx2trt_layers.accuracy_report import AccuracyReport
+from onnx2trt_layers.compiler import token_profile
+from onnx2trt_layers.compiler.fixed_cache import with_cache_length
 from onnx2trt_layers.compiler.lowered import Lowered, build_with_second_try, lower_and_build
 from onnx2trt_layers.compiler.several_profiles import Sample, join_profiles, share_out_samples
+from onnx2trt_layers.compiler.shape_names import by_input, names_typical_shapes
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.compiler.static_profile import with_static_profile
 from onnx2trt_layers.compiler.timing_cache import timing_cache_file
@@ -27,6 +30,7 @@ from onnx2trt_layers.lowering.precision import is_named
 from onnx2trt_layers.network import dtypes
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.passes.order import load_model
+from onnx2trt_layers.pipeline.constants import typed_constants, with_constants
 from onnx2trt_layers.pipeline.error_limit import limit_failure, over_limit, within_limit
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.options import Options
@@ -67,11 +71,26 @@ def load(source: ModelSource, options: Options, target: Target | None = None) ->
     model = load_model(
         source, external_data=options.external_data, passes=options.passes, skip=options.skip_passes
     )
-    samples, options = read_samples(options.inputs, model), with_picks(options, model)
+    constants = typed_constants(model, options.constants)
+    samples = read_samples(options.inputs, model, constants)
+    options = _with_shapes_by_input(with_picks(options, model), model, bool(samples))
+    if options.settings.cache_length is not None:
+        model = replace(model, updates_cache_in_place=True)
     target = target or Target(load_tensorrt(options.tensorrt), options.compute_capabilities)
     if options.settings.builder.timing_cache and timing_cache_file(target, Path()) is None:
         _log.warning("The timing cache is not used: TensorRT-RTX times nothing as it builds.")
-    return Job(target, model, samples, options)
+    job = Job(target, model, samples, replace(options, constants={}))
+    return with_constants(job, constants) if constants else job
+
+
+def _with_shapes_by_input(options: Options, model: Model, has_samples: bool) -> Options:
+    inputs, length = model.graph.inputs, options.settings.cache_length
+    if not (has_samples or names_typical_shapes(options.profiles[0], inputs)):
+        options = options.with_settings(static_profile=False)
+    requests = [by_input(request, inputs) for request in options.profiles]
+    if length is not None:
+        requests = [with_cache_length(request, model.graph, length) for request in requests]
+    return replace(options, profiles=tuple(requests))
 
 
 @dataclass(frozen=True)
@@ -148,10 +167,18 @@ def lower(job: Job, settings: Settings | None = None) -> Lowered:
     """One network for all shape profiles, or one for each stage."""
 
     def lower_with(chosen: Settings) -> Lowered:
-        return join_profiles([alone for alone, _ in _lower_each_profile(job, chosen)], chosen)
+        alone = [each for each, _ in _lower_each_profile(job, chosen)]
+        single = (
+            is_one and chosen.token_profile and token_profile.for_single_tokens(alone[0], first)
+        )
+        joined = join_profiles([*alone, single] if single else alone, chosen)
+        if single:
+            joined.net.notes[token_profile.NOTE] = []
+        return joined
 
+    first, is_one = job.options.profiles[0], len(job.options.profiles) == 1
     lowered = lower_with(settings or plan_precision(job))
-    if lowered.net.settings.static_profile and (job.samples or job.options.profiles[0].opt):
+    if is_one and lowered.net.settings.static_profile and (job.samples or first.opt):
         return with_static_profile(lowered, lower_with)
     return lowered
 

@@ -10,12 +10,15 @@ from onnx2trt_layers.layers.elementwise.cast import cast
 from onnx2trt_layers.layers.math.matmul import full_precision_matmul
 from onnx2trt_layers.layers.movement.broadcasting import same_type
 from onnx2trt_layers.layers.movement.shuffle import along, reshape
+from onnx2trt_layers.layers.nn.convolution_forms import Compact
 from onnx2trt_layers.layers.nn.convolution_layer import check_bias
 from onnx2trt_layers.network import DType, Value, dtypes
 from onnx2trt_layers.network.dtypes import FLOAT32
 from onnx2trt_layers.quantization.exact_sums import exact_sums, half_sums, settled, sums_in_fp16
+from onnx2trt_layers.quantization.fp8_products import fp8_product
 from onnx2trt_layers.quantization.levels import Levels, Scaled, known_scaled, roundings_of
 from onnx2trt_layers.quantization.native_layers import (
+    MIN_COMPACT_ELEMENTS,
     QUANTIZATION,
     choose_native,
     dequantized_constant,
@@ -29,6 +32,7 @@ from onnx2trt_layers.quantization.products import (
     SplittableProduct,
 )
 from onnx2trt_layers.quantization.rounding import quantize, round_to_levels
+from onnx2trt_layers.quantization.weight_matrices import narrow_product
 
 NATIVE = "Quantized natively: TensorRT's quantize and dequantize layers around an INT8 layer."
 EXACT = "Quantized exactly: whole numbers in a float layer, since {}."
@@ -81,7 +85,13 @@ def float_product(product: Product, x: Value, weights: Value, bias: Value | None
     if a is None and b is None and bias is None and _disturbs_dynamic_scales(product, x, weights):
         x.net.note("Computed without TF32, as three products: dynamic quantization follows.")
         return full_precision_matmul(x, weights)
-    if a is None or b is None or not (a.levels.fits_tf32 and b.levels.fits_tf32):
+    is_matrix = isinstance(product, MatrixProduct) and bias is None
+    if is_matrix and a and b and (result := fp8_product(a, b, x.dtype)) is not None:
+        return result
+    if a is None or b is None or _stays_in_16_bits(product, x, a, b):
+        result = narrow_product(x, weights) if is_matrix else None
+        return product(x, _for_layer(product, weights, b), bias) if result is None else result
+    if not (a.levels.fits_tf32 and b.levels.fits_tf32):
         return product(x, weights, bias)
     if (unit := product.output_scale(a, b)) is None:
         return product(x, weights, bias)
@@ -98,6 +108,30 @@ def float_product(product: Product, x: Value, weights: Value, bias: Value | None
         check_bias(bias, result.shape[1])
         result += along(bias, 1, result.rank)
     return cast(result, x.dtype)
+
+
+def _stays_in_16_bits(product: Product, x: Value, a: Scaled, b: Scaled) -> bool:
+    """Whether the model's own 16-bit product of dequantized values is the form to take."""
+    net = x.net
+    is_asked = (
+        net.settings.forced_form(QUANTIZATION, net.label) or net.label in net.facts.fp32_nodes
+    )
+    if x.dtype not in dtypes.HALVES or (is_asked and dtypes.is_integer(a.levels.dtype)):
+        return False
+    may_be_native = isinstance(product, Convolution) and not _why_not_native(product, a, b)
+    return not (may_be_native and why_no_int8_layers(net) is None)
+
+
+def _for_layer(product: Product, weights: Value, scaled: Scaled | None) -> Value:
+    """The forms of a convolution work on the elements of its kernel."""
+    if isinstance(product, MatrixProduct) or scaled is None or weights.dtype not in dtypes.HALVES:
+        return weights
+    if scaled.levels.value.array is None or scaled.scale.array is None:
+        return weights
+    real = cast(scaled.levels.value * scaled.scale, weights.dtype)
+    if real.array is None or real.array.size < MIN_COMPACT_ELEMENTS:
+        return real
+    return weights.net.defer(weights.dtype, weights.shape, lambda: weights, Compact(real.array))
 
 
 def _disturbs_dynamic_scales(product: Product, x: Value, y: Value) -> bool:

@@ -23,6 +23,7 @@ from onnx2trt_layers.network.dtypes import FLOAT32
 from onnx2trt_layers.quantization.native_layers import (
     choose_native,
     compact_constant,
+    compact_floats,
     dequantize_layer,
     quantize_layer,
     why_no_int8_layers,
@@ -69,6 +70,8 @@ class Levels:
         """`value` for a layer to read: a large constant stays narrow in the plan."""
         if self.value.array is None or self.zero.array is None:
             return self.value
+        if dtypes.is_float(self.dtype) and self.dtype.itemsize == 1 and self.zero.is_all(0):
+            return compact_floats(self.value, self.dtype)
         return compact_constant(self.value, self.zero.array)
 
     def quantized(self) -> Value:
@@ -141,6 +144,14 @@ class Scaled:
         return net.defer(dtype, levels.value.shape, make, self)
 
 
+@dataclass(frozen=True, eq=False)
+class RoundedFloats:
+    """The origin of `real / scale`, saturated and rounded to a narrow float."""
+
+    real: Value
+    scale: Value
+
+
 @dataclass
 class Roundings:
     """Where one network rounds to levels."""
@@ -181,7 +192,9 @@ def levels_of(quantized: Value, zero: Value) -> Levels:
     """`quantized - zero`, where `zero` is float32."""
     known = known_levels(quantized)
     if known is None:
-        return Levels(minus(cast(quantized, FLOAT32), zero), zero, quantized.dtype)
+        origin = quantized.origin
+        source = (origin.real, origin.scale) if isinstance(origin, RoundedFloats) else None
+        return Levels(minus(cast(quantized, FLOAT32), zero), zero, quantized.dtype, source)
     if are_same(known.zero, zero):
         return known
     return Levels(known.value - (zero - known.zero), zero, quantized.dtype)

@@ -7,6 +7,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from onnx2trt_layers.layers.elementwise.cast import cast
+from onnx2trt_layers.layers.indexing.gather import gather
 from onnx2trt_layers.layers.movement.shuffle import reshape
 from onnx2trt_layers.layers.networks import trial_build
 from onnx2trt_layers.layers.nn.convolution_forms import Compact
@@ -19,7 +21,8 @@ from onnx2trt_layers.network.dtypes import FLOAT32
 #: Smaller constants stay float32: the kernel that widens them would outweigh what it saves.
 MIN_COMPACT_ELEMENTS = 2**16
 
-_INT4: DType = np.dtype(ml_dtypes.int4)
+INT4: DType = np.dtype(ml_dtypes.int4)
+FP8: DType = np.dtype(ml_dtypes.float8_e4m3fn)
 
 
 #: The choice between these layers and whole numbers in floats.
@@ -61,7 +64,7 @@ def compact_constant(levels: Value, zero: Array) -> Value:
     net, array = levels.net, levels.constant("the weights")
     if array.size < MIN_COMPACT_ELEMENTS or np.any(array != np.rint(array)):
         return levels
-    for stored in (_INT4, dtypes.INT8) if array.shape[-1] % 2 == 0 else (dtypes.INT8,):
+    for stored in (INT4, dtypes.INT8) if array.shape[-1] % 2 == 0 else (dtypes.INT8,):
         low, high = dtypes.integer_range(stored)
         for shift in (np.zeros((), FLOAT32), zero, zero + low):
             shifted = array + shift
@@ -69,6 +72,26 @@ def compact_constant(levels: Value, zero: Array) -> Value:
                 widen = partial(_widened, net, shifted, shift, stored)
                 return net.defer(FLOAT32, array.shape, widen, Compact(array))
     return levels
+
+
+def compact_floats(levels: Value, dtype: DType) -> Value:
+    """A float32 constant of values of the narrow float `dtype`, which the plan holds as its codes.
+
+    They are looked up in a table: TensorRT would widen a constant of that type as it builds.
+    """
+    net, array = levels.net, levels.constant("the weights")
+    if array.size < MIN_COMPACT_ELEMENTS:
+        return levels
+    stored = INT4 if dtypes.bits(dtype) == 4 and array.shape[-1] % 2 == 0 else dtypes.INT8
+    low, high = dtypes.integer_range(stored)
+
+    def look_up() -> Value:
+        codes = dtypes.convert(array, dtype).view(np.uint8).astype(np.int16) + low
+        table = np.arange(high - low + 1, dtype=np.uint8).view(dtype).astype(FLOAT32)
+        places = cast(_widened(net, codes, np.array(low, FLOAT32), stored), dtypes.INT32)
+        return gather(net.constant(table), places, 0, in_range=True)
+
+    return net.defer(FLOAT32, array.shape, look_up, Compact(array))
 
 
 def _widened(net: Network, shifted: Array, shift: Array, stored: DType) -> Value:

@@ -17,6 +17,7 @@ from onnx2trt_layers.network import DType, Value, dtypes
 from onnx2trt_layers.network.dtypes import FLOAT32
 from onnx2trt_layers.quantization.levels import (
     Levels,
+    RoundedFloats,
     Scaled,
     are_same,
     known_scaled,
@@ -29,8 +30,7 @@ def quantize(x: Value, scale: Value, zero: Value, dtype: DType, *, saturate: boo
     """`x / scale + zero` in `dtype`. The division is done in the type of `scale`."""
     wide_scale = cast(scale, FLOAT32)
     if not dtypes.is_integer(dtype):
-        quotient = cast(cast(x, scale.dtype) / scale, FLOAT32)
-        return cast(plus(quotient, zero), dtype, saturate=saturate)
+        return _to_narrow_floats(x, scale, zero, dtype, saturate)
     scaled = known_scaled(x) if x.dtype == scale.dtype == FLOAT32 else None
     if (
         scaled is not None
@@ -42,6 +42,16 @@ def quantize(x: Value, scale: Value, zero: Value, dtype: DType, *, saturate: boo
     x = cast(x, scale.dtype)
     levels = round_to_levels(cast(exact_quotient(x, scale), FLOAT32), zero, dtype)
     return replace(levels, source=(x, scale) if x.dtype == FLOAT32 else None).quantized()
+
+
+def _to_narrow_floats(x: Value, scale: Value, zero: Value, dtype: DType, saturate: bool) -> Value:
+    def rounded() -> Value:
+        quotient = cast(x, FLOAT32) / cast(scale, FLOAT32)  # In 16 bits it would be rounded twice.
+        return cast(plus(quotient, zero), dtype, saturate=saturate)
+
+    if x.array is not None or not (saturate and zero.is_all(0) and scale.rank == 0):
+        return rounded()
+    return x.net.defer(dtype, x.shape, rounded, RoundedFloats(x, cast(scale, FLOAT32)))
 
 
 def round_to_levels(x: Value, zero: Value, dtype: DType) -> Levels:

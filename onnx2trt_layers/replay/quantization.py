@@ -1,5 +1,6 @@
-"""The quantize and dequantize layers, for integer types."""
+"""The quantize and dequantize layers."""
 
+import ml_dtypes
 import numpy as np
 
 from onnx2trt_layers.network import Array, dtypes
@@ -7,24 +8,26 @@ from onnx2trt_layers.replay.kernel import Layer, ReplayError, kernel
 
 
 def _broadcast_scale(layer: Layer, x: Array, scale: Array, zero: Array | None) -> Array:
-    if np.any(scale <= 0) or (zero is not None and zero.any()):
+    is_blocked = scale.ndim > 1 and scale.size > 1
+    if (np.any(scale <= 0) and not is_blocked) or (zero is not None and zero.any()):
         raise ReplayError("its scale must be positive, and its zero point zero")
     if scale.size == 1:
         return scale.reshape(())
     if scale.ndim == 1:
         return scale.reshape([-1 if axis == layer.axis else 1 for axis in range(x.ndim)])
     for axis, (size, blocks) in enumerate(zip(x.shape, scale.shape, strict=True)):
-        scale = np.repeat(scale, size // blocks, axis)
+        scale = scale if size == blocks else np.repeat(scale, size // blocks, axis)
     return scale
 
 
 @kernel("QUANTIZE", "IQuantizeLayer")
 def quantize(layer: Layer, x: Array, scale: Array, zero: Array | None = None) -> Array:
     dtype = dtypes.from_tensorrt(layer.get_output(0).dtype)
-    if not dtypes.is_integer(dtype):
-        raise ReplayError(f"quantizing to {dtype.name} cannot be replayed")
-    levels: Array = np.rint(x / _broadcast_scale(layer, x, scale, zero))
-    return levels.clip(*dtypes.integer_range(dtype))
+    levels: Array = x / _broadcast_scale(layer, x, scale, zero)
+    if dtypes.is_integer(dtype):
+        return np.asarray(np.rint(levels).clip(*dtypes.integer_range(dtype)))
+    largest = float(ml_dtypes.finfo(dtype).max)
+    return layer.inner(levels).clip(-largest, largest)
 
 
 @kernel("DEQUANTIZE", "IDequantizeLayer", "element")

@@ -20,7 +20,7 @@ from onnx2trt_layers.runtime.bundle_steps import Bound, Compute, Measure, Step
 from onnx2trt_layers.runtime.profiles import Profile, Range
 from onnx2trt_layers.target.tensorrt import Plan
 
-_FORMAT, _VERSION = "onnx2trt-layers bundle", 1
+_FORMAT, _VERSION = "onnx2trt-layers bundle", 2
 _MANIFEST = "manifest.json"
 _SUFFIXES = {"engine": "plan", "onnxruntime": "onnx"}
 
@@ -39,18 +39,20 @@ class Bundle:
     steps: tuple[Step, ...]
     #: The plan or ONNX model of each `Compute`, by its position in `steps`.
     files: Mapping[int, Plan]
+    #: The bool input that picks which steps run, if there is one.
+    switch: str | None = None
 
     def pack(self) -> memoryview:
         steps = [_step_entry(position, step) for position, step in enumerate(self.steps)]
         manifest = {
             "format": _FORMAT,
-            "version": _VERSION,
+            "version": 1 if self.switch is None else _VERSION,
             "inputs": {name: dtype.name for name, dtype in self.inputs.items()},
             "outputs": {name: dtype.name for name, dtype in self.outputs.items()},
             "shapes": self.profile.shapes,
             "values": self.profile.values,
             "steps": steps,
-        }
+        } | ({} if self.switch is None else {"switch": self.switch})
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:
             archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, indent=1))
@@ -90,10 +92,11 @@ class Bundle:
         )
         entries = manifest["steps"]
         files = {i: archive.read(e["file"]) for i, e in enumerate(entries) if e["kind"] != "sizes"}
-        return cls(inputs, outputs, Profile(shapes, values), tuple(map(_step, entries)), files)
+        steps = tuple(map(_step, entries))
+        return cls(inputs, outputs, Profile(shapes, values), steps, files, manifest.get("switch"))
 
     def _check_names(self) -> None:
-        known, missing = set(self.inputs), set()
+        known, missing = set(self.inputs), set(filter(None, [self.switch])) - set(self.inputs)
         for step in self.steps:
             if isinstance(step, Measure):
                 missing |= {step.tensor} - known
@@ -108,7 +111,8 @@ class Bundle:
 def _step_entry(position: int, step: Step) -> dict[str, Any]:
     if isinstance(step, Measure):
         return {"kind": "sizes", **asdict(step)}
-    return {**asdict(step), "file": f"step-{position}.{_SUFFIXES[step.kind]}"}
+    fields = {name: value for name, value in asdict(step).items() if value is not None}
+    return {**fields, "file": f"step-{position}.{_SUFFIXES[step.kind]}"}
 
 
 def _step(entry: Mapping[str, Any]) -> Step:
@@ -116,4 +120,6 @@ def _step(entry: Mapping[str, Any]) -> Step:
         return Measure(entry["tensor"], tuple(Bound(**bound) for bound in entry["bounds"]))
     if entry["kind"] not in _SUFFIXES:
         raise ValueError(f"a step has the kind {entry['kind']!r}")
-    return Compute(entry["kind"], tuple(entry["inputs"]), tuple(entry["outputs"]))
+    return Compute(
+        entry["kind"], tuple(entry["inputs"]), tuple(entry["outputs"]), entry.get("when")
+    )

@@ -7,11 +7,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from onnx2trt_layers.errors import EngineError
+from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.network import Array, DType, dtypes
 from onnx2trt_layers.runtime.bundle import Bundle, is_bundle
 from onnx2trt_layers.runtime.bundle_steps import Compute, Stage, execute
-from onnx2trt_layers.runtime.device_arrays import device_view, to_host
+from onnx2trt_layers.runtime.device_arrays import (
+    Outputs,
+    check_output_name,
+    copy_into,
+    device_view,
+    to_host,
+)
 from onnx2trt_layers.runtime.kernel_cache import default_file
 from onnx2trt_layers.runtime.runner import Runner
 from onnx2trt_layers.runtime.signature import Feeds, Port, Signature, by_name, typed_feeds
@@ -25,7 +31,7 @@ class BundleRunner:
     def __init__(self, trt: Any, content: Plan, kernels: Path | None = None) -> None:
         bundle = Bundle.unpack(content)
         self.inputs, self.outputs, self.steps = bundle.inputs, bundle.outputs, bundle.steps
-        self.profile, self.profiles = bundle.profile, [bundle.profile]
+        self.profile, self.profiles, self._switch = bundle.profile, [bundle.profile], bundle.switch
         self.signature = Signature(*(_ports(side) for side in (self.inputs, self.outputs)))
         #: By position in `steps`.
         self.runners: dict[int, Runner] = {}
@@ -43,14 +49,19 @@ class BundleRunner:
         #: The last stage, whose name holds the settings that were asked for.
         self.engine = self._last.engine
 
-    def run(self, feeds: Any, stream: Any = None, cuda_graph: bool = False) -> dict[str, Any]:
+    def run(
+        self, feeds: Any, stream: Any = None, cuda_graph: bool = False, *, outputs: Outputs = None
+    ) -> dict[str, Any]:
         """As `Runner.run`, but each size that is read back waits for the stream."""
         handle = self._last.thread.stream.handle if stream is None else cuda.stream_handle(stream)
         given = by_name(feeds, list(self.inputs))
         on_host = {n: array for n, array in given.items() if device_view(n, array, handle) is None}
         typed = typed_feeds(on_host, {name: self.inputs[name] for name in on_host})
         tensors = self._execute(given | typed, handle, cuda_graph)
-        if len(on_host) == len(given):
+        for name, array in (outputs or {}).items():
+            check_output_name(name, self.outputs)
+            tensors[name] = copy_into(name, array, tensors[name], handle)
+        if len(on_host) == len(given) and not outputs:
             return {
                 n: dtypes.convert(to_host(tensors[n], handle), t) for n, t in self.outputs.items()
             }
@@ -81,7 +92,15 @@ class BundleRunner:
             for position, runner in self.runners.items()
         }
         fetch = partial(to_host, stream=stream)
-        return execute(self.steps, {**self._sessions, **engines}, feeds, fetch)
+        stages: dict[int, Stage] = {**self._sessions, **engines}
+        return execute(self.steps, stages, feeds, fetch, self.branch(feeds, stream))
+
+    def branch(self, feeds: Mapping[str, Any], stream: int) -> bool | None:
+        if self._switch is None:
+            return None
+        if (flag := to_host(feeds[self._switch], stream)).size != 1:
+            raise UsageError(f"The input '{self._switch}' must hold one element.")
+        return bool(flag.item())
 
 
 def _ports(types: Mapping[str, DType]) -> tuple[Port, ...]:
@@ -93,10 +112,12 @@ def each_engine(runner: Runner | BundleRunner, feeds: Feeds) -> list[tuple[Runne
     if isinstance(runner, Runner):
         return [(runner, feeds)]
     tensors = runner.trace(feeds)
+    branch = runner.branch(tensors, 0)
     return [
         (engine, {port.name: tensors[port.name] for port in engine.signature.inputs})
-        for engine in runner.runners.values()
-        if any(tensors[port.name].size for port in engine.signature.outputs)
+        for position, engine in runner.runners.items()
+        if getattr(runner.steps[position], "when", None) == branch
+        and any(tensors[port.name].size for port in engine.signature.outputs)
     ]
 
 

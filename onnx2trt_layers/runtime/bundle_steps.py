@@ -50,6 +50,8 @@ class Compute:
     kind: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    #: In a bundle with a switch, the value of that input for which the step runs.
+    when: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ def execute(
     stages: Mapping[int, Stage],
     feeds: Mapping[str, Any],
     to_host: Callable[[Any], Array] = np.asarray,
+    branch: bool | None = None,
 ) -> dict[str, Any]:
     """Every tensor that is fed or passed on. `stages` has what runs each `Compute`, by position."""
     tensors = dict(feeds)
@@ -77,6 +80,8 @@ def execute(
             sizes = to_host(tensors[step.tensor]).ravel().tolist()
             for bound, size in zip(step.bounds, sizes, strict=True):
                 tensors[bound.ruler] = bound.ruler_for(size)
+        elif step.when not in (None, branch):
+            continue
         elif step.kind == "engine":
             tensors.update(stages[position]({name: tensors[name] for name in step.inputs}))
         else:

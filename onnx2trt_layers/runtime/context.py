@@ -11,7 +11,7 @@ import numpy as np
 
 from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.network import Array, DType, dtypes
-from onnx2trt_layers.runtime.device_arrays import BufferPool, DeviceArray
+from onnx2trt_layers.runtime.device_arrays import BufferPool, DeviceArray, destination
 from onnx2trt_layers.target import cuda, log
 
 _ALIGNMENT = 256
@@ -25,6 +25,12 @@ class _Output:
     dtype: DType
     size: int
     pool: BufferPool
+    #: The input that it overwrites, if it is a cache that is updated in place.
+    alias: str | None
+
+
+def _is_aligned(address: int) -> bool:
+    return address != 0 and address % _ALIGNMENT == 0
 
 
 class Context:
@@ -61,6 +67,8 @@ class Context:
         names = [engine.get_tensor_name(i) for i in range(engine.num_io_tensors)]
         self._on_host = {n for n in names if engine.get_tensor_location(n).name == "HOST"}
         self._pools = {n: BufferPool() for n in names if engine.get_tensor_mode(n).name == "OUTPUT"}
+        alias_of = getattr(engine, "get_aliased_input_tensor", lambda name: None)
+        self.aliases: dict[str, str] = {n: fed for n in self._pools if (fed := alias_of(n))}
         self._stream = stream
         self._staging: dict[str, cuda.DeviceBuffer] = {}
         self._host_arrays: dict[str, Array] = {}
@@ -98,8 +106,9 @@ class Context:
             if name in self._on_host:
                 self._keep_on_host(name, np.empty(shape, dtype))
             else:
+                size = math.prod(shape) * dtype.itemsize
                 self._outputs.append(
-                    _Output(name, shape, dtype, math.prod(shape) * dtype.itemsize, pool)
+                    _Output(name, shape, dtype, size, pool, self.aliases.get(name))
                 )
         on_device = len(self._outputs) == len(self._pools)
         self._gives_nothing = on_device and not any(output.size for output in self._outputs)
@@ -110,9 +119,18 @@ class Context:
         self.execution.set_tensor_address(name, array.ctypes.data)
 
     def run(
-        self, inputs: Mapping[str, Any], stream: int, *, wait: bool, graph: bool
-    ) -> dict[str, DeviceArray | Array]:
-        """`inputs` are host arrays or device views, of the configured shapes."""
+        self,
+        inputs: Mapping[str, Any],
+        targets: Mapping[str, Any],
+        stream: int,
+        *,
+        wait: bool,
+        graph: bool,
+    ) -> dict[str, Any]:
+        """`inputs` are host arrays or device views, of the configured shapes.
+
+        `targets` are the caller's arrays for some outputs.
+        """
         if stream != self._stream:  # Runs share the context's scratch memory.
             cuda.order_streams(self._stream, stream)
             self._stream = stream
@@ -120,16 +138,29 @@ class Context:
         for name, array in inputs.items():
             if name not in self._on_host:
                 addresses[name] = self._place(name, array)
-        results: dict[str, DeviceArray | Array] = {}
-        pending = None if wait else stream
+        results: dict[str, Any] = {}
+        pending, copies = None if wait else stream, []
         for output in self._outputs:
-            buffer = output.pool.take(output.size)
-            addresses[output.name] = buffer.address
-            results[output.name] = DeviceArray(
-                buffer, output.pool, output.shape, output.dtype, pending
-            )
+            name, shape, dtype = output.name, output.shape, output.dtype
+            if name in targets:
+                results[name] = targets[name]
+                wanted = destination(name, targets[name], shape, dtype, stream)
+            else:
+                buffer = output.pool.take(output.size)
+                results[name] = DeviceArray(buffer, output.pool, shape, dtype, pending)
+                wanted = buffer.address
+            if output.alias is not None:
+                addresses[name] = addresses[output.alias]
+            else:
+                addresses[name] = wanted if _is_aligned(wanted) else self._staged(name, output.size)
+            if addresses[name] != wanted:
+                copies.append((wanted, addresses[name], output.size))
+        for name in self._on_host.intersection(targets):
+            raise UsageError(f"The engine computes '{name}' on the host, so it takes no GPU array.")
         if not self._gives_nothing:
             self._replay_graph() if graph else self.enqueue()
+        for copy in copies:
+            cuda.copy(*copy, stream)
         if wait:
             cuda.synchronize(stream)
         for name in self._on_host.intersection(self._pools):
@@ -141,12 +172,16 @@ class Context:
         if isinstance(array, np.ndarray):
             array = np.require(array, requirements="C")
             source: int = array.ctypes.data
-        elif (source := int(array.ptr)) and source % _ALIGNMENT == 0:
+        elif _is_aligned(source := int(array.ptr)):
             return source
         size = math.prod(array.shape) * array.dtype.itemsize
+        address = self._staged(name, size)
+        cuda.copy(address, source, size, self._stream)
+        return address
+
+    def _staged(self, name: str, size: int) -> int:
         if name not in self._staging or self._staging[name].size < size:
             self._staging[name] = cuda.DeviceBuffer(size)
-        cuda.copy(self._staging[name].address, source, size, self._stream)
         return self._staging[name].address
 
     def enqueue(self) -> None:

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Collection, Mapping
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from onnx2trt_layers.errors import UsageError
+from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.network import Array, DType
 from onnx2trt_layers.target import cuda
+from onnx2trt_layers.text import folded
+
+#: By output, the caller's GPU array to write it into.
+Outputs: TypeAlias = Mapping[str, Any] | None
 
 _DLPACK_CUDA = 2
 _SPARE_BUFFERS = 4
@@ -49,11 +56,61 @@ def to_host(given: Any, stream: int) -> Array:
     return array
 
 
-def check_contiguous(name: str, shape: tuple[int, ...], strides: tuple[int, ...] | None) -> None:
+def to_gpu(array: ArrayLike) -> DeviceArray:
+    """A copy of a NumPy array on the GPU, to pass to `Engine.run` again and again."""
+    if reason := cuda.missing_gpu():
+        raise EngineError(f"Copying an array there needs a GPU, and {reason}.")
+    host = np.require(array, requirements="C")
+    if host.dtype.hasobject or not host.dtype.isnative:
+        raise UsageError(
+            f"A GPU array holds numbers in this machine's byte order, not {host.dtype}."
+        )
+    buffer = cuda.DeviceBuffer(host.nbytes)
+    cuda.copy(buffer.address, host.ctypes.data, host.nbytes, 0)
+    cuda.synchronize(0)
+    return DeviceArray(buffer, BufferPool(), host.shape, host.dtype, None)
+
+
+def check_output_name(name: str, outputs: Collection[str]) -> None:
+    if name not in outputs:
+        listed = ", ".join(f"'{each}'" for each in folded(outputs))
+        raise UsageError(f"The model has no output '{name}'. Its outputs are: {listed}.")
+
+
+def destination(name: str, given: Any, shape: tuple[int, ...], dtype: DType, stream: int) -> int:
+    """The address of the caller's array for an output, once it is seen to fit."""
+    subject = f"The array for the output '{name}'"
+    if (view := device_view(name, given, stream)) is None:
+        raise UsageError(f"{subject} must be on the GPU.")
+    if (tuple(view.shape), view.dtype) != (shape, dtype):
+        raise UsageError(
+            f"{subject} must be {dtype.name}{list(shape)}, not {view.dtype}{list(view.shape)}."
+        )
+    if getattr(view, "readonly", False) or view.device_id != cuda.current_device():
+        raise UsageError(f"{subject} must be writable, and on the engine's GPU.")
+    check_contiguous(name, view.shape, view.strides, "array for the output")
+    if isinstance(given, DeviceArray):
+        given.written_on(stream)
+    return int(view.ptr)
+
+
+def copy_into(name: str, given: Any, result: Any, stream: int) -> Any:
+    source = (
+        result.view(stream) if isinstance(result, DeviceArray) else np.require(result, None, "C")
+    )
+    address = source.ctypes.data if isinstance(source, np.ndarray) else source.ptr
+    target = destination(name, given, source.shape, source.dtype, stream)
+    cuda.copy(target, address, math.prod(source.shape) * source.dtype.itemsize, stream)
+    return given
+
+
+def check_contiguous(
+    name: str, shape: tuple[int, ...], strides: tuple[int, ...] | None, role: str = "input"
+) -> None:
     step = 1
     for size, stride in zip(reversed(shape), reversed(strides or ()), strict=False):
         if size > 1 and stride != step and 0 not in shape:
-            raise UsageError(f"The input '{name}' is not contiguous. Make a contiguous copy.")
+            raise UsageError(f"The {role} '{name}' is not contiguous. Make a contiguous copy.")
         step *= size
 
 
@@ -81,7 +138,7 @@ class BufferPool:
 
 
 class DeviceArray:
-    """An output on the GPU. `torch.from_dlpack` and `cupy.asarray` take it without a copy."""
+    """An array on the GPU. `torch.from_dlpack` and `cupy.asarray` take it without a copy."""
 
     __slots__ = ("_buffer", "_pool", "_stream", "dtype", "shape")
 
@@ -107,6 +164,9 @@ class DeviceArray:
         if self._stream not in (None, stream):
             cuda.order_streams(self._stream or cuda.LEGACY_STREAM, stream or cuda.LEGACY_STREAM)
         return _View(self._buffer.address, self.shape, self.dtype, self._buffer.device)
+
+    def written_on(self, stream: int) -> None:
+        self._stream = stream
 
     def numpy(self) -> Array:
         """A copy on the host, once the engine has written it."""

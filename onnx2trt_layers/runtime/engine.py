@@ -10,6 +10,7 @@ from typing import Any
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.files import write_atomically
 from onnx2trt_layers.runtime.bundle_runner import BundleRunner, open_runner
+from onnx2trt_layers.runtime.device_arrays import Outputs
 from onnx2trt_layers.runtime.report import Report
 from onnx2trt_layers.runtime.runner import Runner
 from onnx2trt_layers.target.tensorrt import Plan, load_tensorrt
@@ -48,14 +49,17 @@ class Engine:
             raise UsageError("Only an engine that was converted with `tune` has picks to save.")
         self.report.tuning.picks.write(Path(path))
 
-    def run(self, inputs: Any, *, stream: Any = None, cuda_graph: bool = False) -> dict[str, Any]:
+    def run(
+        self, inputs: Any, *, stream: Any = None, cuda_graph: bool = False, outputs: Outputs = None
+    ) -> dict[str, Any]:
         """Runs on the GPU. Takes arrays by name or in the model's order, and gives them by name.
 
         NumPy arrays give NumPy arrays. GPU arrays (DLPack or `__cuda_array_interface__`) are read
         in place and give GPU arrays; then with `stream` the call returns without waiting.
         `cuda_graph` replays a recording while shapes and addresses repeat. Threads may share it.
+        `outputs` has your own GPU arrays, by name, to write some outputs into.
         """
-        return self._runner.run(inputs, stream, cuda_graph)
+        return self._runner.run(inputs, stream, cuda_graph, outputs=outputs)
 
 
 def load_engine(source: str | os.PathLike[str] | bytes, *, tensorrt: str = "auto") -> Engine:

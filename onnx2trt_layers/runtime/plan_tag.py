@@ -26,6 +26,7 @@ def make_tag(tensors: Mapping[str, Any], settings: Settings) -> str:
         "keep_fp32": (),
         **flags,
         "fallback": settings.fallback,
+        "cache_length": settings.cache_length,
     }
     forms = {choice: form for choice, form in settings.forms.items() if choice not in _FLAGS}
     tag = {"version": _VERSION, "tensors": tensors}
@@ -57,5 +58,6 @@ def settings_of(plan_name: str, given: Settings) -> Settings:
         precision=given.precision or stored.get("precision"),
         keep_fp32=given.keep_fp32 or tuple(stored.get("keep_fp32", ())),
         fallback=given.fallback or stored.get("fallback"),
+        cache_length=stored.get("cache_length"),
         forms={**tag.get("forms", {}), **flags, **given.forms},
     )

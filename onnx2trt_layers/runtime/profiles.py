@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from onnx2trt_layers.errors import UsageError
 
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
+#: Users may also name an axis, with one number.
+GivenShapes: TypeAlias = Mapping[str, Sequence[int] | int]
 
 
 class Range(NamedTuple):
@@ -65,10 +67,10 @@ class ShapeRequest(NamedTuple):
     @classmethod
     def of(
         cls,
-        shapes: Shapes | None = None,
-        min_shapes: Shapes | None = None,
-        opt_shapes: Shapes | None = None,
-        max_shapes: Shapes | None = None,
+        shapes: GivenShapes | None = None,
+        min_shapes: GivenShapes | None = None,
+        opt_shapes: GivenShapes | None = None,
+        max_shapes: GivenShapes | None = None,
     ) -> ShapeRequest:
         fixed = _checked(shapes)
         ends = [_checked(end) for end in (min_shapes, opt_shapes, max_shapes)]
@@ -78,7 +80,7 @@ class ShapeRequest(NamedTuple):
         return cls(*(fixed | end for end in ends))
 
     @classmethod
-    def of_profile(cls, profile: Mapping[str, Shapes]) -> ShapeRequest:
+    def of_profile(cls, profile: Mapping[str, GivenShapes]) -> ShapeRequest:
         names = ("shapes", "min_shapes", "opt_shapes", "max_shapes")
         if not isinstance(profile, Mapping) or not profile.keys() <= set(names):
             raise UsageError(f"A profile is a dict with keys among {names}, not {profile!r}.")
@@ -90,9 +92,12 @@ class ShapeRequest(NamedTuple):
         return cls(*({name: ends[end] for name, ends in ranges.items()} for end in range(3)))
 
 
-def _checked(shapes: Shapes | None) -> dict[str, tuple[int, ...]]:
+def _checked(shapes: GivenShapes | None) -> dict[str, tuple[int, ...]]:
     try:
-        return {name: tuple(map(operator.index, shape)) for name, shape in (shapes or {}).items()}
+        return {
+            name: tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+            for name, shape in (shapes or {}).items()
+        }
     except (AttributeError, TypeError):
         raise UsageError(
             f"Shapes map input names to whole numbers, as in {{'x': (1, 3)}}, not {shapes!r}."

@@ -14,7 +14,13 @@ import numpy as np
 from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.network import dtypes
 from onnx2trt_layers.runtime.context import Context
-from onnx2trt_layers.runtime.device_arrays import DeviceArray, check_contiguous, device_view
+from onnx2trt_layers.runtime.device_arrays import (
+    DeviceArray,
+    Outputs,
+    check_contiguous,
+    check_output_name,
+    device_view,
+)
 from onnx2trt_layers.runtime.kernel_cache import KernelCache
 from onnx2trt_layers.runtime.profiles import Profile, Range, spell
 from onnx2trt_layers.runtime.signature import Port, Signature, by_name, typed_feeds
@@ -48,6 +54,7 @@ class Runner:
             )
         self.signature = Signature.of_engine(self.engine)
         self._names = [port.name for port in self.signature.inputs]
+        self._tensor_names = {port.name: port.tensor_name for port in self.signature.outputs}
         self.profiles = [
             self._read_profile(i) for i in range(self.engine.num_optimization_profiles)
         ]
@@ -92,6 +99,7 @@ class Runner:
         stream: Any = None,
         cuda_graph: bool = False,
         *,
+        outputs: Outputs = None,
         on_gpu: bool = False,
         profile: int | None = None,
     ) -> dict[str, Any]:
@@ -100,6 +108,7 @@ class Runner:
         handle = thread.stream.handle if stream is None else cuda.stream_handle(stream)
         given, inputs = by_name(feeds, self._names), {}
         key: list[object] = [profile]
+        on_gpu = on_gpu or bool(outputs)
         for port in self.signature.inputs:
             name = port.name
             if (view := device_view(name, given[name], handle)) is None:
@@ -115,8 +124,15 @@ class Runner:
         if context is None or context.key != key:
             context = self._context_for(inputs, handle, cuda_graph, profile)
             thread.latest[cuda_graph], is_new = context, context.key is None
-            context.configure(key, inputs)
-        results = context.run(inputs, handle, wait=on_gpu and stream is None, graph=cuda_graph)
+            if context.key != key:
+                context.configure(key, inputs)
+        aliases = context.aliases.items()
+        targets = {n: given[fed] for n, fed in aliases if not isinstance(inputs[fed], np.ndarray)}
+        for name, array in (outputs or {}).items():
+            check_output_name(name, self._tensor_names)
+            targets[self._tensor_names[name]] = array
+        wait = on_gpu and stream is None
+        results = context.run(inputs, targets, handle, wait=wait, graph=cuda_graph)
         if is_new and self._keeps_kernels and self._kernels is not None:
             self._kernels.save()
         if on_gpu:

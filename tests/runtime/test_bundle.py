@@ -48,7 +48,7 @@ def test_it_holds_a_manifest_and_plain_plans():
 
 def test_a_newer_version_is_refused():
     with pytest.raises(EngineError, match="newer onnx2trt-layers"):
-        Bundle.unpack(edited(lambda manifest: manifest.update(version=2)))
+        Bundle.unpack(edited(lambda manifest: manifest.update(version=3)))
 
 
 @pytest.mark.parametrize(

@@ -118,3 +118,25 @@ def test_memory_is_steady_over_10000_calls(engine, monkeypatch):
     for call in range(10_000):
         fresh.run([np.ones((1 + call // 10 % 64, 3), np.float32)])
     assert sum(live.values()) == 2 * 64 * 3 * 4
+
+
+@pytest.mark.parametrize("offset", [0, 1])
+def test_outputs_go_into_the_callers_arrays(engine, torch, offset):
+    mine = torch.zeros(13, device="cuda")[offset : offset + 12].view(3, 4)
+    for factor in (1, 2, 3):
+        assert engine.run([X * factor], outputs={"y": mine}, cuda_graph=True)["y"] is mine
+        np.testing.assert_array_equal(mine.cpu(), 2 * factor * X.T)
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "cause"),
+    [
+        ("z", lambda: o2t.to_gpu(X.T), "no output 'z'"),
+        ("y", lambda: X.T.copy(), "must be on the GPU"),
+        ("y", lambda: o2t.to_gpu(X), r"must be float32\[3, 4\], not float32\[4, 3\]"),
+        ("y", lambda: o2t.to_gpu(X.T.astype("e")), "not float16"),
+    ],
+)
+def test_arrays_that_do_not_fit_an_output(engine, name, make, cause):
+    with pytest.raises(o2t.UsageError, match=cause):
+        engine.run([o2t.to_gpu(X)], outputs={name: make()})

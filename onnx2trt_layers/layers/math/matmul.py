@@ -40,6 +40,14 @@ def matmul(a: Value, b: Value) -> Value:
     return net.add("matrix_multiply", a, plain, b, plain, dtype=a.dtype, shape=shape)
 
 
+def matmul_by_rows(a: Value, rows: Value) -> Value:
+    """`a @ rows.T` for two matrices, with no shuffle to keep `rows` from being fused."""
+    how, shape = a.net.trt.MatrixOperation, (a.shape[0], rows.shape[0])
+    return a.net.add(
+        "matrix_multiply", a, how.NONE, rows, how.TRANSPOSE, dtype=a.dtype, shape=shape
+    )
+
+
 def note_added_zeros(net: Network) -> None:
     """For a form that multiplies data by zeros that the model does not have."""
     net.note(ADDED_ZEROS)

@@ -1,18 +1,54 @@
-"""Scaled dot-product attention, laid out as the chain of layers that TensorRT fuses.
+"""Scaled dot-product attention, in its forms.
 
 Queries, keys and values are [batch, heads, positions, head size]. Masks are merged before they
-meet the scores, and empty rows are cleared after the last product, so neither breaks the chain.
+meet the scores, and empty rows are cleared after the last product, so neither breaks the chain of
+layers that TensorRT fuses.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import and_
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
-from onnx2trt_layers.network import Network, Size, Value, dims, dtypes
+from onnx2trt_layers.layers.fusion_barriers import awaited
+from onnx2trt_layers.layers.nn.attention_masks import Causal
+from onnx2trt_layers.network import Dim, Size, Value, dims, dtypes
+from onnx2trt_layers.network.choices import BY_PROFILE, GROUPED, SLOWER, Form
+from onnx2trt_layers.target.target import Capability
+
+ATTENTION = "attention"
+attention_layer = Capability.of_layer("attention_v2")
+
+#: From here on the layer gains by skipping hidden keys, and one query is better off without it.
+_MANY_QUERIES, _MANY_KEYS = 256, 512
+#: With more heads in a batch, TensorRT's own kernel for one query keeps the GPU busy.
+_FEW_HEADS = 256
+_PARTS = 16
+
+
+@dataclass(frozen=True)
+class Attention:
+    """`bias` is added to the scores, and a key counts only where all of `visible` hold.
+
+    A query that sees no key gives NaN, or zeros with `clear_empty_rows`.
+    """
+
+    query: Value
+    key: Value
+    value: Value
+    scale: float | None = None
+    softcap: float = 0.0
+    bias: Value | None = None
+    visible: Sequence[Value] = ()
+    clear_empty_rows: bool = False
+    softmax_dtype: dtypes.DType | None = None
+    #: For each head, a score that joins the softmax and has no value.
+    sinks: Value | None = None
+    #: Whether every NaN among the weights becomes 0, as in PyTorch's export.
+    clear_nans: bool = False
 
 
 @dataclass(frozen=True)
@@ -26,52 +62,185 @@ class Attended:
     weights: Value
 
 
-def attention(
-    query: Value,
-    key: Value,
-    value: Value,
-    *,
-    scale: float | None = None,
-    softcap: float = 0.0,
-    bias: Value | None = None,
-    visible: Sequence[Value] = (),
-    clear_empty_rows: bool = False,
-    softmax_dtype: dtypes.DType | None = None,
-) -> Attended:
-    """`bias` is added to the scores, and a key counts only where all of `visible` hold.
+def attend(a: Attention, products: Callable[[], Value] | None = None) -> Value:
+    """`products` gives the plain form, if the model has spelled it out already."""
+    _check(a)
+    net, (batch, heads, queries, _), keys = a.query.net, a.query.shape, a.key.shape[2]
+    is_plain = (
+        not (batch == a.key.shape[0] == a.value.shape[0] and a.key.shape[1] == a.value.shape[1])
+        or any(x.size == 0 for x in (a.query, a.key, a.value))
+        or not all(isinstance(x.shape[i], int) for x in (a.query, a.key, a.value) for i in (1, 3))
+    )
+    odd = "its operands are broadcast, or their heads are not fixed" if is_plain else None
+    is_shared, no_layer = a.key.shape[1] != heads, odd or _why_no_layer(a)
+    suits_one_query = (
+        _may_reach(keys, _MANY_KEYS)
+        and (is_shared or a.query.dtype in dtypes.HALVES)
+        and not (isinstance(count := batch * heads, int) and count > _FEW_HEADS)
+    )
+    varies = isinstance(queries, Dim) and net.running is None
+    fastest = "products"
+    if not odd and suits_one_query and queries == 1:
+        fastest = GROUPED
+    elif not odd and varies and (ATTENTION, net.label) in net.settings.for_few_tokens:
+        fastest = BY_PROFILE
+    elif not no_layer and _may_reach(queries, _MANY_QUERIES):
+        fastest = "layer"
+    forms: dict[str, tuple[Callable[[Attention], Value], str | None]] = {
+        "products": ((lambda a: products()) if products else _products, None),
+        "layer": (_layer, no_layer),
+        GROUPED: (_grouped, odd),
+        BY_PROFILE: (_by_profile, odd or (None if varies else "it has one number of queries")),
+    }
+    listed = (Form(n, *form, None if n == fastest else SLOWER) for n, form in forms.items())
+    tunable = ["products", "layer", *[GROUPED] * (queries == 1)]
+    return net.choose(ATTENTION, *listed, tunable=tunable)(a)
 
-    A query that sees no key gives NaN, or zeros with `clear_empty_rows`.
-    """
-    net, dtype = query.net, query.dtype
-    if not query.rank == key.rank == value.rank == 4:
-        raise Invalid(f"query, key and value do not fit together: {query}, {key}, {value}")
-    key, value = (_share_heads(x, query.shape[1]) for x in (key, value))
-    scaled = _scores(query, key, scale)
-    capped = layers.activation("TANH", scaled / softcap) * softcap if softcap > 0 else scaled
-    bias = None if bias is None else layers.cast(bias, dtype)
-    if visible:
-        kept = net.constant(0, dtype) if bias is None else bias
-        bias = layers.select(reduce(and_, visible), kept, -math.inf)
+
+def attend_with_scores(a: Attention) -> Attended:
+    """As two products and a softmax, with the keys and values repeated for each query head."""
+    _check(a)
+    _whole_bias(a)  # Its layers come first, so that the chain reads in one piece.
+    key, value = (_share_heads(x, a.query.shape[1]) for x in (a.key, a.value))
+    return _chain(
+        a,
+        _scores(a, a.query, key),
+        lambda weights: layers.matmul(weights, value),
+    )
+
+
+def _check(a: Attention) -> None:
+    if not a.query.rank == a.key.rank == a.value.rank == 4:
+        raise Invalid(f"query, key and value do not fit together: {a.query}, {a.key}, {a.value}")
+    heads = a.query.shape[1]
+    for own in {a.key.shape[1], a.value.shape[1]} - {heads}:
+        reason = f"{heads} query heads cannot share {own} heads"
+        a.query.net.require(dims.equal(heads % own, 0), reason)
+
+
+def _may_reach(size: Size, least: int) -> bool:
+    return isinstance(size, Dim) or size >= least
+
+
+def _products(a: Attention) -> Value:
+    return attend_with_scores(a).output
+
+
+def _grouped(a: Attention) -> Value:
+    """The query heads that share keys are the rows of one product. TensorRT must not fuse it."""
+    (batch, heads, queries, size), (_, own, keys, width) = a.query.shape, a.value.shape
+    net, rows = a.query.net, heads // own * queries
+    scores = _scores(a, layers.reshape(a.query, [batch, own, rows, size]), a.key)
+
+    def mix(weights: Value) -> Value:
+        parts = next((n for n in range(_PARTS, 1, -1) if keys % (8 * n) == 0), None)
+        if parts is None:
+            weights = layers.reshape(weights, [batch, own, rows, keys])
+            weights = net.wrap(awaited(net, weights.tensor), weights.dtype, weights.shape)
+            mixed = layers.matmul(weights, a.value)
+        else:  # One long sum for each head would leave most of the GPU idle.
+            weights = layers.reshape(weights, [batch * own, rows, parts, keys // parts])
+            values = layers.reshape(a.value, [batch * own, parts, keys // parts, width])
+            sums = layers.matmul(layers.transpose(weights, [0, 2, 1, 3]), values)
+            mixed = layers.reduce("SUM", sums, [1])
+        return layers.reshape(mixed, [batch, heads, queries, width])
+
+    return _chain(a, layers.reshape(scores, [batch, heads, queries, keys]), mix).output
+
+
+def _by_profile(a: Attention) -> Value:
+    """Grouped for one query, else fused. A profile of one query has no kernels for the latter."""
+    queries, bias = a.query.shape[2], _whole_bias(a)
+    single = dims.equal(queries, 1)
+
+    def first(count: Size) -> Attention:
+        rows = bias
+        if bias is not None and bias.rank > 1 and (own := bias.shape[-2]) != 1:
+            rows = layers.narrow(bias, -2, 0, count if own == queries else dims.minimum(count, own))
+        return replace(a, query=layers.narrow(a.query, 2, 0, count), bias=rows, visible=())
+
+    alone = layers.narrow(_grouped(first(1)), 2, 0, single)
+    return layers.concat([alone, _products(first(queries - single))], 2)
+
+
+def _why_no_layer(a: Attention) -> str | None:
+    net, size = a.query.net, a.query.shape[3]
+    if not net.target.has(attention_layer):
+        return "this TensorRT has no attention layer"
+    if a.query.dtype not in dtypes.HALVES or a.value.dtype != a.query.dtype:
+        return "the layer takes only 16-bit floats"
+    if size != a.value.shape[3] or size not in range(16, 129, 8) or net.running is not None:
+        return "the layer takes heads of 16 to 128 features, outside loops and branches"
+    offsets = [mask.origin.offset for mask in a.visible if isinstance(mask.origin, Causal)]
+    is_causal = len(a.visible) == 1 and offsets in ([0], [a.key.shape[2] - a.query.shape[2]])
+    if not is_causal or a.bias is not None or a.sinks is not None or a.softcap > 0:
+        return "the layer gains only where the mask is causal and nothing else"
+    return None
+
+
+def _layer(a: Attention) -> Value:
+    net, kinds = a.query.net, a.query.net.trt.CausalMaskKind
+    reason = f"the keys {a.key} do not fit the queries {a.query} and the values {a.value}"
+    net.require(dims.equal(a.key.shape[2], a.value.shape[2]), reason)
+    net.require(dims.equal(a.key.shape[3], a.query.shape[3]), reason)
+    corner = kinds.UPPER_LEFT if a.visible[0].origin == Causal(0) else kinds.LOWER_RIGHT
+    tensor = net.attention((a.query * _factor(a)).tensor, a.key.tensor, a.value.tensor, corner)
+    output = net.wrap(tensor, a.query.dtype, a.query.shape)
+    return layers.select(layers.unary("ISNAN", output), 0, output) if a.clear_nans else output
+
+
+def _chain(a: Attention, scaled: Value, mix: Callable[[Value], Value]) -> Attended:
+    """`mix` multiplies the weights with the values."""
+    dtype, bias = a.query.dtype, _whole_bias(a)
+    capped = layers.activation("TANH", scaled / a.softcap) * a.softcap if a.softcap > 0 else scaled
     masked = capped if bias is None else capped + _fit_to_scores(bias, capped)
-    weights = layers.cast(layers.softmax(layers.cast(masked, softmax_dtype or dtype), -1), dtype)
-    output = layers.matmul(layers.cast(weights, value.dtype), value)
-    if bias is not None and clear_empty_rows:
+    weights = layers.cast(_softmax(layers.cast(masked, a.softmax_dtype or dtype), a.sinks), dtype)
+    if a.clear_nans:
+        weights = layers.select(layers.unary("ISNAN", weights), 0, weights)
+    output = mix(layers.cast(weights, a.value.dtype))
+    if bias is not None and a.clear_empty_rows:
         empty = layers.equal(layers.reduce("MAX", bias, [-1], keep=True), -math.inf)
         output, weights = _cleared(output, empty), _cleared(weights, empty)
     return Attended(layers.cast(output, dtype), scaled, capped, masked, weights)
 
 
-def _scores(query: Value, key: Value, scale: float | None) -> Value:
-    factor: Value | float
-    if scale is None:
-        head_size = layers.cast(query.net.constant(query.shape[-1]), dtypes.FLOAT32)
-        factor = layers.cast(1 / layers.unary("SQRT", head_size), query.dtype)
-    else:
-        factor = scale
+def _softmax(scores: Value, sinks: Value | None) -> Value:
+    if sinks is None:
+        return layers.softmax(scores, -1)
+    *outer, keys = scores.shape
+    scores.net.require(dims.equal(sinks.size, outer[1]), f"{sinks} is not one sink for each head")
+    column = layers.expand(layers.along(layers.cast(sinks, scores.dtype), 1, 4), [*outer, 1])
+    return layers.narrow(layers.softmax(layers.concat([scores, column], 3), -1), 3, 0, keys)
+
+
+def _whole_bias(a: Attention) -> Value | None:
+    """Layers that share their masks share this too."""
+    net, dtype = a.query.net, a.query.dtype
+    key = Attention, dtype, a.bias, *a.visible
+    if key not in net.shared:
+        bias = None if a.bias is None else layers.cast(a.bias, dtype)
+        if a.visible:
+            kept = net.constant(0, dtype) if bias is None else bias
+            bias = layers.select(reduce(and_, a.visible), kept, -math.inf)
+        net.shared[key] = bias
+    whole: Value | None = net.shared[key]
+    return whole
+
+
+def _factor(a: Attention) -> Value | float:
+    if a.scale is not None:
+        return a.scale
+    head_size = layers.cast(a.query.net.constant(a.query.shape[-1]), dtypes.FLOAT32)
+    return layers.cast(1 / layers.unary("SQRT", head_size), a.query.dtype)
+
+
+def _scores(a: Attention, query: Value, key: Value) -> Value:
     columns = layers.transpose(key, [0, 1, 3, 2])
+    if a.scale == 1:
+        return layers.matmul(query, columns)
     if query.dtype == dtypes.FLOAT16:  # The unscaled product may overflow.
-        return layers.matmul(query * factor, columns)
-    return layers.matmul(query, columns) * factor
+        return layers.matmul(query * _factor(a), columns)
+    return layers.matmul(query, columns) * _factor(a)
 
 
 def _fit_to_scores(bias: Value, scores: Value) -> Value:
@@ -95,65 +264,5 @@ def _share_heads(x: Value, heads: Size) -> Value:
     batch, own, positions, size = x.shape
     if own == heads:
         return x
-    x.net.require(dims.equal(heads % own, 0), f"{heads} query heads cannot share {own} heads")
     repeated = layers.expand(layers.unsqueeze(x, [2]), [batch, own, heads // own, positions, size])
     return layers.reshape(repeated, [batch, heads, positions, size])
-
-
-def unpack_heads(x: Value, heads: Size) -> Value:
-    """[batch, positions, hidden] as [batch, positions, heads, head size]."""
-    if x.rank != 3:
-        raise Invalid(f"expected [batch, sequence, hidden], not {list(x.shape)}")
-    reason = f"the hidden size {x.shape[2]} cannot be split into {heads} heads"
-    x.net.require_at_least(heads, 1, reason)
-    x.net.require(dims.equal(x.shape[2] % heads, 0), reason)
-    return layers.reshape(x, [*x.shape[:2], heads, x.shape[2] // heads])
-
-
-def split_heads(x: Value, heads: Size) -> Value:
-    """[batch, positions, hidden] as [batch, heads, positions, head size]."""
-    return layers.transpose(unpack_heads(x, heads), [0, 2, 1, 3])
-
-
-def merge_heads(x: Value) -> Value:
-    """The inverse of `split_heads`."""
-    batch, heads, positions, size = x.shape
-    return layers.reshape(layers.transpose(x, [0, 2, 1, 3]), [batch, positions, heads * size])
-
-
-def extend_cache(past: Value | None, new: Value) -> Value:
-    return new if past is None else layers.concat([past, new], 2)
-
-
-def per_sample(numbers: Value) -> Value:
-    """One integer for each sample, shaped to broadcast against the scores."""
-    return layers.along(layers.cast(numbers, dtypes.INT32), 0, 4)
-
-
-def keys_before(ends: Value, keys: Size) -> Value:
-    """The mask of the first `ends[sample]` keys."""
-    return layers.arange(ends.net, keys, dtypes.INT32) < per_sample(ends)
-
-
-def window_masks(
-    net: Network,
-    queries: Size,
-    keys: Size,
-    offset: Size | Value,
-    *,
-    left: int = -1,
-    right: int = -1,
-) -> list[Value]:
-    """Lets query i see the keys from `offset + i - left` to `offset + i + right`.
-
-    A negative bound leaves its side open, and `right=0` is the causal mask. An `offset` that is a
-    value has one entry for each sample.
-    """
-    if left < 0 and right < 0:
-        return []
-    shift = per_sample(offset) if isinstance(offset, Value) else offset
-    rows = layers.along(layers.arange(net, queries, dtypes.INT32), 0, 2) + shift
-    columns = layers.arange(net, keys, dtypes.INT32)
-    left, right = (min(bound, dims.LARGEST_AXIS // 2) for bound in (left, right))
-    masks = [columns > rows - (left + 1)] if left >= 0 else []
-    return [*masks, columns < rows + (right + 1)] if right >= 0 else masks

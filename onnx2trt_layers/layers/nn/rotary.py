@@ -2,7 +2,7 @@
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
-from onnx2trt_layers.layers.nn.attention import unpack_heads
+from onnx2trt_layers.layers.nn.heads import unpack_heads
 from onnx2trt_layers.network import Size, Value, dims
 
 

@@ -98,31 +98,6 @@ def test_a_shared_cache_buffer_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("packed", "settings"),
-    [
-        (False, {"softcap": 2.0, "scale": 0.4}),
-        (True, {"do_rotary": 1, "local_window_size": 2}),
-        (False, {"do_rotary": 1, "rotary_interleaved": 1}),
-    ],
-)
-def test_group_query_attention(packed, settings):
-    """A prompt, a step with uneven lengths, a further chunk, and a cache with room to spare."""
-    g = Graph()
-    steps = [(4, 0, [4, 4]), (1, 5, [6, 3]), (3, 2, [5]), (1, 9, [4, 7])]
-    widths = [128] if packed else [64, 32, 32]
-    inputs = [g.input(*[(len(ends), new, width) for new, _, ends in steps]) for width in widths]
-    inputs += [None] * (3 - len(widths))
-    inputs += [g.input(*[(len(ends), 2, past, 16) for _, past, ends in steps]) for _ in range(2)]
-    inputs.append(g.input(*[np.array(ends, np.int32) - 1 for *_, ends in steps]))
-    inputs.append(g.input(*[np.int32(max(ends)) for *_, ends in steps]))
-    inputs += [g.data((12, 8)) for _ in range(2 if "do_rotary" in settings else 0)]
-    heads = {"num_heads": 4, "kv_num_heads": 2}
-    check(
-        *g.finish(*g.op("GroupQueryAttention", *inputs, outputs=3, domain=MS, **heads, **settings))
-    )
-
-
-@pytest.mark.parametrize(
     ("merged", "offset", "settings"),
     [
         (True, False, {}),

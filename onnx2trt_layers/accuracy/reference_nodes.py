@@ -1,0 +1,55 @@
+"""Replaces nodes of the reference's copy of a model by others."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, NodeProto, helper, numpy_helper
+
+from onnx2trt_layers.frontend.protos import domain_name
+
+
+class Nodes:
+    """New nodes, whose outputs are named after `stem`."""
+
+    def __init__(self, stem: str, opset: int) -> None:
+        self._stem, self.opset = stem, opset
+        self.made: list[NodeProto] = []
+
+    def op(self, op: str, *inputs: str, **attributes: Any) -> str:
+        return self.several(op, 1, *inputs, **attributes)[0]
+
+    def several(self, op: str, count: int, *inputs: str, **attributes: Any) -> list[str]:
+        outputs = [f"{self._stem}/reference/{len(self.made)}.{index}" for index in range(count)]
+        self.made.append(helper.make_node(op, inputs, outputs, **attributes))
+        return outputs
+
+    def constant(self, value: Any, dtype: Any = np.int64) -> str:
+        return self.op("Constant", value=numpy_helper.from_array(np.asarray(value, dtype)))
+
+
+#: Gives the names of the node's results, or None to leave the node, which it may have edited.
+Rewrite = Callable[[Nodes, NodeProto, dict[str, Any]], str | Sequence[str] | None]
+
+
+def rewrite_nodes(graph: GraphProto, opset: int, rewrites: Mapping[str, Rewrite]) -> None:
+    """`rewrites` go by operator, as in "Relu" or "com.microsoft.Gelu"."""
+    position = 0
+    while position < len(graph.node):
+        node, made = graph.node[position], []
+        rewrite = rewrites.get(f"{domain_name(node.domain)}.{node.op_type}".lstrip("."))
+        if rewrite is not None and node.input and node.output:
+            nodes = Nodes(node.output[0], opset)
+            attributes = {item.name: helper.get_attribute_value(item) for item in node.attribute}
+            if results := rewrite(nodes, node, attributes):
+                pairs = zip(
+                    [results] if isinstance(results, str) else results, node.output, strict=False
+                )
+                made = [
+                    *nodes.made,
+                    *(helper.make_node("Identity", [a], [b]) for a, b in pairs if b),
+                ]
+                del graph.node[position]
+                for each in reversed(made):
+                    graph.node.insert(position, each)
+        position += len(made) or 1
