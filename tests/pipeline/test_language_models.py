@@ -193,7 +193,8 @@ def test_set_gives_a_plain_plan(word, index, tmp_path):
 
 def test_set_builds_in_what_a_converter_needs(tmp_path):
     model = parse(
-        "(float[2,3,4] x, int64[2] axes, float gain) => (y) { s = ReduceSum(x, axes) y = Mul(s, gain) }"
+        "(float[2,3,4] x, int64[2] axes, float gain) => (y) "
+        "{ s = ReduceSum(x, axes) y = Mul(s, gain) }"
     )
     np.save(tmp_path / "axes.npy", [0, 2])
     for axes in ("[0, 2]", "0,2", tmp_path / "axes.npy"):

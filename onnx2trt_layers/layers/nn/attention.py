@@ -14,6 +14,7 @@ from operator import and_
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.layers.fusion_barriers import awaited
+from onnx2trt_layers.layers.movement.shuffle import with_rank
 from onnx2trt_layers.layers.nn.attention_masks import Causal
 from onnx2trt_layers.network import Dim, Size, Value, dims, dtypes
 from onnx2trt_layers.network.choices import BY_PROFILE, GROUPED, SLOWER, Form
@@ -67,7 +68,8 @@ def attend(a: Attention, products: Callable[[], Value] | None = None) -> Value:
     _check(a)
     net, (batch, heads, queries, _), keys = a.query.net, a.query.shape, a.key.shape[2]
     is_plain = (
-        not (batch == a.key.shape[0] == a.value.shape[0] and a.key.shape[1] == a.value.shape[1])
+        len({x.shape[0] == 1 for x in (a.query, a.key, a.value)}) > 1
+        or a.key.shape[1] != a.value.shape[1]
         or any(x.size == 0 for x in (a.query, a.key, a.value))
         or not all(isinstance(x.shape[i], int) for x in (a.query, a.key, a.value) for i in (1, 3))
     )
@@ -181,8 +183,13 @@ def _why_no_layer(a: Attention) -> str | None:
 def _layer(a: Attention) -> Value:
     net, kinds = a.query.net, a.query.net.trt.CausalMaskKind
     reason = f"the keys {a.key} do not fit the queries {a.query} and the values {a.value}"
-    net.require(dims.equal(a.key.shape[2], a.value.shape[2]), reason)
-    net.require(dims.equal(a.key.shape[3], a.query.shape[3]), reason)
+    for x, y, axis in (
+        (a.key, a.value, 0),
+        (a.key, a.value, 2),
+        (a.key, a.query, 0),
+        (a.key, a.query, 3),
+    ):
+        net.require(dims.equal(x.shape[axis], y.shape[axis]), reason)
     corner = kinds.UPPER_LEFT if a.visible[0].origin == Causal(0) else kinds.LOWER_RIGHT
     tensor = net.attention((a.query * _factor(a)).tensor, a.key.tensor, a.value.tensor, corner)
     output = net.wrap(tensor, a.query.dtype, a.query.shape)
@@ -221,7 +228,8 @@ def _whole_bias(a: Attention) -> Value | None:
         bias = None if a.bias is None else layers.cast(a.bias, dtype)
         if a.visible:
             kept = net.constant(0, dtype) if bias is None else bias
-            bias = layers.select(reduce(and_, a.visible), kept, -math.inf)
+            seen = reduce(and_, a.visible)
+            bias = layers.select(with_rank(seen, 4), kept, -math.inf)
         net.shared[key] = bias
     whole: Value | None = net.shared[key]
     return whole

@@ -40,10 +40,10 @@ def window_masks(
     """
     if left < 0 and right < 0:
         return []
+    make = partial(_window, net, queries, keys, offset, left, right)
     if left < 0 and right == 0 and not isinstance(offset, Value):
-        make = partial(_window, net, queries, keys, offset, left, right)
         return [net.defer(dtypes.BOOL, (queries, keys), lambda: make()[0], Causal(offset))]
-    return _window(net, queries, keys, offset, left, right)
+    return make()
 
 
 def _window(

@@ -44,7 +44,7 @@ def test_long_causal_attention_is_the_layer(dtype, own, steps, past):
     shapes = [(b, own, n, SIZE) for (b, *_), n in zip(steps, past or (), strict=False)]
     inputs = operands(g, steps, dtype, own)
     cache = [g.input(*shapes, dtype=dtype) for _ in "kv" if past]
-    model, feeds = g.finish(*g.op("Attention", *inputs, None, *cache, is_causal=1, outputs=3))
+    model, feeds = g.finish(*g.op("Attention", *inputs, None, *cache, is_causal=1, outputs=3)[:1])
     for each in model.graph.input[:3] if len(steps) > 1 else ():
         each.type.tensor_type.shape.dim[2].dim_param = "tokens"
     lowered = check(model, feeds)
@@ -84,7 +84,10 @@ def test_spelled_out_attention_of_one_query_repeats_no_keys(style, dtype, precis
     g, steps = Graph(), [(2, 1, 600), (1, 1, 5)]
     mask = g.input(*[(b, 1, 1, k) for b, _, k in steps], dtype=dtype)
     y = spelled_out(g, *operands(g, steps, dtype), mask, dtype, style)
-    lowered = check(*g.finish(y), settings=Settings(precision))
+    model, feeds = g.finish(y)
+    for each in model.graph.input:
+        each.type.tensor_type.shape.dim[0].dim_param = "batch"
+    lowered = check(model, feeds, settings=Settings(precision))
     assert forms(lowered) == ["grouped"]
     assert layers_of(lowered, "MATRIX_MULTIPLY")[-1].get_input(1).shape[1] == KEY_HEADS
 

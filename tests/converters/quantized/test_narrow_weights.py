@@ -3,7 +3,7 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 import onnx2trt_layers as o2t
 from onnx2trt_layers.network.settings import Settings
@@ -32,7 +32,11 @@ def n_bits(shapes, dtype=np.float16, block=32, zeros=False, bits=4, columns=N):
     ]
     x = g.input(*[(*shape, K) for shape in shapes], dtype=dtype)
     sizes = {"K": K, "N": columns, "block_size": block, "bits": bits}
-    return g.finish(g.op("MatMulNBits", x, *operands, domain=MS, **sizes))
+    model, feeds = g.finish(g.op("MatMulNBits", x, *operands, domain=MS, **sizes))
+    model.graph.output[0].type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(
+        np.dtype(dtype)
+    )
+    return model, feeds
 
 
 @pytest.mark.parametrize("form", ["fused", "separate", "by profile"])
@@ -63,7 +67,7 @@ def test_few_rows_are_fused(shapes, options, form):
 
 
 @pytest.mark.parametrize("rows", [1, 80])
-@pytest.mark.parametrize("precision", [None, "fp16"])
+@pytest.mark.parametrize("precision", [None, "bf16"])
 @pytest.mark.parametrize("kind", ["int4", "uint4 by rows", "int8", "uint8 by rows", "one scale"])
 def test_dequantized_weights(kind, precision, rows):
     g, by_rows = Graph(), kind.endswith("by rows")
@@ -79,9 +83,9 @@ def test_dequantized_weights(kind, precision, rows):
     assert forms(lowered) == ["fused" if rows == 1 else "separate"]
 
 
-def test_fp16_narrows_the_product_of_an_fp32_model():
-    lowered = check(*n_bits([(2,)], np.float32), settings=Settings("fp16"))
-    assert [x.get_input(1).dtype for x in layers_of(lowered, "MATRIX_MULTIPLY")] == [trt.float16]
+def test_a_precision_narrows_the_product_of_an_fp32_model():
+    lowered = check(*n_bits([(2,)], np.float32), settings=Settings("bf16"))
+    assert [x.get_input(1).dtype for x in layers_of(lowered, "MATRIX_MULTIPLY")] == [trt.bfloat16]
 
 
 def test_each_profile_gets_its_form_from_one_copy_of_the_weights():
