@@ -119,7 +119,9 @@ def _unrepeated(x: Value, *, transposed: bool) -> Value | None:
 @in_place_of(arithmetic.binary)
 def binary(net: Network, a: Value, b: Value, *, node: NodeInfo) -> Value:
     result, known = arithmetic.binary(net, a, b, node=node), _known(net)
-    if a.rank != 4 or result.shape != a.shape or result is a or not dtypes.is_float(a.dtype):
+    if not a.rank == result.rank == 4 or result is a or not dtypes.is_float(a.dtype):
+        return result
+    if any(old == 1 != new for old, new in zip(a.shape, result.shape, strict=True)):
         return result
     steps = known.get(a, _Steps(a))
     if steps.bias is not None or steps.softmax_dtype is not None or steps.query.dtype != a.dtype:
