@@ -27,7 +27,7 @@ def generate(engine: o2t.Engine, prompt: Sequence[int]) -> Iterator[int]:
         inputs = {"input_ids": ids, "attention_mask": mask, **cache}
         logits = engine.run(inputs, cuda_graph=is_token, outputs=outputs)["logits"]
         outputs = {"logits": logits} if is_token else None
-        ids = logits.numpy()[:, -1:].argmax(-1)
+        ids = logits.numpy()[:, -1:].astype(np.float32).argmax(-1)
         yield ids.item()
 
 

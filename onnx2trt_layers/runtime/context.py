@@ -68,7 +68,7 @@ class Context:
         self._on_host = {n for n in names if engine.get_tensor_location(n).name == "HOST"}
         self._pools = {n: BufferPool() for n in names if engine.get_tensor_mode(n).name == "OUTPUT"}
         alias_of = getattr(engine, "get_aliased_input_tensor", lambda name: None)
-        self.aliases: dict[str, str] = {n: fed for n in self._pools if (fed := alias_of(n))}
+        self._aliases: dict[str, str] = {n: fed for n in self._pools if (fed := alias_of(n))}
         self._stream = stream
         self._staging: dict[str, cuda.DeviceBuffer] = {}
         self._host_arrays: dict[str, Array] = {}
@@ -108,7 +108,7 @@ class Context:
             else:
                 size = math.prod(shape) * dtype.itemsize
                 self._outputs.append(
-                    _Output(name, shape, dtype, size, pool, self.aliases.get(name))
+                    _Output(name, shape, dtype, size, pool, self._aliases.get(name))
                 )
         on_device = len(self._outputs) == len(self._pools)
         self._gives_nothing = on_device and not any(output.size for output in self._outputs)
@@ -121,6 +121,7 @@ class Context:
     def run(
         self,
         inputs: Mapping[str, Any],
+        own: Mapping[str, Any],
         targets: Mapping[str, Any],
         stream: int,
         *,
@@ -129,7 +130,7 @@ class Context:
     ) -> dict[str, Any]:
         """`inputs` are host arrays or device views, of the configured shapes.
 
-        `targets` are the caller's arrays for some outputs.
+        `own` are the caller's GPU arrays behind those views, and `targets` those for outputs.
         """
         if stream != self._stream:  # Runs share the context's scratch memory.
             cuda.order_streams(self._stream, stream)
@@ -145,6 +146,10 @@ class Context:
             if name in targets:
                 results[name] = targets[name]
                 wanted = destination(name, targets[name], shape, dtype, stream)
+            elif output.alias is not None and output.alias in own:
+                results[name], wanted = own[output.alias], int(inputs[output.alias].ptr)
+                if pending is not None and isinstance(results[name], DeviceArray):
+                    results[name].written_on(stream)
             else:
                 buffer = output.pool.take(output.size)
                 results[name] = DeviceArray(buffer, output.pool, shape, dtype, pending)

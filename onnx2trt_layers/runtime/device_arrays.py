@@ -140,7 +140,7 @@ class BufferPool:
 class DeviceArray:
     """An array on the GPU. `torch.from_dlpack` and `cupy.asarray` take it without a copy."""
 
-    __slots__ = ("_buffer", "_pool", "_stream", "dtype", "shape")
+    __slots__ = ("_buffer", "_pool", "_stream", "_view", "dtype", "shape")
 
     def __init__(
         self,
@@ -152,6 +152,7 @@ class DeviceArray:
     ) -> None:
         self._buffer, self._pool, self.shape, self.dtype = buffer, pool, shape, dtype
         self._stream = stream  # Where it may still be being written.
+        self._view: _View | None = None
 
     def __del__(self) -> None:
         if len(self._pool.spare) < _SPARE_BUFFERS:
@@ -163,7 +164,9 @@ class DeviceArray:
     def view(self, stream: int) -> _View:
         if self._stream not in (None, stream):
             cuda.order_streams(self._stream or cuda.LEGACY_STREAM, stream or cuda.LEGACY_STREAM)
-        return _View(self._buffer.address, self.shape, self.dtype, self._buffer.device)
+        if self._view is None:
+            self._view = _View(self._buffer.address, self.shape, self.dtype, self._buffer.device)
+        return self._view
 
     def written_on(self, stream: int) -> None:
         self._stream = stream

@@ -106,7 +106,7 @@ class Runner:
         """NumPy arrays for host inputs; `DeviceArray`s if one input is on the GPU, or `on_gpu`."""
         thread = self.thread
         handle = thread.stream.handle if stream is None else cuda.stream_handle(stream)
-        given, inputs = by_name(feeds, self._names), {}
+        given, inputs, own = by_name(feeds, self._names), {}, {}
         key: list[object] = [profile]
         on_gpu = on_gpu or bool(outputs)
         for port in self.signature.inputs:
@@ -116,7 +116,7 @@ class Runner:
                 inputs[name] = array = dtypes.convert(array, dtypes.boundary(port.dtype))
                 key.append((array.shape, array.tobytes() if name in self.profile.values else None))
             else:
-                inputs[name], on_gpu = view, True
+                inputs[name], own[name], on_gpu = view, given[name], True
                 key.append((view.shape, view.strides, view.dtype, view.device_id))
         if on_gpu and stream is None:  # Other libraries usually work on the default stream.
             cuda.order_streams(cuda.LEGACY_STREAM, handle)
@@ -126,13 +126,12 @@ class Runner:
             thread.latest[cuda_graph], is_new = context, context.key is None
             if context.key != key:
                 context.configure(key, inputs)
-        aliases = context.aliases.items()
-        targets = {n: given[fed] for n, fed in aliases if not isinstance(inputs[fed], np.ndarray)}
+        targets = {}
         for name, array in (outputs or {}).items():
             check_output_name(name, self._tensor_names)
             targets[self._tensor_names[name]] = array
         wait = on_gpu and stream is None
-        results = context.run(inputs, targets, handle, wait=wait, graph=cuda_graph)
+        results = context.run(inputs, own, targets, handle, wait=wait, graph=cuda_graph)
         if is_new and self._keeps_kernels and self._kernels is not None:
             self._kernels.save()
         if on_gpu:
