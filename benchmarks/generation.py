@@ -69,7 +69,19 @@ def _peers() -> dict[str, Callable[[], float]]:
                 ids.item()
         return time.perf_counter() - began
 
-    return {"transformers, in a bare loop": loop}
+    def generated() -> float:
+        seconds, ids = [], torch.tensor([PROMPT], device="cuda")
+        for count in (4, 4 + _TIMED):  # The difference leaves out the prompt and the set-up.
+            cache.reset()
+            began = time.perf_counter()
+            model.generate(
+                ids, past_key_values=cache, min_new_tokens=count, max_new_tokens=count
+            ).cpu()
+            seconds.append(time.perf_counter() - began)
+        assert hasattr(model, "_compiled_call"), "transformers did not compile the model"
+        return seconds[1] - seconds[0]
+
+    return {"transformers' generate": generated, "transformers in a bare loop": loop}
 
 
 def _ours(engine: o2t.Engine) -> float:
@@ -95,7 +107,7 @@ def main() -> None:
     print(f"{gaps.count(0)} of {len(gaps)} tokens are onnxruntime's top choice.", end=" ")
     print(f"The logits of the others are under it by {[gap for gap in gaps if gap]}.")
     clocks = {"ours": lambda: _ours(engine), **peers}
-    for name, seconds in zip(clocks, in_turns(list(clocks.values()), 9), strict=True):
+    for name, seconds in zip(clocks, in_turns(list(clocks.values()), 5), strict=True):
         print(f"{name}: {_TIMED / statistics.median(seconds):.0f} tokens/s on {cuda.device_name()}")
 
 

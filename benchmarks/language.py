@@ -158,7 +158,7 @@ class Case(NamedTuple):
 
 CASES = [
     *(Case(weights, tokens) for weights in ("FP16", "INT4") for tokens in (1, 512)),
-    *(Case("INT4", tokens, dynamic=True) for tokens in (1, 512)),
+    *(Case("INT4", tokens, dynamic=True) for tokens in (1, 512, 2048)),
     *(Case(f"MatMulNBits{more}", n) for more in ("", " with zero points") for n in (1, 512)),
     *(Case(weights, tokens) for weights in ("INT8", "FP8") for tokens in (1, 512)),
     *(Case(weights, tokens) for weights in ("INT8 Q/DQ", "FP8 Q/DQ") for tokens in (1, 4096)),
@@ -178,7 +178,10 @@ def _time(job: tuple[Case, GpuTurns]) -> list[str]:
         model, feeds = _attentions(case.tokens, *case.cache)
         options["cache_length"] = sum(case.cache) if case.cache[1] else None
     if case.dynamic:
-        options["profiles"] = [{"opt_shapes": {"tokens": 512}}, {"shapes": {"tokens": 1}}]
+        options["profiles"] = [
+            {"opt_shapes": {"tokens": max(case.tokens, 512)}},
+            {"shapes": {"tokens": 1}},
+        ]
     plans = [o2t.convert(model, verify=False, **options).plan]
     if case.cache is None:  # The parser refuses MatMulNBits, so it gets DequantizeLinear.
         weights = "INT4" if case.title.startswith("MatMulNBits") else case.title

@@ -10,7 +10,7 @@ from onnx2trt_layers.errors import Invalid, Unsupported
 from onnx2trt_layers.layers.nn.attention import Attention, attend
 from onnx2trt_layers.layers.nn.attention_masks import keys_before, window_masks
 from onnx2trt_layers.layers.nn.heads import merge_heads, split_heads
-from onnx2trt_layers.layers.nn.kv_cache import copied_cache, resized, updated_cache
+from onnx2trt_layers.layers.nn.kv_cache import copied_cache, extend_cache, resized, updated_cache
 from onnx2trt_layers.layers.nn.normalization import rms_norm
 from onnx2trt_layers.layers.nn.rotary import rotate
 from onnx2trt_layers.lowering import Sizes, converter
@@ -33,6 +33,8 @@ class _Step:
     queries: Size
     #: The length of the cache after the step.
     room: Size
+    #: And before it.
+    before: Size
     causal: bool
     window: int
 
@@ -52,21 +54,22 @@ class _Step:
     def visible(self) -> list[Value]:
         net, left = self.last.net, self.window - 1 if self.window > 0 else -1
         sides = {"left": left, "right": 0 if self.causal else -1}
-        if self._is_one_whole_prompt():
-            return window_masks(net, self.queries, self.room, 0, **sides)
         if self.queries == 1:
             sides["right"] = -1
+        if self.is_unpadded:
+            return window_masks(net, self.queries, self.room, self.before, **sides)
         window = window_masks(net, self.queries, self.room, self.starts, **sides)
         return [keys_before(self.lengths, self.room), *window]
 
-    def _is_one_whole_prompt(self) -> bool:
-        """The total length is that of the longest sample, so one sample alone has no padding."""
-        if self.room != self.queries or not self.causal:
+    @cached_property
+    def is_unpadded(self) -> bool:
+        """The total length is that of the longest sample, so one prompt alone has no padding."""
+        if self.room != self.before + self.queries:
             return False
         if self.last.array is not None and isinstance(self.room, int):
             return self.last.is_all(self.room - 1)
         is_fed = self.last in self.last.net.inputs.values()  # One from a mask may be padded.
-        return self.last.size == 1 and is_fed and not self.last.net.settings.cache_length
+        return self.before == 0 and self.last.size == 1 and is_fed
 
 
 @converter("GroupQueryAttention", domain="com.microsoft")
@@ -130,7 +133,8 @@ def group_query_attention(
     queries = query.shape[2]
     net.require(dims.equal(queries, key.shape[2]), "there must be a new key for each query")
     room = _room(seqlens_k, total_sequence_length[0], queries, past_key)
-    step = _Step(seqlens_k, queries, room, bool(causal), local_window_size)
+    before = 0 if past_key is None else past_key.shape[2]
+    step = _Step(seqlens_k, queries, room, before, bool(causal), local_window_size)
     step = net.shared.setdefault(step, step)
     if q_norm_weight is not None and k_norm_weight is not None:
         query = _normalized(query, q_norm_weight, q_norm_epsilon or qk_norm_epsilon)
@@ -211,4 +215,6 @@ def _rows(table: Value, positions: Value) -> Value:
 def _cached(past: Value | None, new: Value, step: _Step) -> Value:
     if past is not None and new.net.settings.cache_length is not None:
         return updated_cache(past, new, step.starts)
+    if step.is_unpadded:
+        return extend_cache(past, new)
     return copied_cache(past, new, step.starts, step.room)

@@ -19,7 +19,7 @@ from onnx2trt_layers.layers.networks import trial_build
 from onnx2trt_layers.network import Array, DType, Network, Size, Value, dims, dtypes
 from onnx2trt_layers.network.choices import BY_PROFILE, FUSED, SLOWER, Form
 from onnx2trt_layers.quantization.levels import known_scaled
-from onnx2trt_layers.quantization.native_layers import INT4, MIN_COMPACT_ELEMENTS
+from onnx2trt_layers.quantization.native_layers import INT4, MIN_COMPACT_ELEMENTS, compact_floats
 
 NARROW_WEIGHTS = "narrow weights"
 #: Up to this many rows, the fused kernel is the faster one.
@@ -59,12 +59,13 @@ class Blocks:
 
 
 def narrow_product(x: Value, weights: Value) -> Value | None:
-    """`x @ weights`, or None if those are no large matrix of 4- or 8-bit integers."""
+    """`x @ weights`, or None if those are no large matrix in 8 bits or fewer."""
     blocks = _blocks_of(weights)
     if blocks is None or blocks.axis != 0 or x.rank == 0 or x.array is not None or x.size == 0:
         return None
     inner, columns = blocks.codes.shape
-    fits = dtypes.is_integer(blocks.codes.dtype) and dtypes.bits(blocks.codes.dtype) <= 8
+    is_float = dtypes.is_float(blocks.codes.dtype)
+    fits = dtypes.bits(blocks.codes.dtype) <= 8 and not (is_float and blocks.zero.any())
     if not fits or blocks.codes.size < MIN_COMPACT_ELEMENTS or inner % 16 or columns % 2:
         return None
     if x.dtype not in (dtypes.FLOAT32, *dtypes.HALVES) or not _holds(x.dtype, blocks.scale):
@@ -72,8 +73,10 @@ def narrow_product(x: Value, weights: Value) -> Value | None:
     reason = f"cannot multiply the matrices {list(x.shape)} and {list(weights.shape)}"
     x.net.require(dims.equal(x.shape[-1], inner), reason)
     rows = dims.product(x.shape[:-1])
-    compute = _choose(x, blocks, rows)
-    product = compute(layers.reshape(x, [rows, inner]), blocks.transposed().centred())
+    flat, by_rows = layers.reshape(x, [rows, inner]), blocks.transposed()
+    product = (
+        _separate(flat, by_rows) if is_float else _choose(x, blocks, rows)(flat, by_rows.centred())
+    )
     return layers.reshape(product, [*x.shape[:-1], columns])
 
 
@@ -161,7 +164,11 @@ def _separate(x: Value, w: Blocks) -> Value:
     if is_turned := isinstance(x.shape[0], int) and x.shape[0] > _FEW_ROWS:
         scale, zero = (a.transpose(1, 2, 0) for a in (scale, zero))
         codes, split = codes.T, (count, inner // count, columns)
-    levels = layers.reshape(_dequantized(net, codes, np.ones(()), x.dtype), split)
+    if dtypes.is_float(codes.dtype):
+        floats = net.constant(dtypes.convert(codes, dtypes.FLOAT32))
+        levels = layers.reshape(layers.cast(compact_floats(floats, codes.dtype), x.dtype), split)
+    else:
+        levels = layers.reshape(_dequantized(net, codes, np.ones(()), x.dtype), split)
     levels = levels - net.constant(zero, x.dtype) if zero.any() else levels
     weights = layers.reshape(levels * net.constant(scale, x.dtype), codes.shape)
     return layers.matmul(x, weights) if is_turned else matmul_by_rows(x, weights)

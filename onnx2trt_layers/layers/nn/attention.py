@@ -13,9 +13,9 @@ from operator import and_
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
-from onnx2trt_layers.layers.fusion_barriers import awaited
 from onnx2trt_layers.layers.movement.shuffle import with_rank
 from onnx2trt_layers.layers.nn.attention_masks import Causal
+from onnx2trt_layers.layers.nn.token_products import are_few_terms, mixed_values, summed_scores
 from onnx2trt_layers.network import Dim, Size, Value, dims, dtypes
 from onnx2trt_layers.network.choices import BY_PROFILE, GROUPED, SLOWER, Form
 from onnx2trt_layers.target.target import Capability
@@ -27,7 +27,6 @@ attention_layer = Capability.of_layer("attention_v2")
 _MANY_QUERIES, _MANY_KEYS = 256, 512
 #: With more heads in a batch, TensorRT's own kernel for one query keeps the GPU busy.
 _FEW_HEADS = 256
-_PARTS = 16
 
 
 @dataclass(frozen=True)
@@ -107,7 +106,7 @@ def attend_with_scores(a: Attention) -> Attended:
     return _chain(
         a,
         _scores(a, a.query, key),
-        lambda weights: layers.matmul(weights, value),
+        lambda weights: layers.matmul(layers.cast(weights, value.dtype), value),
     )
 
 
@@ -129,22 +128,17 @@ def _products(a: Attention) -> Value:
 
 
 def _grouped(a: Attention) -> Value:
-    """The query heads that share keys are the rows of one product. TensorRT must not fuse it."""
+    """The query heads that share keys are the rows of one product."""
     (batch, heads, queries, size), (_, own, keys, width) = a.query.shape, a.value.shape
-    net, rows = a.query.net, heads // own * queries
-    scores = _scores(a, layers.reshape(a.query, [batch, own, rows, size]), a.key)
+    rows = heads // own * queries
+    query = layers.reshape(a.query, [batch, own, rows, size])
+    if are_few_terms(a.query, keys):
+        scores = summed_scores(query, a.key, _factor(a))
+    else:
+        scores = _scores(a, query, a.key)
 
     def mix(weights: Value) -> Value:
-        parts = next((n for n in range(_PARTS, 1, -1) if keys % (8 * n) == 0), None)
-        if parts is None:
-            weights = layers.reshape(weights, [batch, own, rows, keys])
-            weights = net.wrap(awaited(net, weights.tensor), weights.dtype, weights.shape)
-            mixed = layers.matmul(weights, a.value)
-        else:  # One long sum for each head would leave most of the GPU idle.
-            weights = layers.reshape(weights, [batch * own, rows, parts, keys // parts])
-            values = layers.reshape(a.value, [batch * own, parts, keys // parts, width])
-            sums = layers.matmul(layers.transpose(weights, [0, 2, 1, 3]), values)
-            mixed = layers.reduce("SUM", sums, [1])
+        mixed = mixed_values(layers.reshape(weights, [batch, own, rows, keys]), a.value)
         return layers.reshape(mixed, [batch, heads, queries, width])
 
     return _chain(a, layers.reshape(scores, [batch, heads, queries, keys]), mix).output
@@ -191,8 +185,15 @@ def _layer(a: Attention) -> Value:
     ):
         net.require(dims.equal(x.shape[axis], y.shape[axis]), reason)
     corner = kinds.UPPER_LEFT if a.visible[0].origin == Causal(0) else kinds.LOWER_RIGHT
-    tensor = net.attention((a.query * _factor(a)).tensor, a.key.tensor, a.value.tensor, corner)
-    output = net.wrap(tensor, a.query.dtype, a.query.shape)
+    # Each head of keys becomes a sample, or TensorRT would repeat it. The keys are copied anyway,
+    # so their factor costs nothing.
+    samples, group = a.query.shape[0] * a.key.shape[1], a.query.shape[1] // a.key.shape[1]
+    query, key, value = a.query, a.key * _factor(a), a.value
+    if group != 1:
+        query = layers.reshape(query, [samples, group, *query.shape[2:]])
+        key, value = (layers.reshape(x, [samples, 1, *x.shape[2:]]) for x in (key, value))
+    tensor = net.attention(query.tensor, key.tensor, value.tensor, corner)
+    output = layers.reshape(net.wrap(tensor, query.dtype, query.shape), a.query.shape)
     return layers.select(layers.unary("ISNAN", output), 0, output) if a.clear_nans else output
 
 
@@ -200,11 +201,17 @@ def _chain(a: Attention, scaled: Value, mix: Callable[[Value], Value]) -> Attend
     """`mix` multiplies the weights with the values."""
     dtype, bias = a.query.dtype, _whole_bias(a)
     capped = layers.activation("TANH", scaled / a.softcap) * a.softcap if a.softcap > 0 else scaled
-    masked = capped if bias is None else capped + _fit_to_scores(bias, capped)
-    weights = layers.cast(_softmax(layers.cast(masked, a.softmax_dtype or dtype), a.sinks), dtype)
+    masked = (
+        capped if bias is None else capped + _fit_to_scores(layers.cast(bias, capped.dtype), capped)
+    )
+    is_wider = masked.dtype != dtype
+    weights = _softmax(
+        masked if is_wider else layers.cast(masked, a.softmax_dtype or dtype), a.sinks
+    )
+    weights = weights if is_wider else layers.cast(weights, dtype)
     if a.clear_nans:
         weights = layers.select(layers.unary("ISNAN", weights), 0, weights)
-    output = mix(layers.cast(weights, a.value.dtype))
+    output = mix(weights)
     if bias is not None and a.clear_empty_rows:
         empty = layers.equal(layers.reduce("MAX", bias, [-1], keep=True), -math.inf)
         output, weights = _cleared(output, empty), _cleared(weights, empty)
