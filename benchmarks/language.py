@@ -152,13 +152,14 @@ class Case(NamedTuple):
     tokens: int
     #: For an attention, the positions that are cached, and those that are free.
     cache: tuple[int, int] | None = None
-    #: Whether one engine has a profile for prompts and one for single tokens.
-    dynamic: bool = False
+    #: 0 for fixed shapes, 1 for a range, and 2 for that and a profile for single tokens.
+    profiles: int = 0
 
 
 CASES = [
     *(Case(weights, tokens) for weights in ("FP16", "INT4") for tokens in (1, 512)),
-    *(Case("INT4", tokens, dynamic=True) for tokens in (1, 512, 2048)),
+    *(Case("INT4", tokens, profiles=2) for tokens in (1, 512, 2048)),
+    Case("INT4", 512, profiles=1),
     *(Case(f"MatMulNBits{more}", n) for more in ("", " with zero points") for n in (1, 512)),
     *(Case(weights, tokens) for weights in ("INT8", "FP8") for tokens in (1, 512)),
     *(Case(weights, tokens) for weights in ("INT8 Q/DQ", "FP8 Q/DQ") for tokens in (1, 4096)),
@@ -173,23 +174,25 @@ def _time(job: tuple[Case, GpuTurns]) -> list[str]:
     (case, turns), trt = job, load_tensorrt()
     options: dict[str, Any] = {}
     if case.cache is None:
-        model, feeds = _products(case.title, case.tokens, case.dynamic)
+        model, feeds = _products(case.title, case.tokens, case.profiles > 0)
     else:
         model, feeds = _attentions(case.tokens, *case.cache)
         options["cache_length"] = sum(case.cache) if case.cache[1] else None
-    if case.dynamic:
-        options["profiles"] = [
+    if case.profiles:
+        ranges = [
             {"opt_shapes": {"tokens": max(case.tokens, 512)}},
             {"shapes": {"tokens": 1}},
         ]
+        options |= {"profiles": ranges[: case.profiles], "static_profile": False}
     plans = [o2t.convert(model, verify=False, **options).plan]
     if case.cache is None:  # The parser refuses MatMulNBits, so it gets DequantizeLinear.
         weights = "INT4" if case.title.startswith("MatMulNBits") else case.title
         plans.append(build_with_parser(trt, _products(weights, case.tokens, False)[0], Profile({})))
     runners = [Runner(trt, plan) for plan in plans]
     with turns.untimed():
-        for runner in runners:
-            runner.run(feeds, cuda_graph=True)
+        ours, *_ = (runner.run(feeds, cuda_graph=True) for runner in runners)
+        if not all(np.isfinite(output).all() for output in ours.values()):
+            return ["our outputs are not finite"]
         peers = [] if case.cache is None else [_pytorch(case.tokens, case.cache[0] + case.tokens)]
     with turns.timed():
         clocks = [*(Launcher(runner, feeds).time for runner in runners), *peers]
@@ -205,7 +208,7 @@ def main(only: str = "") -> None:
         jobs, workers = [(case, turns) for case in cases], os.cpu_count() or 1
         rows = run_isolated(_time, jobs, workers, 300, lambda cause: [cause], lambda row: True)
         for case, row in zip(cases, rows, strict=True):
-            title = case.title + ", two profiles" * case.dynamic
+            title = case.title + ("", ", dynamic", ", two profiles")[case.profiles]
             print(f"| {' | '.join([title, str(case.tokens), *row])} |", flush=True)
 
 

@@ -157,14 +157,20 @@ def softmax(net: Network, x: Value, *, axis: int, node: NodeInfo) -> Value:
 @in_place_of(logic.where)
 def where(net: Network, condition: Value, if_true: Value, if_false: Value) -> Value:
     result, steps = logic.where(net, condition, if_true, if_false), _known(net).get(if_false)
-    if (
-        steps
-        and steps.softmax_dtype is not None
-        and if_true.is_all(0)
-        and result.shape == if_false.shape
-    ):
-        test = net.producers.get(condition.tensor.name) if condition.has_tensor else None
-        is_nan = test is not None and kind_of(net, test) == "UNARY" and test.op.name == "ISNAN"
-        if test and is_nan and test.get_input(0).name == if_false.tensor.name:
-            _known(net)[result] = replace(steps, clear_nans=True)
+    fits = if_true.is_all(0) and result.shape == if_false.shape
+    if steps and steps.softmax_dtype is not None and fits and _marks_nans(condition, if_false):
+        _known(net)[result] = replace(steps, clear_nans=True)
     return result
+
+
+def _marks_nans(flags: Value, x: Value) -> bool:
+    """Also of a copy in float32, which a model that is given another precision tests."""
+    net = x.net
+    test = net.producers.get(flags.tensor.name) if flags.has_tensor else None
+    if test is None or kind_of(net, test) != "UNARY" or test.op.name != "ISNAN":
+        return False
+    tested = test.get_input(0)
+    source = net.producers.get(tested.name)
+    if source is not None and kind_of(net, source) == "CAST" and tested.dtype.name == "FLOAT":
+        return x.tensor.name in (tested.name, source.get_input(0).name)
+    return bool(tested.name == x.tensor.name)

@@ -5,7 +5,7 @@ from onnx2trt_layers.layers.math.matmul import matmul_by_rows
 from onnx2trt_layers.network import Network, Value, dims, dtypes
 from onnx2trt_layers.quantization.levels import Scaled, are_same
 from onnx2trt_layers.quantization.native_layers import FP8, choose_native
-from onnx2trt_layers.target import cuda
+from onnx2trt_layers.target import cuda, faults
 
 _FIRST_WITH_FP8 = 89
 _NATIVE = "Quantized natively in FP8. The engine needs a GPU of compute capability 8.9 or more."
@@ -21,6 +21,9 @@ def fp8_product(x: Scaled, weights: Scaled, dtype: dtypes.DType) -> Value | None
         return None
     net.note(_NATIVE)
     assert source is not None
+    wanted = dtype
+    if dtype == dtypes.FLOAT16 and net.target.has(faults.FP8_SUMS_IN_FP16):
+        dtype = dtypes.FLOAT32
     real, to = layers.cast(source[0], dtype), dtypes.to_tensorrt(net.trt, dtype)
     rows = dtypes.convert(weights.levels.value.constant("the weights").T, FP8)
     reason = f"cannot multiply the matrices {list(real.shape)} and {list(rows.T.shape)}"
@@ -32,7 +35,9 @@ def fp8_product(x: Scaled, weights: Scaled, dtype: dtypes.DType) -> Value | None
     a = net.add("dequantize", codes, scale, to, dtype=dtype, shape=flat.shape)
     stored = net.stored_constant(rows)  # By rows, the kernel is over twice as fast.
     b = net.add("dequantize", stored, of_rows, to, dtype=dtype, shape=rows.shape, axis=0)
-    return layers.reshape(matmul_by_rows(a, b), [*real.shape[:-1], rows.shape[0]])
+    return layers.reshape(
+        layers.cast(matmul_by_rows(a, b), wanted), [*real.shape[:-1], rows.shape[0]]
+    )
 
 
 def _capabilities(net: Network) -> list[int]:

@@ -20,6 +20,7 @@ from onnx2trt_layers.network import Array, DType, Network, Size, Value, dims, dt
 from onnx2trt_layers.network.choices import BY_PROFILE, FUSED, SLOWER, Form
 from onnx2trt_layers.quantization.levels import known_scaled
 from onnx2trt_layers.quantization.native_layers import INT4, MIN_COMPACT_ELEMENTS, compact_floats
+from onnx2trt_layers.target import faults
 
 NARROW_WEIGHTS = "narrow weights"
 #: Up to this many rows, the fused kernel is the faster one.
@@ -123,6 +124,8 @@ def _choose(x: Value, blocks: Blocks, rows: Size) -> Callable[[Value, Blocks], V
 
 
 def _why_not_fused(x: Value, blocks: Blocks) -> str | None:
+    if x.dtype == dtypes.FLOAT32 and x.net.target.has(faults.NARROW_WEIGHTS_IN_FP32):
+        return faults.NARROW_WEIGHTS_IN_FP32.warning
     if dtypes.bits(blocks.codes.dtype) <= 4:
         if not any(blocks.size % size == 0 for size in _FUSED_BLOCKS):
             return f"blocks of {blocks.size} have no fused kernel"
@@ -161,7 +164,8 @@ def _separate(x: Value, w: Blocks) -> Value:
     scale, zero = (np.broadcast_to(a, (columns, count))[..., None] for a in (w.scale, w.zero))
     codes, split = w.codes, (columns, count, inner // count)
     # The other layout is a little faster for many rows, and far slower for few.
-    if is_turned := isinstance(x.shape[0], int) and x.shape[0] > _FEW_ROWS:
+    are_many = isinstance(x.shape[0], int) and x.shape[0] > _FEW_ROWS
+    if is_turned := are_many and dtypes.is_integer(codes.dtype):
         scale, zero = (a.transpose(1, 2, 0) for a in (scale, zero))
         codes, split = codes.T, (count, inner // count, columns)
     if dtypes.is_float(codes.dtype):

@@ -132,7 +132,7 @@ def _grouped(a: Attention) -> Value:
     (batch, heads, queries, size), (_, own, keys, width) = a.query.shape, a.value.shape
     rows = heads // own * queries
     query = layers.reshape(a.query, [batch, own, rows, size])
-    if are_few_terms(a.query, keys):
+    if are_few_terms(a.query, a.key):
         scores = summed_scores(query, a.key, _factor(a))
     else:
         scores = _scores(a, query, a.key)

@@ -27,11 +27,13 @@ def copied_cache(past: Value | None, new: Value, starts: Value, room: Size) -> V
     if room == count and (past is None or past.shape[2] == 0):
         return new
     offsets = layers.along(layers.arange(new.net, room, dtypes.INT32), 2, 4) - per_sample(starts)
+    if past is not None:  # A concatenation is the faster way to lengthen it.
+        past = extend_cache(past, new) if room == past.shape[2] + count else resized(past, 2, room)
     if count != 1:
         sources = layers.expand(layers.clip(offsets, 0, count - 1), [batch, heads, room, size])
         new = layers.gather_elements(new, sources, 2, in_range=True)
     placed = layers.select(offsets < count, new, 0)
-    return layers.select(offsets < 0, 0 if past is None else resized(past, 2, room), placed)
+    return layers.select(offsets < 0, 0 if past is None else past, placed)
 
 
 def updated_cache(past: Value, new: Value, starts: Value) -> Value:

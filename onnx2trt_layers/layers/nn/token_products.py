@@ -5,6 +5,7 @@ TensorRT must not fuse them into its kernel for attention, which is slower still
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.layers.elementwise.cast import widened
+from onnx2trt_layers.layers.fused_kernels import kind_of
 from onnx2trt_layers.layers.fusion_barriers import awaited
 from onnx2trt_layers.network import Size, Value, dims
 
@@ -15,8 +16,15 @@ _FEW_FOR_SCORES, _FEW_FOR_VALUES = 2**24, 2**20
 _LARGEST_BATCH = 16
 
 
-def are_few_terms(query: Value, keys: Size) -> bool:
-    return _at_most(query.shape[0], dims.product(query.shape[1:]) * keys, _FEW_FOR_SCORES)
+def are_few_terms(query: Value, key: Value) -> bool:
+    terms = dims.product(query.shape[1:]) * key.shape[2]
+    return _at_most(query.shape[0], terms, _FEW_FOR_SCORES) and _is_stored(key)
+
+
+def _is_stored(cache: Value) -> bool:
+    """Else a sum would compute it again for each query head."""
+    writer = cache.net.producers.get(cache.tensor.name)
+    return writer is None or kind_of(cache.net, writer) == "KV_CACHE_UPDATE"
 
 
 def _at_most(batch: Size, terms: Size, limit: int) -> bool:
@@ -44,11 +52,12 @@ def mixed_values(weights: Value, value: Value) -> Value:
         )
     length = dims.ceil_divide(keys, _PARTS * _ALIGNMENT) * _ALIGNMENT
     more = _PARTS * length - keys
+    is_summed = _is_stored(value) and _at_most(batch, heads * rows * keys * width, _FEW_FOR_VALUES)
     weights = layers.pad(weights, [0] * 4, [0, 0, 0, more])
     value = layers.pad(value, [0] * 4, [0, 0, more, 0])
     weights = layers.reshape(weights, [batch * heads, rows, _PARTS, length])
     value = layers.reshape(value, [batch * heads, _PARTS, length, width])
-    if not more and _at_most(batch, heads * rows * keys * width, _FEW_FOR_VALUES):
+    if is_summed and not more:
         terms = widened(layers.unsqueeze(weights, [4])) * widened(layers.unsqueeze(value, [1]))
         mixed = layers.reduce("SUM", layers.reduce("SUM", terms, [3]), [2])
     else:

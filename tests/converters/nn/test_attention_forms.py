@@ -56,6 +56,7 @@ def test_long_causal_attention_is_the_layer(dtype, own, steps, past):
     ("step", "dtype", "own", "form"),
     [
         ((1, 1, 640), np.float16, KEY_HEADS, "grouped"),
+        ((3, 1, 4200), np.float16, KEY_HEADS, "grouped"),
         ((2, 1, 515), np.float16, HEADS, "grouped"),
         ((1, 1, 512), BF16, HEADS, "grouped"),
         ((1, 1, 515), np.float32, 1, "grouped"),

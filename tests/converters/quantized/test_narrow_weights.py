@@ -42,7 +42,7 @@ def n_bits(shapes, dtype=np.float16, block=32, zeros=False, bits=4, columns=N):
 @pytest.mark.parametrize("form", ["fused", "separate", "by profile"])
 @pytest.mark.parametrize(
     ("dtype", "block", "zeros"),
-    [(np.float16, 32, False), (np.float16, 64, True), (np.float32, 128, True), (BF16, 32, False)],
+    [(np.float16, 32, False), (np.float16, 64, True), (np.float16, 128, True), (BF16, 32, False)],
 )
 def test_each_form_of_four_bits(form, dtype, block, zeros):
     model, feeds = n_bits([(1, 1), (2, 3), (3, 50)], dtype, block, zeros)
@@ -57,6 +57,7 @@ def test_each_form_of_four_bits(form, dtype, block, zeros):
         ([(1, 1), (9, 1)], {}, "fused"),
         ([(5, 13)], {"zeros": True}, "separate"),
         ([(1,), (70,)], {}, "separate"),
+        ([(1,)], {"dtype": np.float32, "zeros": True}, "separate"),
         ([(1,)], {"block": 16}, "separate"),
         ([(1,)], {"bits": 8, "zeros": True}, "separate"),
         ([(1,)], {"bits": 2}, "fused"),
@@ -80,7 +81,7 @@ def test_dequantized_weights(kind, precision, rows):
     weights = g.op("DequantizeLinear", codes, scale, zero, **along)
     y = g.op("Gemm", g.input((rows, K)), weights, transB=int(by_rows))
     lowered = check(*g.finish(y), settings=Settings(precision))
-    assert forms(lowered) == ["fused" if rows == 1 else "separate"]
+    assert forms(lowered) == ["fused" if rows == 1 and precision else "separate"]
 
 
 def test_a_precision_narrows_the_product_of_an_fp32_model():
@@ -115,7 +116,8 @@ def quantized_product(dtype, real=np.float16, inner=K, columns=208, rows=((3, 5)
 
 @pytest.mark.parametrize("dtype", [np.int8, FP8])
 def test_eight_bit_products_of_an_fp16_model_stay_in_fp16(dtype):
-    products = layers_of(check(*quantized_product(dtype)), "MATRIX_MULTIPLY")
+    settings = Settings(forms={"quantization": "exact"} if dtype is FP8 else {})
+    products = layers_of(check(*quantized_product(dtype), settings=settings), "MATRIX_MULTIPLY")
     assert {layer.get_input(0).dtype for layer in products} == {trt.float16}
 
 
