@@ -21,7 +21,7 @@ from onnx2trt_layers.lowering.scope import Item
 from onnx2trt_layers.network import DType, Network, Value, dtypes
 from onnx2trt_layers.network.dtypes import FLOAT16, FLOAT32
 from onnx2trt_layers.quantization.levels import known_scaled
-from onnx2trt_layers.quantization.weight_matrices import Blocks
+from onnx2trt_layers.quantization.weight_matrices import blocks_of
 
 #: Half of float16's range, as other inputs may give somewhat larger values than the check's.
 LARGEST_SAFE = 2.0**15
@@ -75,7 +75,9 @@ class Precision:
         are_computed = all(value.array is None for value in values)
         if sensitivity.compares(node) and are_computed and any(map(_is_recast, values)):
             slots = [True, True]  # A rounded value equals only what is rounded alike.
-        if sensitivity.keeps_own_types(node) or any(map(known_scaled, values)) or not any(slots):
+        # A matrix product whose weights alone are quantized is one of floats.
+        deciding = values[:1] if node.op in ("MatMul", "Gemm") else values
+        if sensitivity.keeps_own_types(node) or any(map(known_scaled, deciding)) or not any(slots):
             return convert(items)
         is_statistic = node in self._sensitive(graph).statistics
         reason = asked or ("the statistics of a normalization" if is_statistic else None)
@@ -163,10 +165,8 @@ class Precision:
     def _cast(self, value: Value, dtype: DType) -> Value:
         if isinstance(value.origin, _Recast) and value.origin.source.dtype == dtype:
             return value.origin.source
-        if isinstance(value.origin, Blocks):  # A product then reads the codes.
-            return self._net.defer(
-                dtype, value.shape, partial(layers.cast, value, dtype), value.origin
-            )
+        if (blocks := blocks_of(value)) is not None:  # A product then reads the codes.
+            return self._net.defer(dtype, value.shape, partial(layers.cast, value, dtype), blocks)
         if (value, dtype) not in self._casts:
             self._casts[value, dtype] = layers.cast(_within_bfloat16(value, dtype), dtype)
         return self._casts[value, dtype]

@@ -61,7 +61,7 @@ class Blocks:
 
 def narrow_product(x: Value, weights: Value) -> Value | None:
     """`x @ weights`, or None if those are no large matrix in 8 bits or fewer."""
-    blocks = _blocks_of(weights)
+    blocks = blocks_of(weights)
     if blocks is None or blocks.axis != 0 or x.rank == 0 or x.array is not None or x.size == 0:
         return None
     inner, columns = blocks.codes.shape
@@ -81,7 +81,7 @@ def narrow_product(x: Value, weights: Value) -> Value | None:
     return layers.reshape(product, [*x.shape[:-1], columns])
 
 
-def _blocks_of(weights: Value) -> Blocks | None:
+def blocks_of(weights: Value) -> Blocks | None:
     origin = weights.origin
     if weights.rank != 2 or isinstance(origin, Blocks):
         return origin if isinstance(origin, Blocks) else None
@@ -90,11 +90,13 @@ def _blocks_of(weights: Value) -> Blocks | None:
     if (scaled := known_scaled(weights)) is None or (codes := scaled.levels.stored()) is None:
         return None
     scale, zero = scaled.scale.array, scaled.levels.zero.array
-    if scale is None or zero is None or any(a.ndim and a.shape[0] != 1 for a in (scale, zero)):
+    if scale is None or zero is None:
         return None
     array = codes.constant("the weights")
-    scale, zero = (np.broadcast_to(a, (1, array.shape[1])) for a in (scale, zero))
-    return Blocks(array, scale, zero, axis=0)
+    for axis, shape in enumerate([(1, array.shape[1]), (array.shape[0], 1)]):
+        if all(a.ndim == 0 or a.shape[axis] == 1 for a in (scale, zero)):
+            return Blocks(array, np.broadcast_to(scale, shape), np.broadcast_to(zero, shape), axis)
+    return None
 
 
 def _holds(dtype: DType, scale: Array) -> bool:

@@ -25,7 +25,8 @@ FP8_SUMS_IN_FP16 = Fault(
     reproducer=Reproducer(
         """(float16[16, 384] x) => (y) <float step = {0.02}, float least = {0.001}> {
             of_x = CastLike(step, x) w16 = CastLike(w, x)
-            factors = Sigmoid(s) steps = Mul(factors, least) of_w = CastLike(steps, x)
+            sizes = Abs(s) more = Mul(sizes, least) steps = Add(more, least)
+            of_w = CastLike(steps, x)
             a8 = trt.TRT_FP8QuantizeLinear(x, of_x) a = trt.TRT_FP8DequantizeLinear(a8, of_x)
             b8 = trt.TRT_FP8QuantizeLinear(w16, of_w) b = trt.TRT_FP8DequantizeLinear(b8, of_w)
             y = MatMul(a, b)
