@@ -13,6 +13,7 @@ from onnx2trt_layers.accuracy import sample_shapes
 from onnx2trt_layers.accuracy.evaluation import ReferenceFailure
 from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.accuracy.samples import draw_inputs
+from onnx2trt_layers.accuracy.seeded_caches import own_caches
 from onnx2trt_layers.accuracy.undefined_values import UndefinedValues
 from onnx2trt_layers.compiler.input_axes import Point
 from onnx2trt_layers.compiler.lowered import Lowered
@@ -113,6 +114,7 @@ def make_sample(
         if first is not None and style == "ones":
             break  # Random inputs with some NaNs still show more than constant ones.
         feeds = dict(draw_inputs(lowered, point, seed, style))
+        feeds |= own_caches(lowered, point, reference, feeds)
         try:
             expected = reference.run(feeds)
             lowered.check_sizes(feeds)

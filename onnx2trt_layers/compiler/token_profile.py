@@ -19,7 +19,7 @@ NOTE = (
 
 def for_single_tokens(lowered: Lowered, asked: ShapeRequest) -> Lowered | None:
     """The model for one new token. None if that is no special case."""
-    if isinstance(lowered, Staged) or (tokens := _token_axis(lowered)) is None:
+    if isinstance(lowered, Staged) or (tokens := token_axis(lowered)) is None:
         return None
     search, (low, opt, high) = lowered.ranges[0].search, lowered.ends
     if not low[tokens] == 1 < high[tokens]:
@@ -47,7 +47,7 @@ def for_single_tokens(lowered: Lowered, asked: ShapeRequest) -> Lowered | None:
     return None
 
 
-def _token_axis(lowered: Lowered) -> Symbol | None:
+def token_axis(lowered: Lowered) -> Symbol | None:
     """The one that an operator names, or by which a cache grows from an input to an output."""
     sizes = {size for port in lowered.signature.outputs for size in port.shape}
     points, caches = [*lowered.ends, *lowered.probes], _axes(lowered, "cache")
