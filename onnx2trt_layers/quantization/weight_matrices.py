@@ -157,7 +157,10 @@ def _fused(x: Value, w: Blocks, many: Size = 0) -> Value:
         return product
     # TensorRT has no zero points. Each takes its block's sum of `x` off the product.
     means = layers.reduce("AVG", layers.reshape(x, [x.shape[0], inner // w.size, w.size]), [2])
-    return product - layers.matmul(means, net.constant((w.zero * w.scale * w.size).T, x.dtype))
+    offsets = net.constant(w.zero * w.scale * w.size, x.dtype)
+    if x.shape[0] == 1:  # One kernel then serves both sums.
+        return product - layers.reduce("SUM", layers.unsqueeze(means, [1]) * offsets, [2])
+    return product - layers.matmul(means, layers.transpose(offsets, [1, 0]))
 
 
 def _separate(x: Value, w: Blocks) -> Value:

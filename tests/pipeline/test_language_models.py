@@ -119,7 +119,9 @@ def test_a_cache_in_place_passes_the_check(dtype):
     engine = o2t.convert(genai_decoder(dtype), cache_length=512, max_shapes={"batch_size": 3})
     assert engine.report.outputs[1].shape == ("batch_size", KEY_HEADS, 512, SIZE)
     assert engine.report.profiles[1].shapes["attention_mask"].min == (1, 512)
-    assert engine.report.accuracy.passed
+    forms = {pick.form for pick in engine.report.picks if pick.choice == "attention"}
+    assert forms == {"by profile" if dtype is np.float16 else "grouped"}
+    assert [note.text[:9] for note in engine.report.notes] == ["Profile 0"]  # And no repair.
 
 
 def test_tensor_scatter_updates_in_place():

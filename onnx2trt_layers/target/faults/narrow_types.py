@@ -8,12 +8,16 @@ NARROW_WEIGHTS_IN_FP32 = Fault(
     symptom="the engine builds, and finds no kernel when it runs",
     remedy="the weights are widened by a kernel of their own",
     reproducer=Reproducer(
-        """(float[N, 1, 256] x) => (y) <float k = {400}, float small = {0.01}> {
+        """(float[N, S, 384] x) => (y) <float k = {60}, float small = {0.01}> {
             sizes = Abs(w) large = Mul(sizes, k) codes = Cast<to = 2>(large) scales = Mul(s, small)
-            y = com.microsoft.MatMulNBits<K = 256, N = 512, block_size = 32>(x, codes, scales)
+            some = Abs(z) many = Mul(some, k) zeros = Cast<to = 2>(many)
+            y = com.microsoft.MatMulNBits<K = 384, N = 200, block_size = 128>(
+                x, codes, scales, zeros
+            )
         }""",
-        {"w": (512, 8, 16), "s": (512, 8)},
-        [{"x": (1, 1, 256)}, {"x": (3, 1, 256)}],
+        {"w": (200, 3, 64), "s": (200, 3), "z": (200, 2)},
+        [{"x": (1, 1, 384)}, {"x": (2, 3, 384)}, {"x": (3, 50, 384)}],
+        faulty_forms={"narrow weights": "fused"},
     ),
 )
 
