@@ -224,7 +224,7 @@ def _role(label: str, axis: int, rank: int) -> str:
         return "batch"
     if "past" in label and rank >= 4:  # A key-value cache is empty in the first step.
         return "cache"
-    if "encoder" in label:  # Whisper's has 1,500 steps.
+    if "encoder" in label and sounds_long:  # Whisper's has 1,500 steps.
         return "encoded"
     if sounds_long or rank < 4:
         return "length"

@@ -68,6 +68,17 @@ class RangeSearch:
         return any(Evaluator(end)(condition) == 0 for end in ends)
 
     def choose(self) -> Ranges:
+        try:
+            return self._choose()
+        except UsageError:  # Wishes for some axes may leave no room for what is only preferred.
+            requirements = self._facts.requirements
+            hard = {c: used for c, used in self._conditions.items() if not requirements[c].soft}
+            if len(hard) == len(self._conditions):
+                raise
+            self._conditions = hard
+            return self._choose()
+
+    def _choose(self) -> Ranges:
         opt = self._settle(1, {axis.symbol: _opt_limits(axis) for axis in self.axes})
         low = self._settle(0, {a.symbol: _min_limits(a, opt[a.symbol]) for a in self.axes}, opt)
         # A model that needs hundreds of steps for one frame, as for raw audio, is fed many more.

@@ -40,7 +40,8 @@ def write_model(repository: Path, name: str, engine: Engine) -> Path:
     config = "\n".join([*_config(name, engine.report), ""])
     if is_bundle(engine._plan):
         raise ConversionError(
-            "Triton loads one plan, and this model is cut into stages. Use -o instead."
+            "Triton loads one plan, and this model is cut into stages or branches. Use -o instead, "
+            "or for a merged decoder --set."
         )
     plan, config_file = triton_files(repository, name)
     make_folder(plan.parent)

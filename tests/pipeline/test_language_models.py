@@ -81,6 +81,17 @@ def test_wrong_options(options, cause):
         o2t.convert(genai_decoder(), **options)
 
 
+def test_a_buffer_may_be_longer_than_the_mask():
+    wishes = {"past_sequence_length": 64, "total_sequence_length": 32}
+    report = o2t.convert(genai_decoder(), max_shapes=wishes, verify=False).report
+    assert (report.inputs[1].shapes.max[1], report.inputs[2].shapes.max[2]) == (32, 64)
+
+
+def test_an_encoder_may_have_whispers_length():
+    model = parse("(float[batch, encoder_sequence_length, 4] x) => (y) { y = Neg(x) }")
+    assert o2t.convert(model, verify=False).report.inputs[0].shapes.holds((1, 1500, 4))
+
+
 def test_only_some_caches_can_stay_in_place():
     with pytest.raises(o2t.UsageError, match="GroupQueryAttention or TensorScatter"):
         o2t.convert(merged_decoder()[0], cache_length=8)
