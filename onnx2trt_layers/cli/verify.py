@@ -64,9 +64,10 @@ def _verify(
             engine = load_engine(path, tensorrt=flags.tensorrt)
             if reason := unusable_gpu(job.target.trt):
                 raise EngineError(f"The engine was not checked: that needs a GPU, and {reason}.")
-            with debug.on_failure(job):
+            as_built = job.for_engine(engine)
+            with debug.on_failure(as_built):
                 accuracy = conversion.verify(job, engine)
-            debug.write_report(job, accuracy)
+            debug.write_report(as_built, accuracy)
     except Error as error:
         return files | report_error(error)
     if not as_json:
