@@ -8,6 +8,7 @@ _MANY = 4
 
 
 def printable(text: str) -> str:
+    """Names come from the model, and must not be able to steer a terminal or a page."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
@@ -25,6 +26,10 @@ def alike(names: Iterable[str]) -> dict[str, list[str]]:
 
 def folded(names: Iterable[str]) -> list[str]:
     return list(alike(names))
+
+
+def quoted(names: Iterable[str]) -> str:
+    return ", ".join(f"'{name}'" for name in folded(names))
 
 
 def counted(pattern: str, members: Sequence[str]) -> str:

@@ -132,8 +132,10 @@ def group_query_attention(
     query, key, value = map(split_heads, (query, key, value), heads)
     queries = query.shape[2]
     net.require(dims.equal(queries, key.shape[2]), "there must be a new key for each query")
-    room = _room(seqlens_k, total_sequence_length[0], queries, past_key)
-    before = 0 if past_key is None else past_key.shape[2]
+    before = 0 if past_key is None else past_key.shape[past_key.axis(2)]
+    if isinstance(queries, Dim) and past_key is not None:
+        net.facts.new_tokens.add(queries)
+    room = _room(seqlens_k, total_sequence_length[0], queries, before)
     step = _Step(seqlens_k, queries, room, before, bool(causal), local_window_size)
     step = net.shared.setdefault(step, step)
     if q_norm_weight is not None and k_norm_weight is not None:
@@ -171,17 +173,14 @@ def group_query_attention(
     return merge_heads(attend(attention)), present_key, present_value
 
 
-def _room(last: Value, total: Size, queries: Size, past: Value | None) -> Size:
+def _room(last: Value, total: Size, queries: Size, before: Size) -> Size:
     """The length of the cache after the step. It also records how the lengths are tied."""
     net, facts = last.net, last.net.facts
-    before = 0 if past is None else past.shape[past.axis(2)]
     in_place = net.settings.cache_length is not None
     span = (queries, before) if in_place else (total, total)
     for name, fed in net.inputs.items():
         if fed is last or (fed.rank == 2 and name in last.sources):
             facts.filled[name] = Filled(*span, -1 if fed is last else None)
-    if isinstance(queries, Dim) and past is not None:
-        facts.new_tokens.add(queries)
     if in_place:
         if names := net.sizes.sources(total):
             facts.filled |= dict.fromkeys(names, Filled(before, before, 0))

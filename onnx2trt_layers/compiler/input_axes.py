@@ -11,7 +11,7 @@ from onnx2trt_layers.frontend.graph import Declared
 from onnx2trt_layers.network import Array, Network, Shape, Size, dims, dtypes
 from onnx2trt_layers.network.dims import Evaluator, Symbol
 from onnx2trt_layers.runtime.profiles import Profile, Range, ShapeRequest, spell
-from onnx2trt_layers.text import folded
+from onnx2trt_layers.text import quoted
 
 Wishes = tuple[int | None, ...]
 Point = dict[Symbol, int]
@@ -67,9 +67,7 @@ class InputAxes:
         self._value_requests: set[str] = set()
         names = [declared.name for declared in inputs]
         for name in {name for end in request for name in end} - set(names):
-            listed, axes = (
-                ", ".join(f"'{n}'" for n in folded(x)) for x in (names, axis_names(inputs))
-            )
+            listed, axes = quoted(names), quoted(axis_names(inputs))
             also = f" The named axes are: {axes}." if axes else ""
             raise UsageError(f"A shape is given for '{name}', but the inputs are: {listed}.{also}")
         declared_shapes = {declared.name: self._declared_shape(declared) for declared in inputs}

@@ -13,14 +13,13 @@ from onnx2trt_layers.passes.set_inputs import with_inputs_set
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.runtime.profiles import ShapeRequest, spell
 from onnx2trt_layers.runtime.signature import typed_feeds
-from onnx2trt_layers.text import folded
+from onnx2trt_layers.text import quoted
 
 
 def typed_constants(model: Model, given: Mapping[str, ArrayLike]) -> dict[str, Array]:
     inputs = {declared.name: declared for declared in model.graph.inputs}
     for name in given.keys() - inputs.keys():
-        listed = ", ".join(f"'{each}'" for each in folded(inputs))
-        raise UsageError(f"A value is set for '{name}', but the inputs are: {listed}.")
+        raise UsageError(f"A value is set for '{name}', but the inputs are: {quoted(inputs)}.")
     return {name: _fitted(inputs[name], value) for name, value in given.items()}
 
 

@@ -1,7 +1,7 @@
 """Matrix products of FP8 operands, which TensorRT fuses with its quantize and dequantize layers."""
 
 from onnx2trt_layers import layers
-from onnx2trt_layers.layers.math.matmul import matmul_by_rows
+from onnx2trt_layers.layers.math.matmul import matmul_by_rows, require_product
 from onnx2trt_layers.network import Network, Value, dims, dtypes
 from onnx2trt_layers.quantization.levels import Scaled, are_same
 from onnx2trt_layers.quantization.native_layers import FP8, choose_native
@@ -26,8 +26,7 @@ def fp8_product(x: Scaled, weights: Scaled, dtype: dtypes.DType) -> Value | None
         dtype = dtypes.FLOAT32
     real, to = layers.cast(source[0], dtype), dtypes.to_tensorrt(net.trt, dtype)
     rows = dtypes.convert(weights.levels.value.constant("the weights").T, FP8)
-    reason = f"cannot multiply the matrices {list(real.shape)} and {list(rows.T.shape)}"
-    net.require(dims.equal(real.shape[-1], rows.shape[1]), reason)
+    require_product(real, weights.levels.value)
     flat = layers.reshape(real, [dims.product(real.shape[:-1]), rows.shape[1]])
     scale, of_rows = layers.cast(x.scale, dtype), layers.cast(weights.scale, dtype)
     of_rows = layers.reshape(of_rows, [of_rows.size] if of_rows.size != 1 else [])

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from onnx2trt_layers import layers
-from onnx2trt_layers.layers.math.matmul import matmul_by_rows
+from onnx2trt_layers.layers.math.matmul import matmul_by_rows, require_product
 from onnx2trt_layers.layers.movement.shuffle import Shuffle
 from onnx2trt_layers.layers.networks import trial_build
 from onnx2trt_layers.network import Array, DType, Network, Size, Value, dims, dtypes
@@ -71,8 +71,7 @@ def narrow_product(x: Value, weights: Value) -> Value | None:
         return None
     if x.dtype not in (dtypes.FLOAT32, *dtypes.HALVES) or not _holds(x.dtype, blocks.scale):
         return None
-    reason = f"cannot multiply the matrices {list(x.shape)} and {list(weights.shape)}"
-    x.net.require(dims.equal(x.shape[-1], inner), reason)
+    require_product(x, weights)
     rows = dims.product(x.shape[:-1])
     flat, by_rows = layers.reshape(x, [rows, inner]), blocks.transposed()
     product = (
@@ -83,8 +82,10 @@ def narrow_product(x: Value, weights: Value) -> Value | None:
 
 def blocks_of(weights: Value) -> Blocks | None:
     origin = weights.origin
-    if weights.rank != 2 or isinstance(origin, Blocks):
-        return origin if isinstance(origin, Blocks) else None
+    if isinstance(origin, Blocks):
+        return origin
+    if weights.rank != 2:
+        return None
     if isinstance(origin, Shuffle) and isinstance(origin.source.origin, Blocks):
         return origin.source.origin.transposed() if origin.shape is None else None
     if (scaled := known_scaled(weights)) is None or (codes := scaled.levels.stored()) is None:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.network import Array, DType
 from onnx2trt_layers.target import cuda
-from onnx2trt_layers.text import folded
+from onnx2trt_layers.text import quoted
 
 #: By output, the caller's GPU array to write it into.
 Outputs: TypeAlias = Mapping[str, Any] | None
@@ -73,8 +73,7 @@ def to_gpu(array: ArrayLike) -> DeviceArray:
 
 def check_output_name(name: str, outputs: Collection[str]) -> None:
     if name not in outputs:
-        listed = ", ".join(f"'{each}'" for each in folded(outputs))
-        raise UsageError(f"The model has no output '{name}'. Its outputs are: {listed}.")
+        raise UsageError(f"The model has no output '{name}'. Its outputs are: {quoted(outputs)}.")
 
 
 def destination(name: str, given: Any, shape: tuple[int, ...], dtype: DType, stream: int) -> int:

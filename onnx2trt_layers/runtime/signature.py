@@ -14,7 +14,7 @@ from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.network import Array, DType, Shape, dtypes
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.runtime.plan_tag import make_tag, read_tag
-from onnx2trt_layers.text import folded
+from onnx2trt_layers.text import quoted
 
 Feeds: TypeAlias = Mapping[str, ArrayLike] | Sequence[ArrayLike]
 
@@ -80,7 +80,7 @@ def by_name(feeds: Feeds, names: Sequence[str]) -> dict[str, Any]:
     """Feeds as a dict with exactly `names`, from a mapping or a list in that order."""
     if type(feeds) is dict and len(feeds) == len(names) and all(map(feeds.__contains__, names)):
         return {name: feeds[name] for name in names}  # The common case, on every call's path.
-    listed = ", ".join(f"'{name}'" for name in folded(names)) or "none"
+    listed = quoted(names) or "none"
     if not isinstance(feeds, Mapping):
         items = list(feeds) if isinstance(feeds, Sequence) else [feeds]
         if len(items) != len(names):

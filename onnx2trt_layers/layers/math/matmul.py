@@ -27,8 +27,7 @@ def matmul(a: Value, b: Value) -> Value:
         return squeeze(matmul(a, unsqueeze(b, [1])), [-1])
     if a.rank == 1:
         return squeeze(matmul(unsqueeze(a, [0]), b), [-2])
-    reason = f"cannot multiply the matrices {list(a.shape)} and {list(b.shape)}"
-    net.require(dims.equal(a.shape[-1], b.shape[-2]), reason)
+    require_product(a, b)
     shape = (*broadcast_shape(net, a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     if a.size == 0 or b.size == 0:
         return full(net, shape, 0, a.dtype)
@@ -38,6 +37,11 @@ def matmul(a: Value, b: Value) -> Value:
     plain = net.trt.MatrixOperation.NONE
     a, b = with_rank(a, len(shape)), with_rank(b, len(shape))
     return net.add("matrix_multiply", a, plain, b, plain, dtype=a.dtype, shape=shape)
+
+
+def require_product(a: Value, b: Value) -> None:
+    reason = f"cannot multiply the matrices {list(a.shape)} and {list(b.shape)}"
+    a.net.require(dims.equal(a.shape[-1], b.shape[-2]), reason)
 
 
 def matmul_by_rows(a: Value, rows: Value) -> Value:
