@@ -6,12 +6,13 @@ from pathlib import Path
 import onnx
 
 from onnx2trt_layers.lowering.operators import Operator, list_operators
-from onnx2trt_layers.lowering.registry import built_in
+from onnx2trt_layers.lowering.registry import ANY_DOMAIN, built_in
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"
 #: From this heading on, the page depends on the installed onnx.
 BODIES = "## By their function bodies"
 
+_DOMAIN_NAMES = {"": "ai.onnx", ANY_DOMAIN: "any (`*`): TensorRT plugins"}
 _INTRODUCTION = """\
 # Operators
 
@@ -38,7 +39,8 @@ def page() -> str:
 
 def _table(operators: list[Operator]) -> str:
     def row_of(operator: Operator) -> tuple[str, str]:
-        return operator.domain or "ai.onnx", "" if operator.domain else operator.name[0]
+        domain = _DOMAIN_NAMES.get(operator.domain, operator.domain)
+        return domain, "" if operator.domain else operator.name[0]
 
     rows = [
         f"| {domain} | {', '.join(operator.name for operator in group)} |\n"

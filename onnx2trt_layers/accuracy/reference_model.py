@@ -6,13 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+import onnx.inliner
 from onnx import TensorProto, helper
 
 from onnx2trt_layers.accuracy import uint8_products
 from onnx2trt_layers.accuracy.reference_attention import attention_rewrites
 from onnx2trt_layers.accuracy.reference_fixes import FIXES
 from onnx2trt_layers.accuracy.reference_modelopt import modelopt_rewrites
-from onnx2trt_layers.accuracy.reference_nodes import rewrite_nodes
+from onnx2trt_layers.accuracy.reference_nodes import Rewrite, rewrite_for, rewrite_nodes
+from onnx2trt_layers.accuracy.reference_opset import raise_opset
+from onnx2trt_layers.accuracy.reference_sampling import SAMPLING_PLUGINS
 from onnx2trt_layers.accuracy.widening import widen
 from onnx2trt_layers.frontend.external import ExternalData
 from onnx2trt_layers.frontend.graph import Model
@@ -29,6 +32,10 @@ from onnx2trt_layers.frontend.tensors import embed_external_data, extent_of, ext
 _NEWEST_SAFE_IR = 10
 #: Shape inference cannot read external data, and needs no tensor larger than this.
 _SMALL_BYTES = 1024
+#: What the nodes that onnxruntime cannot run mean, in the standard operators of opset 20 and later.
+_MEANINGS: dict[str, Rewrite] = {
+    **SAMPLING_PLUGINS,
+}
 
 
 def reference_copy(model: Model) -> onnx.ModelProto:
@@ -36,6 +43,7 @@ def reference_copy(model: Model) -> onnx.ModelProto:
     proto = copy_of(model.proto)
     proto.ir_version = min(max(proto.ir_version, 4), _NEWEST_SAFE_IR)
     proto.graph.name = "model"
+    proto = _in_standard_operators(proto)
     rewrites = FIXES | attention_rewrites(in_place=model.updates_cache_in_place)
     rewrites |= modelopt_rewrites(all_graphs(proto), model.data)
     for graph in all_graphs(proto):
@@ -46,6 +54,23 @@ def reference_copy(model: Model) -> onnx.ModelProto:
     widen(proto, model.data, [TensorProto.BFLOAT16])
     embed_external_data(proto, model.data, up_to=_SMALL_BYTES)
     _avoid_saturation(proto)
+    return proto
+
+
+def _in_standard_operators(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """A function in the model comes before our meaning of its name, as it does in the engine."""
+    own = {(function.domain, function.name) for function in proto.functions}
+    foreign = (node for node in all_nodes(proto) if (node.domain, node.op_type) not in own)
+    if not any(rewrite_for(node, _MEANINGS) for node in foreign):
+        return proto
+    if proto.functions:
+        proto = onnx.inliner.inline_local_functions(proto)
+    for graph in all_graphs(proto):
+        _drop_unused(graph)
+    opset = raise_opset(proto)
+    for graph in all_graphs(proto):
+        with suppress(LookupError, TypeError, ValueError):  # onnxruntime names the malformed node.
+            rewrite_nodes(graph, opset, _MEANINGS)
     return proto
 
 

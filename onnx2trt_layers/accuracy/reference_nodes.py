@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from onnx2trt_layers.frontend.protos import domain_name
 
@@ -27,17 +27,25 @@ class Nodes:
     def constant(self, value: Any, dtype: Any = np.int64) -> str:
         return self.op("Constant", value=numpy_helper.from_array(np.asarray(value, dtype)))
 
+    def as_float(self, x: str) -> str:
+        return self.op("Cast", x, to=TensorProto.FLOAT)
+
 
 #: Gives the names of the node's results, or None to leave the node, which it may have edited.
 Rewrite = Callable[[Nodes, NodeProto, dict[str, Any]], str | Sequence[str] | None]
 
 
+def rewrite_for(node: NodeProto, rewrites: Mapping[str, Rewrite]) -> Rewrite | None:
+    exact = f"{domain_name(node.domain)}.{node.op_type}".lstrip(".")
+    return rewrites.get(exact) or rewrites.get(f"*.{node.op_type}")
+
+
 def rewrite_nodes(graph: GraphProto, opset: int, rewrites: Mapping[str, Rewrite]) -> None:
-    """`rewrites` go by operator, as in "Relu" or "com.microsoft.Gelu"."""
+    """`rewrites` go by operator, as in "Relu", "com.microsoft.Gelu" or "*.Gelu" (any domain)."""
     position = 0
     while position < len(graph.node):
         node, made = graph.node[position], []
-        rewrite = rewrites.get(f"{domain_name(node.domain)}.{node.op_type}".lstrip("."))
+        rewrite = rewrite_for(node, rewrites)
         if rewrite is not None and node.input and node.output:
             nodes = Nodes(node.output[0], opset)
             attributes = {item.name: helper.get_attribute_value(item) for item in node.attribute}

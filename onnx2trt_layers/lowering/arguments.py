@@ -19,6 +19,7 @@ import numpy as np
 
 from onnx2trt_layers.errors import Invalid, Unsupported
 from onnx2trt_layers.frontend.graph import Declared
+from onnx2trt_layers.lowering.plugin_nodes import plugin_fields
 from onnx2trt_layers.lowering.scope import Item
 from onnx2trt_layers.network import Array, Network, Size, Value, dtypes
 
@@ -72,7 +73,8 @@ class _Input:
 
 
 class Parameters:
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], plugin_versions: Sequence[str] = ()) -> None:
+        self._plugin_versions = plugin_versions
         hints = typing.get_type_hints(function, include_extras=True)
         _, *parameters = inspect.signature(function).parameters.values()
         self.inputs: list[_Input] = []
@@ -101,6 +103,8 @@ class Parameters:
         attributes: Mapping[str, Any],
         defaults: Mapping[str, Any],
     ) -> tuple[list[Any], dict[str, Any]]:
+        if self._plugin_versions:
+            attributes = plugin_fields(attributes, self._plugin_versions)
         for name in attributes:
             if not self.takes(name):
                 raise Unsupported(f"the attribute '{name}' is not supported")

@@ -1,4 +1,4 @@
-"""Nodes that have no converter: a TensorRT plugin of the same name, or a refusal."""
+"""Nodes that name a TensorRT plugin. One that has no converter gets that plugin, or a refusal."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,9 +13,29 @@ from onnx2trt_layers.network import Network, Value
 _SELECTORS = {"plugin_version": "1", "plugin_namespace": ""}
 
 
+def plugin_fields(attributes: Mapping[str, Any], versions: Sequence[str]) -> dict[str, Any]:
+    """The other attributes of a node that selects one of these versions of a published plugin."""
+    version, namespace = _selected(attributes)
+    hint = "Write a @converter for that plugin, and pass it with --plugin or converters="
+    if version not in versions:
+        reason = f"plugin_version '{version}' is not supported, only {' and '.join(versions)}"
+        raise Unsupported(reason, hint=hint)
+    if namespace:
+        reason = f"plugin_namespace '{namespace}' names another plugin than the published one"
+        raise Unsupported(reason, hint=f"{hint}, or remove the attribute if they compute the same")
+    return _fields(attributes)
+
+
+def _selected(attributes: Mapping[str, Any]) -> list[str]:
+    return [str(attributes.get(name, default)) for name, default in _SELECTORS.items()]
+
+
+def _fields(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if name not in _SELECTORS}
+
+
 def creator_for(net: Network, node: Node) -> Any:
-    selectors = (str(node.attributes.get(name, default)) for name, default in _SELECTORS.items())
-    return plugin.find_creator(net, node.op, *selectors)
+    return plugin.find_creator(net, node.op, *_selected(node.attributes))
 
 
 def lower_unknown(
@@ -26,8 +46,7 @@ def lower_unknown(
         raise no_converter(net, node, opset)
     if len(inputs) != len(items):
         raise Unsupported("a TensorRT plugin takes only tensors, and none may be left out")
-    fields = {name: value for name, value in attributes.items() if name not in _SELECTORS}
-    return plugin.plugin(net, creator, inputs, fields)
+    return plugin.plugin(net, creator, inputs, _fields(attributes))
 
 
 def no_converter(net: Network, node: Node, opset: int) -> Unsupported:

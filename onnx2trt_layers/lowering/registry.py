@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
@@ -13,6 +13,9 @@ from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.lowering.arguments import Parameters
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+#: TensorRT finds a plugin by its name alone, so exporters put its node in a domain of their choice.
+ANY_DOMAIN = "*"
 
 _BUILT_IN_PACKAGE = "onnx2trt_layers.converters"
 _MARK = "_onnx2trt_converters"
@@ -24,10 +27,12 @@ class Converter:
     op: str
     since: int
     function: Callable[..., Any]
+    #: If the operator is a TensorRT plugin, the versions of it that the function serves.
+    plugin_versions: tuple[str, ...] = ()
 
     @cached_property
     def parameters(self) -> Parameters:
-        return Parameters(self.function)
+        return Parameters(self.function, self.plugin_versions)
 
     @property
     def name(self) -> str:
@@ -53,7 +58,7 @@ class Registry:
             )
 
     def find(self, domain: str, op: str, opset: int) -> Converter | None:
-        versions = self._converters.get((domain, op), {})
+        versions = self._converters.get((domain, op)) or self._converters.get((ANY_DOMAIN, op), {})
         since = max((version for version in versions if version <= opset), default=None)
         return None if since is None else versions[since]
 
@@ -74,11 +79,24 @@ def converter(*ops: str, domain: str = "", since: int = 1) -> Callable[[Function
     """
     if not ops or not all(isinstance(op, str) for op in ops):
         raise UsageError('Name the operator, as in @converter("Relu").')
+    return _marker(ops, "" if domain == "ai.onnx" else domain, since)
 
+
+def plugin_converter(
+    *ops: str, versions: tuple[str, ...] = ("1",)
+) -> Callable[[Function], Function]:
+    """As `converter`, for the node of a TensorRT plugin, in any domain and opset.
+
+    The function does not take `plugin_version` and `plugin_namespace`.
+    """
+    return _marker(ops, ANY_DOMAIN, 0, versions)
+
+
+def _marker(
+    ops: Iterable[str], domain: str, since: int, plugin_versions: tuple[str, ...] = ()
+) -> Callable[[Function], Function]:
     def mark(function: Function) -> Function:
-        entries = [
-            Converter("" if domain == "ai.onnx" else domain, op, since, function) for op in ops
-        ]
+        entries = [Converter(domain, op, since, function, plugin_versions) for op in ops]
         setattr(function, _MARK, (*marks(function), *entries))
         for entry in entries:
             if entry.is_built_in:
@@ -108,9 +126,7 @@ def stand_in_for(function: Callable[..., Any]) -> Callable[..., Any]:
 def marks(function: Callable[..., Any]) -> tuple[Converter, ...]:
     """What `@converter` said of a function. A wrapper that copied the marks takes them over."""
     return tuple(
-        entry
-        if entry.function is function
-        else Converter(entry.domain, entry.op, entry.since, function)
+        entry if entry.function is function else replace(entry, function=function)
         for entry in getattr(function, _MARK, ())
     )
 
