@@ -43,12 +43,14 @@ def convert(
     profiles: Iterable[Mapping[str, GivenShapes]] = (),
     static_profile: bool = True,
     cache_length: int | None = None,
+    pad_outputs: int | None = None,
     inputs: Samples | None = None,
     verify: bool = True,
     rtol: float | None = None,
     atol: float | None = None,
     max_error: float | None = None,
     precision: str | None = None,
+    int8: bool = False,
     keep_fp32: Iterable[str] = (),
     quantization: str = "auto",
     deconvolution: str = "auto",
@@ -61,6 +63,7 @@ def convert(
     compute_capabilities: Iterable[str | float] = (),
     workspace: int | None = None,
     optimization_level: int | None = None,
+    refit: bool = False,
     tune: bool | float = False,
     picks: PathLike | None = None,
     cache: PathLike | None = None,
@@ -75,7 +78,9 @@ def convert(
     first, as an onnx-graphsurgeon graph. `max_error` keeps as few nodes in FP32 as bring every
     output within that absolute error. `tune`, True or some seconds, times the forms on this GPU,
     and `picks` is a file from `Engine.save_picks`. `constants` are inputs to build in, and
-    `cache_length` builds a key-value cache at that length, to be updated in place.
+    `cache_length` builds a key-value cache at that length, to be updated in place. `int8`
+    quantizes a float model on `inputs`, and `refit` lets the weights be replaced later.
+    `pad_outputs` pads outputs whose length depends on data, to give one plain plan.
     Raises `UsageError`, `ConversionError` or `AccuracyError`.
     """
     single = ShapeRequest.of(shapes, min_shapes, opt_shapes, max_shapes)
@@ -95,9 +100,12 @@ def convert(
         constants=constants,
     )
     options = options.with_settings(
-        static_profile=static_profile, token_profile=static_profile, cache_length=cache_length
+        static_profile=static_profile,
+        token_profile=static_profile,
+        cache_length=cache_length,
+        pad_outputs=pad_outputs,
     )
-    options = options.with_builder(timing_cache=_path(timing_cache))
+    options = options.with_builder(timing_cache=_path(timing_cache), refittable=refit)
     options = replace(
         options.with_builder(workspace=workspace, optimization_level=optimization_level),
         tensorrt=tensorrt,
@@ -107,6 +115,7 @@ def convert(
         tune=TUNING_SECONDS if tune is True else None if tune is False else tune,
         picks=_path(picks),
         inputs=inputs,
+        int8=int8,
         verify=verify,
         tolerance=Tolerance(rtol, atol),
         max_error=max_error,
@@ -123,6 +132,7 @@ def verify(
     engine: Engine | PathLike | None = None,
     *,
     shapes: GivenShapes | None = None,
+    pad_outputs: int | None = None,
     inputs: Samples | None = None,
     rtol: float | None = None,
     atol: float | None = None,
@@ -159,7 +169,7 @@ def verify(
         constants=constants,
     )
     options = replace(
-        options,
+        options.with_settings(pad_outputs=pad_outputs),
         tensorrt=tensorrt,
         profiles=(ShapeRequest.of(shapes),),
         inputs=inputs,

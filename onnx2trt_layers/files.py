@@ -12,6 +12,9 @@ from typing import Any
 
 from onnx2trt_layers.errors import UsageError
 
+#: The kinds of file that sample inputs come in.
+SAMPLE_SUFFIXES = (".npz", ".npy", ".pb", ".json")
+
 _read: ContextVar[set[Path] | None] = ContextVar("files read", default=None)
 
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from onnx2trt_layers.accuracy.array_files import Arrays, npz_bytes, read_arrays
 from onnx2trt_layers.errors import UsageError
-from onnx2trt_layers.files import write_atomically
+from onnx2trt_layers.files import SAMPLE_SUFFIXES, write_atomically
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.network import Array, DType
 from onnx2trt_layers.runtime.signature import typed_feeds
@@ -66,13 +66,13 @@ def _pairs(text: str, names: list[str]) -> list[tuple[str, Path]]:
     if os.path.exists(text) or not names:
         return []
     known = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    before, *parts = re.split(f"(?:^|,)'?({known})'?[=:]", text)
+    before, *parts = re.split(rf"""(?:^|[,;])\s*['"]?({known})['"]?\s*[=:]\s*""", text)
     if before and (unknown := re.fullmatch(r"(..+?)[=:](.+)", before)):
         listed = ", ".join(f"'{name}'" for name in names)
         raise UsageError(
             f"There is no file '{before}' and no input '{unknown[1]}'. The inputs are: {listed}."
         )
-    paths = (Path(os.path.expanduser(path)) for path in parts[1::2])
+    paths = (Path(os.path.expanduser(path.rstrip(",; "))) for path in parts[1::2])
     return [] if before else list(zip(parts[::2], paths, strict=True))
 
 
@@ -89,14 +89,27 @@ def _sets(path: Path, names: list[str]) -> Iterator[tuple[Path, Arrays]]:
         yield from ((path, _named(arrays, names, path)) for arrays in read_arrays(path))
     elif files := _numbered(path, r"input_(\d+)\.pb"):
         yield path, _test_data_set(files, names)
-    elif members := _numbered(path, r"test_data_set_(\d+)") or _numbered(path, r"(\d+)\.json"):
+    elif members := _numbered(path, r"test_data_set_(\d+)") or _members(path):
+        if sorted(member.name for member in members) == sorted(f"{name}.npy" for name in names):
+            yield path, {member.stem: only_array(member)[1] for member in members}
+            return
         for member in members:
             yield from _sets(member, names)
     else:
         raise UsageError(
-            f"The folder '{path}' holds no input_0.pb, test_data_set_0 or files of Polygraphy's "
-            "--save-inputs. Name the files."
+            f"The folder '{path}' holds no .npz, .npy, .pb or .json files. "
+            "Save each sample with numpy.savez(path, name=array)."
         )
+
+
+def _members(folder: Path) -> list[Path]:
+    """Its files of arrays, or else the folders that have some, with 2 before 10."""
+
+    def files(inside: Path) -> list[Path]:
+        return [path for path in inside.glob("[!.]*") if path.suffix.lower() in SAMPLE_SUFFIXES]
+
+    found = files(folder) or [path for path in folder.glob("[!.]*/") if files(path)]
+    return sorted(found, key=lambda p: (re.sub(r"\d+", lambda n: n[0].zfill(20), p.name), p.name))
 
 
 def _numbered(folder: Path, pattern: str) -> list[Path]:

@@ -40,6 +40,7 @@ class _Request:
     check: options.CheckFlags
     builder: options.BuilderFlags
     verify: bool
+    int8: bool
     tune: float | None
     cache: Path | None
     debug: DebugFlags
@@ -50,7 +51,7 @@ class _Request:
 
     def options(self) -> "Options":
         chosen = self.builder.applied_to(self.flags.options(self.check))
-        return replace(chosen, verify=self.verify, tune=self.tune, cache=self.cache)
+        return replace(chosen, verify=self.verify, int8=self.int8, tune=self.tune, cache=self.cache)
 
 
 @with_groups
@@ -68,6 +69,9 @@ def convert(
     flags: options.ModelFlags,
     check: options.CheckFlags,
     verify: Annotated[bool, typer.Option(help="Check the outputs against onnxruntime.")] = True,
+    int8: Annotated[
+        bool, typer.Option("--int8", help="Quantize a float model, calibrated on --inputs.")
+    ] = False,
     builder: options.BuilderFlags,
     tune: Annotated[
         float | None,
@@ -94,7 +98,7 @@ def convert(
     Exit status: 0 done, 1 the model cannot be converted, 2 wrong usage, 3 the check failed.
     With several models it is the highest of theirs.
     """
-    request = _Request(flags, check, builder, verify, tune, cache, debug, reduce, as_json)
+    request = _Request(flags, check, builder, verify, int8, tune, cache, debug, reduce, as_json)
     with reporting_errors(as_json):
         if len(models) > 1:
             request.options()  # A wrong flag is told once.
@@ -190,6 +194,7 @@ def _verify_command(model: Path, engine: Path, request: _Request) -> str:
         "--set": flags.constants or (),
         "--plugin": flags.plugins or (),
         "--skip-pass": flags.skip_passes or (),
+        "--pad-outputs": [flags.pad_outputs],
         "--external-data": [flags.external_data],
         "--rtol": [check.rtol],
         "--atol": [check.atol],

@@ -103,6 +103,14 @@ class ModelFlags:
             metavar="N", help="Build the key-value cache this long, and update it in place."
         ),
     ] = None
+    pad_outputs: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="Give one plain plan: pad outputs whose length depends on data to N, "
+            "and add counts.",
+        ),
+    ] = None
     fp16: Fp16 = False
     bf16: Bf16 = False
     keep_fp32: KeepFp32 = None
@@ -136,7 +144,7 @@ class ModelFlags:
             constants=parse_constants(self.constants or ()),
         )
         return replace(
-            options.with_settings(cache_length=self.cache_length),
+            options.with_settings(cache_length=self.cache_length, pad_outputs=self.pad_outputs),
             tensorrt=self.tensorrt,
             profiles=tuple(ShapeRequest.of(*profile) for profile in profiles),
             picks=self.picks,
@@ -186,13 +194,17 @@ class BuilderFlags:
     static_profile: Annotated[
         bool, typer.Option(help="Add profiles for a typical shape, and for single tokens.")
     ] = True
+    refit: Annotated[
+        bool,
+        typer.Option("--refit", help="Build an engine whose weights `refit` can replace."),
+    ] = False
 
     def applied_to(self, options: "Options") -> "Options":
         from onnx2trt_layers.target.target import parse_compute_capabilities
 
         further = self.static_profile
         options = options.with_settings(static_profile=further, token_profile=further)
-        options = options.with_builder(timing_cache=self.timing_cache)
+        options = options.with_builder(timing_cache=self.timing_cache, refittable=self.refit)
         workspace = None if self.workspace is None else parse_size(self.workspace)
         return replace(
             options.with_builder(workspace=workspace, optimization_level=self.optimization_level),

@@ -48,7 +48,7 @@ _IGNORED = _each(
 #: Ignoring these would give another engine than the one that was asked for.
 _REFUSED = _each(
     {
-        "--int8 --fp8 --int4 --calib --calibration-cache": (
+        "--fp8 --int4 --calib --calibration-cache": (
             "a strongly typed network is quantized only where the model says so. Quantize the "
             "model first, with QuantizeLinear and DequantizeLinear nodes"
         ),
@@ -62,8 +62,8 @@ _REFUSED = _each(
         "--plugins --staticPlugins --dynamicPlugins": (
             "plugin libraries are not loaded. For a converter in Python, use --plugin FILE.py"
         ),
-        "--useDLACore --allowGPUFallback --use-dla --sparsity --sparse-weights --refit "
-        "--refittable --stripWeights --versionCompatible --version-compatible "
+        "--useDLACore --allowGPUFallback --use-dla --sparsity --sparse-weights "
+        "--stripWeights --versionCompatible --version-compatible "
         "--hardwareCompatibilityLevel --hardware-compatibility-level "
         "--tacticSources --tactic-sources": (
             "for this builder setting, call populate_network() and build the network yourself"

@@ -24,6 +24,10 @@ class BuilderSettings:
     detailed: bool = False
     #: For `tensorrt`, in place of the one in the kernel cache's folder.
     timing_cache: Path | None = None
+    #: Whether the plan's weights can be replaced later.
+    refittable: bool = False
+    #: By the digest of their networks, plans to refit in place of a build.
+    earlier_plans: Mapping[str, bytes] = field(default_factory=dict, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         size, level = self.workspace, self.optimization_level
@@ -62,6 +66,8 @@ class Settings:
     token_profile: bool = False
     #: The length at which that cache is built, to be updated in place.
     cache_length: int | None = None
+    #: The length to which outputs are padded, where theirs depends on data.
+    pad_outputs: int | None = None
     #: The choices and nodes at which some profile wants the form for a few tokens.
     for_few_tokens: frozenset[tuple[str, str]] = frozenset()
     #: Whether some profile is for one shape; and the barriers that a static network would get.

@@ -45,6 +45,8 @@ class Options:
     #: The choices that change which layers are made.
     settings: Settings = field(default_factory=Settings)
     inputs: Samples | None = None
+    #: Whether to quantize the model first, calibrated on `inputs`.
+    int8: bool = False
     cache: Path | None = None
     verify: bool = True
     tolerance: Tolerance = field(default_factory=Tolerance)
@@ -62,6 +64,9 @@ class Options:
         length = self.settings.cache_length
         if length is not None and not (isinstance(length, Integral) and 0 < length < 2**31):
             raise UsageError(f"The cache's length is a positive number of tokens, not {length!r}.")
+        rows = self.settings.pad_outputs
+        if rows is not None and not (isinstance(rows, Integral) and 0 < rows <= 2**24):
+            raise UsageError(f"Outputs are padded to a length from 1 to {2**24:,}, not {rows!r}.")
         limit = self.max_error
         if limit is not None and not (isinstance(limit, Real) and 0 <= limit < math.inf):
             raise UsageError(f"The largest error must be zero or a positive number, not {limit!r}.")

@@ -78,10 +78,31 @@ def test_pairs_of_name_and_file():
         np.save(f"{index},v.npy", array)
     assert_reads(["in=0,v.npy", "in:0=1,v.npy", "in:0:3,v.npy", "in:2,v.npy"], FIRST, SECOND)
     assert_reads("in:0,v.npy,'in:0':1,v.npy", FIRST)
+    assert_reads(" in = 0,v.npy , in:0=1,v.npy ", FIRST)
+    assert_reads(['"in": 0,v.npy,', "in:0=1,v.npy"], FIRST)
     with pytest.raises(UsageError, match="The input 'in:0' is missing"):
         read("in=0,v.npy")
     with pytest.raises(UsageError, match="no input 'image'"):
         read("image=0,v.npy")
+
+
+def test_a_folder_of_samples(tmp_path):
+    with pytest.raises(UsageError, match=r"holds no \.npz"):
+        read(tmp_path)
+    np.savez("day10.npz", **SECOND)
+    (tmp_path / "day2.JSON").write_text(json.dumps(polygraphy(FIRST)))
+    for other in ("._day10.npz", "notes.txt"):
+        (tmp_path / other).write_text("no arrays")
+    assert_reads(tmp_path, FIRST, SECOND)
+
+
+def test_a_folder_for_each_sample_with_a_file_for_each_input(tmp_path):
+    for folder, feeds in {"a": FIRST, "b": SECOND}.items():
+        (tmp_path / folder).mkdir()
+        for name, array in feeds.items():
+            np.save(tmp_path / folder / f"{name}.npy", array)
+    assert_reads(tmp_path / "b", SECOND)
+    assert_reads(tmp_path, FIRST, SECOND)
 
 
 def test_onnx_test_data_sets(tmp_path):

@@ -95,7 +95,7 @@ def test_each_tool_has_its_own_unit(flags, size):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--int8", "Quantize the model first"),
+        ("--fp8", "Quantize the model first"),
         ("--best", "Use --fp16"),
         ("--noTF32", "uses TF32"),
         ("--inputIOFormats=fp16:chw", "keep the model's types"),
