@@ -2,6 +2,8 @@
 
 import importlib
 import logging
+import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 from onnx2trt_layers.errors import (
@@ -25,6 +27,9 @@ if TYPE_CHECKING:
 
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())  # Else warnings would print.
+# onnxruntime sends telemetry unless this is set before it starts. One that runs is the user's.
+if "onnxruntime" not in sys.modules:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "AccuracyError",

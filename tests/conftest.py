@@ -6,6 +6,8 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 # Nothing is written to the user's own cache.
 os.environ["ONNX2TRT_KERNEL_CACHE"] = "off"
+# Some tests load onnxruntime before the package can turn this off.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import pytest
 

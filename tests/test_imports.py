@@ -1,6 +1,7 @@
 """import-linter holds the order of the rooms. These hold what it cannot see."""
 
 import graphlib
+import os
 import re
 
 import pytest
@@ -35,3 +36,12 @@ def test_running_a_plan_imports_neither_onnx_nor_onnxruntime(tmp_path):
     assert result.stdout.startswith("True"), result.stderr
     loaded = set(re.findall(r"'(\w+)", result.stdout))
     assert loaded == {"onnx2trt_layers"}
+
+
+@pytest.mark.parametrize(("given", "seen"), [(None, "1"), ("0", "0")])
+def test_telemetry_is_off_before_onnxruntime_starts_unless_the_user_chose(given, seen):
+    name = "ORT_DISABLE_TELEMETRY"
+    env = {key: value for key, value in (os.environ | {name: given}).items() if value is not None}
+    code = f"import os, sys, onnx2trt_layers; print(os.environ['{name}'], *sys.modules)"
+    value, *modules = run_python("-c", code, env=env).stdout.split()
+    assert (value, "onnxruntime" in modules) == (seen, False)

@@ -193,7 +193,7 @@ class Network(Definition):
         self.facts = Facts()
         self.sizes = ShapeTensors(self)
         #: Things that the user should know, each with the nodes that it applies to.
-        self.notes: dict[str, list[str]] = {}
+        self.notes: dict[str, list[str]] = {target.note: []} if target.note else {}
         #: The form that each node with a choice got, in order.
         self.picks: list[Pick] = []
         #: What builders have added and may use again, under keys of their own types.

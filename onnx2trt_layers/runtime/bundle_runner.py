@@ -16,6 +16,7 @@ from onnx2trt_layers.runtime.device_arrays import (
     check_output_name,
     copy_into,
     device_view,
+    shared_on_host,
     to_host,
 )
 from onnx2trt_layers.runtime.kernel_cache import default_file
@@ -55,7 +56,11 @@ class BundleRunner:
         """As `Runner.run`, but each size that is read back waits for the stream."""
         handle = self._last.thread.stream.handle if stream is None else cuda.stream_handle(stream)
         given = by_name(feeds, list(self.inputs))
-        on_host = {n: array for n, array in given.items() if device_view(n, array, handle) is None}
+        on_host = {
+            n: shared_on_host(n, array)
+            for n, array in given.items()
+            if device_view(n, array, handle) is None
+        }
         typed = typed_feeds(on_host, {name: self.inputs[name] for name in on_host})
         tensors = self._execute(given | typed, handle, cuda_graph)
         for name, array in (outputs or {}).items():

@@ -77,6 +77,7 @@ class Context:
         self._addresses: dict[str, int] = {}
         self._bound: dict[str, int] = {}
         self._graphs: dict[tuple[int, ...], cuda.Graph | None] = {}
+        self._capture_failed = False
         #: What `configure` was last called for, as the caller describes it.
         self.key: object = None
 
@@ -85,6 +86,7 @@ class Context:
         self.key = None
         cuda.synchronize(self._stream)  # Shapes must not change under a run.
         self._graphs.clear()
+        self._capture_failed = False
         log.take_errors()
         for name, array in inputs.items():
             self.execution.set_input_shape(name, array.shape)
@@ -205,7 +207,7 @@ class Context:
             if len(self._graphs) >= _KEPT_GRAPHS:
                 del self._graphs[next(iter(self._graphs))]
             self._graphs[key] = None
-        elif self._graphs[key] is None:
+        elif self._graphs[key] is None and not self._capture_failed:
             self._graphs[key] = self.capture(self.enqueue)
         if (graph := self._graphs[key]) is None:
             self.enqueue()
@@ -217,4 +219,8 @@ class Context:
 
         It just tries: TensorRT-RTX 1.6's `is_stream_capturable` says no even where that works.
         """
-        return None if self._stream <= cuda.LEGACY_STREAM else cuda.capture(enqueue, self._stream)
+        if self._stream <= cuda.LEGACY_STREAM:
+            return None
+        graph = cuda.capture(enqueue, self._stream)
+        self._capture_failed = graph is None
+        return graph

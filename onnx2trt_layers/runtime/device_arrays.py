@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,6 +20,9 @@ from onnx2trt_layers.text import quoted
 Outputs: TypeAlias = Mapping[str, Any] | None
 
 _DLPACK_CUDA = 2
+#: DLPack's kinds of memory on the host: plain and pinned.
+_DLPACK_HOST = (1, 3)
+_NO_STREAM = -1
 _SPARE_BUFFERS = 4
 
 
@@ -36,13 +40,51 @@ def device_view(name: str, given: Any, stream: int) -> Any:
     if isinstance(given, DeviceArray):
         return given.view(stream)
     exports = hasattr(type(given), "__dlpack__") or hasattr(given, "__cuda_array_interface__")
-    if not exports:
+    if not exports or _is_dlpack_on_host(given):
         return None
+    return _view(name, given, stream or cuda.LEGACY_STREAM)
+
+
+def _view(name: str, given: Any, stream: int) -> Any:
     try:
-        view = _view_class().from_any_interface(given, stream or cuda.LEGACY_STREAM)
+        return _view_class().from_any_interface(given, stream)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise UsageError(f"The input '{name}' cannot be shared: {error}") from None
-    return view if view.is_device_accessible else None
+
+
+def _is_dlpack_on_host(given: Any) -> bool:
+    offers = hasattr(type(given), "__dlpack_device__") and not isinstance(given, np.ndarray)
+    return offers and given.__dlpack_device__()[0] in _DLPACK_HOST
+
+
+def shared_on_host(name: str, given: Any) -> Any:
+    """A NumPy view of a host array that offers DLPack. Anything else is given back."""
+    if not _is_dlpack_on_host(given):
+        return given
+    view = _view(name, given, _NO_STREAM)  # `np.from_dlpack` knows no bfloat16.
+    size = view.dtype.itemsize
+    interface = {
+        "version": 3,
+        "shape": view.shape,
+        "typestr": f"|V{size}",
+        "data": (view.ptr, True),
+        "strides": view.strides and tuple(stride * size for stride in view.strides),
+    }
+    if 0 in view.shape:
+        return np.empty(view.shape, view.dtype)
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=view)).view(view.dtype)
+
+
+def device_of(arrays: Iterable[Any]) -> int | None:
+    """The GPU of the first array that is on one."""
+    for given in arrays:
+        if hasattr(type(given), "__dlpack_device__"):
+            kind, number = given.__dlpack_device__()
+            if kind == _DLPACK_CUDA:
+                return int(number)
+        elif address := getattr(given, "__cuda_array_interface__", {"data": [0]})["data"][0]:
+            return cuda.device_at(address)
+    return None
 
 
 def to_host(given: Any, stream: int) -> Array:
@@ -56,18 +98,19 @@ def to_host(given: Any, stream: int) -> Array:
     return array
 
 
-def to_gpu(array: ArrayLike) -> DeviceArray:
-    """A copy of a NumPy array on the GPU, to pass to `Engine.run` again and again."""
+def to_gpu(array: ArrayLike, *, device: int | str | None = None) -> DeviceArray:
+    """A copy of a NumPy array on a GPU, to pass to `Engine.run` again and again."""
     if reason := cuda.missing_gpu():
         raise EngineError(f"Copying an array there needs a GPU, and {reason}.")
-    host = np.require(array, requirements="C")
+    host = np.require(shared_on_host("array", array), requirements="C")
     if host.dtype.hasobject or not host.dtype.isnative:
         raise UsageError(
             f"A GPU array holds numbers in this machine's byte order, not {host.dtype}."
         )
-    buffer = cuda.DeviceBuffer(host.nbytes)
-    cuda.copy(buffer.address, host.ctypes.data, host.nbytes, 0)
-    cuda.synchronize(0)
+    with cuda.on_device(cuda.device_number(device)):
+        buffer = cuda.DeviceBuffer(host.nbytes)
+        cuda.copy(buffer.address, host.ctypes.data, host.nbytes, 0)
+        cuda.synchronize(0)
     return DeviceArray(buffer, BufferPool(), host.shape, host.dtype, None)
 
 
@@ -161,7 +204,8 @@ class DeviceArray:
         return f"DeviceArray({self.dtype.name}{list(self.shape)})"
 
     def view(self, stream: int) -> _View:
-        if self._stream not in (None, stream):
+        # A run on another GPU refuses the view, and could not wait for this stream.
+        if self._stream not in (None, stream) and self._buffer.device == cuda.current_device():
             cuda.order_streams(self._stream or cuda.LEGACY_STREAM, stream or cuda.LEGACY_STREAM)
         if self._view is None:
             self._view = _View(self._buffer.address, self.shape, self.dtype, self._buffer.device)
@@ -173,8 +217,9 @@ class DeviceArray:
     def numpy(self) -> Array:
         """A copy on the host, once the engine has written it."""
         array = np.empty(self.shape, self.dtype)
-        cuda.copy(array.ctypes.data, self._buffer.address, array.nbytes, self._stream or 0)
-        cuda.synchronize(self._stream or 0)
+        with cuda.on_device(self._buffer.device):
+            cuda.copy(array.ctypes.data, self._buffer.address, array.nbytes, self._stream or 0)
+            cuda.synchronize(self._stream or 0)
         return array
 
     @property
@@ -193,7 +238,8 @@ class DeviceArray:
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
         from cuda.core import Buffer
 
-        if self._stream is not None and stream != -1:
-            cuda.order_streams(self._stream, stream or cuda.LEGACY_STREAM)
+        if self._stream is not None and stream != _NO_STREAM:
+            with cuda.on_device(self._buffer.device):
+                cuda.order_streams(self._stream, stream or cuda.LEGACY_STREAM)
         memory = Buffer.from_handle(self._buffer.address, self._buffer.size, owner=self)
         return _view_class().from_buffer(memory, self.shape, dtype=self.dtype).__dlpack__(**options)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
-from functools import cached_property
+import threading
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.files import write_atomically
 from onnx2trt_layers.runtime.bundle_runner import BundleRunner, open_runner
-from onnx2trt_layers.runtime.device_arrays import Outputs
+from onnx2trt_layers.runtime.device_arrays import Outputs, device_of
 from onnx2trt_layers.runtime.report import Report
 from onnx2trt_layers.runtime.runner import Runner
+from onnx2trt_layers.target import cuda
 from onnx2trt_layers.target.tensorrt import Plan, load_tensorrt
 
 
@@ -23,6 +25,12 @@ class Engine:
         self._trt, self._plan = trt, plan
         #: What the conversion found; None for a loaded engine.
         self.report = report
+        #: The ONNX file that `int8=True` made, and that the engine was built from.
+        self.quantized_model: bytes | None = None
+        #: The GPU that runs inputs from the host; None for the calling thread's current one.
+        self.device: int | None = None
+        self._runners: dict[int | None, Runner | BundleRunner] = {}
+        self._loading = threading.Lock()
 
     @property
     def plan(self) -> bytes:
@@ -33,11 +41,16 @@ class Engine:
         self._plan = bytes(self._plan)
         return self._plan
 
-    @cached_property
+    @property
     def _runner(self) -> Runner | BundleRunner:
-        runner = open_runner(self._trt, self._plan)
-        runner.keep_kernels()
-        return runner
+        """That of the current GPU. Each has a copy of the engine, and shares nothing."""
+        if (gpu := cuda.current_gpu()) not in self._runners:
+            with self._loading:
+                if gpu not in self._runners:
+                    runner = open_runner(self._trt, self._plan)
+                    runner.keep_kernels()
+                    self._runners[gpu] = runner
+        return self._runners[gpu]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the plan. An existing file is replaced whole or not at all."""
@@ -58,14 +71,26 @@ class Engine:
         in place and give GPU arrays; then with `stream` the call returns without waiting.
         `cuda_graph` replays a recording while shapes and addresses repeat. Threads may share it.
         `outputs` has your own GPU arrays, by name, to write some outputs into.
+        It runs on the GPU that holds these arrays, or else on `device`.
         """
-        return self._runner.run(inputs, stream, cuda_graph, outputs=outputs)
+        given = inputs.values() if isinstance(inputs, Mapping) else inputs
+        arrays = given if isinstance(inputs, Mapping | Sequence) else [given]
+        device = device_of([*arrays, *(outputs or {}).values()])
+        with cuda.on_device(self.device if device is None else device):
+            return self._runner.run(inputs, stream, cuda_graph, outputs=outputs)
 
 
-def load_engine(source: str | os.PathLike[str] | bytes, *, tensorrt: str = "auto") -> Engine:
+def load_engine(
+    source: str | os.PathLike[str] | bytes,
+    *,
+    tensorrt: str = "auto",
+    device: int | str | None = None,
+) -> Engine:
     """Opens a bundle, or anyone's saved plan. It reaches the GPU when it is first run."""
     try:
         plan = source if isinstance(source, bytes) else Path(source).read_bytes()
     except OSError as error:
         raise UsageError(f"Cannot read '{error.filename}': {error.strerror}.") from None
-    return Engine(load_tensorrt(tensorrt), plan)
+    engine = Engine(load_tensorrt(tensorrt), plan)
+    engine.device = cuda.device_number(device)
+    return engine

@@ -20,6 +20,7 @@ from onnx2trt_layers.runtime.device_arrays import (
     check_contiguous,
     check_output_name,
     device_view,
+    shared_on_host,
 )
 from onnx2trt_layers.runtime.kernel_cache import KernelCache
 from onnx2trt_layers.runtime.profiles import Profile, Range, spell
@@ -37,7 +38,10 @@ class _PerThread(threading.local):
 
 
 class Runner:
-    """A loaded plan. Each thread that runs it gets its own context, stream and buffers."""
+    """A plan that is loaded on the current GPU, which must be current for its runs too.
+
+    Each thread that runs it gets its own context, stream and buffers.
+    """
 
     def __init__(self, trt: Any, plan: Plan, kernels: Path | None = None) -> None:
         """`kernels` is the file that may hold what TensorRT-RTX compiles for this plan."""
@@ -112,7 +116,8 @@ class Runner:
         for port in self.signature.inputs:
             name = port.name
             if (view := device_view(name, given[name], handle)) is None:
-                array = typed_feeds({name: given[name]}, {name: port.dtype})[name]
+                array = shared_on_host(name, given[name])
+                array = typed_feeds({name: array}, {name: port.dtype})[name]
                 inputs[name] = array = dtypes.convert(array, dtypes.boundary(port.dtype))
                 key.append((array.shape, array.tobytes() if name in self.profile.values else None))
             else:
@@ -194,14 +199,14 @@ def _outside(profile: Profile, inputs: Mapping[str, Any]) -> str | None:
     return None
 
 
-@cache
 def unusable_gpu(trt: Any) -> str | None:
-    """Why this TensorRT cannot run engines here, or None if it can.
+    """Why this TensorRT cannot run engines on the current GPU, or None if it can."""
+    return cuda.missing_gpu() or _refusal_of(trt, cuda.current_device())
 
-    A trivial engine tells a GPU that TensorRT refuses apart from a fault in the user's engine.
-    """
-    if reason := cuda.missing_gpu():
-        return reason
+
+@cache
+def _refusal_of(trt: Any, device: int) -> str | None:
+    """A trivial engine tells a GPU that TensorRT refuses from a fault in the user's engine."""
     network = Target(trt).create_network()
     negation = network.add_unary(network.add_input("x", trt.float32, [1]), trt.UnaryOperation.NEG)
     network.mark_output(negation.get_output(0))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib import metadata
 from typing import Any
 
 from onnx2trt_layers.errors import EngineError, UsageError
@@ -38,7 +40,7 @@ def missing_gpu() -> str | None:
     except (ImportError, OSError, RuntimeError):
         return "no CUDA driver was found"
     if status.name == "cudaErrorInsufficientDriver":
-        return "no driver for CUDA 13 was found"
+        return f"no driver for CUDA {metadata.version('cuda-bindings').split('.')[0]} was found"
     return None if count else f"no GPU was found ({status.name})"
 
 
@@ -46,13 +48,63 @@ def current_device() -> int:
     return int(check(runtime().cudaGetDevice()))
 
 
+def current_gpu() -> int | None:
+    """None without one. What is remembered of a GPU is kept under this."""
+    return None if missing_gpu() else current_device()
+
+
+def device_number(device: object) -> int | None:
+    """From 1, "1", "cuda:1" or a `torch.device`, once that GPU is seen to be there."""
+    if device is None or str(device) == "cuda":
+        return None
+    if not (match := re.fullmatch(r"(?:cuda:)?([0-9]{1,9})", str(device).strip())):
+        raise UsageError(f"A device is a GPU's number, such as 1 or 'cuda:1', not {device!r}.")
+    number = int(match[1])
+    if reason := missing_gpu():
+        raise UsageError(f"GPU {number} was asked for, and {reason}.")
+    if number >= (count := check(runtime().cudaGetDeviceCount())):
+        raise UsageError(
+            f"There is no GPU {number}. CUDA sees {count}, numbered from 0 among those that "
+            "CUDA_VISIBLE_DEVICES leaves."
+        )
+    return number
+
+
+def select_device(device: object) -> None:
+    """Makes it this thread's GPU from now on. None changes nothing."""
+    if (number := device_number(device)) is not None:
+        check(runtime().cudaSetDevice(number))
+
+
+@contextmanager
+def on_device(number: int | None) -> Iterator[None]:
+    """Makes it this thread's GPU for a while. None changes nothing."""
+    if number is None or number == (outer := current_device()):
+        yield
+        return
+    check(runtime().cudaSetDevice(number))
+    try:
+        yield
+    finally:
+        check(runtime().cudaSetDevice(outer))
+
+
+def device_at(address: int) -> int:
+    return int(check(runtime().cudaPointerGetAttributes(address)).device)
+
+
+@cache
+def _properties(device: int) -> Any:
+    return check(runtime().cudaGetDeviceProperties(device))
+
+
 def device_name() -> str:
-    return str(check(runtime().cudaGetDeviceProperties(current_device())).name.decode())
+    return str(_properties(current_device()).name.decode())
 
 
 def compute_capability() -> str:
     """As in "89"."""
-    properties = check(runtime().cudaGetDeviceProperties(current_device()))
+    properties = _properties(current_device())
     return f"{properties.major}{properties.minor}"
 
 

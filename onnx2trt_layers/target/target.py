@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.target import cuda, log
 from onnx2trt_layers.target.faults import Fault
-from onnx2trt_layers.target.tensorrt import describe
+from onnx2trt_layers.target.tensorrt import describe, module_of
 
 _TIMED_RELEASE = "TensorRT-RTX 1.6."
+#: The one compute capability of TensorRT-RTX that its default plan leaves out.
+_TURING = "75"
 
 
 @dataclass(frozen=True)
@@ -30,15 +32,26 @@ class Capability:
 class Target:
     #: The TensorRT module.
     trt: Any
-    #: Such as "89", or only "current". Without any, or for "portable", TensorRT chooses.
+    #: Such as "89", or only "current". For "portable" TensorRT chooses, and so it does without
+    #: any, unless that would leave out the GPU that is present.
     compute_capabilities: tuple[str, ...] = ()
     #: Faults to leave without their remedies, so as to see them.
     unremedied: frozenset[Fault] = frozenset()
+    #: What the user should know of a compute capability that they did not ask for.
+    note: str | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if self.compute_capabilities == ("portable",):
             object.__setattr__(self, "compute_capabilities", ())
+        elif not self.compute_capabilities and self._default_leaves_out_this_gpu():
+            object.__setattr__(self, "compute_capabilities", (_TURING,))
+            note = "The plan is for Turing GPUs such as this one, which the default leaves out."
+            object.__setattr__(self, "note", note)
         self.builder_capabilities()  # A wrong one is refused before the long steps.
+
+    def _default_leaves_out_this_gpu(self) -> bool:
+        is_portable = hasattr(self.trt, "ComputeCapability")
+        return is_portable and not cuda.missing_gpu() and cuda.compute_capability() == _TURING
 
     @property
     def name(self) -> str:
@@ -54,7 +67,7 @@ class Target:
     def has(self, trait: Capability | Fault) -> bool:
         if isinstance(trait, Fault):
             return trait not in self.unremedied and trait.affects(self.name)
-        return _probed(self.trt, trait)
+        return _probed(self.trt, trait, cuda.current_gpu())
 
     def first_fault(self, risks: Mapping[Fault, bool]) -> Fault | None:
         """The first of its faults that the network at hand would meet."""
@@ -89,6 +102,12 @@ class Target:
                 )
         return [known[name] for name in names]
 
+    def set_capabilities(self, config: Any) -> None:
+        if chosen := self.builder_capabilities():
+            config.num_compute_capabilities = len(chosen)
+            for index, capability in enumerate(chosen):
+                config.set_compute_capability(capability, index)
+
     def for_this_gpu(self) -> Target | None:
         """By its number if TensorRT has it, as a machine without a GPU can build for that too."""
         if not hasattr(self.trt, "ComputeCapability"):
@@ -100,6 +119,8 @@ class Target:
     def other_gpu(self) -> str | None:
         """Why the GPU that is present is not one that the plan is for, if so."""
         names = self.compute_capabilities
+        if not names and self._default_leaves_out_this_gpu():
+            return f"a portable plan leaves out Turing GPUs, such as this {cuda.device_name()}"
         if not names or cuda.missing_gpu() or {"current", cuda.compute_capability()} & set(names):
             return None
         listed = ", ".join(names)
@@ -107,15 +128,17 @@ class Target:
 
 
 @cache
-def _probed(trt: Any, capability: Capability) -> bool:
+def _probed(trt: Any, capability: Capability, gpu: int | None) -> bool:
     return capability.probe(Target(trt))
 
 
 def trial_plan(definition: Any) -> bytes | None:
     """The plan of a small static network, if it builds."""
     builder = definition.builder
+    config = builder.create_builder_config()
+    Target(module_of(definition)).set_capabilities(config)
     with log.muted_stderr():
-        plan = builder.build_serialized_network(definition, builder.create_builder_config())
+        plan = builder.build_serialized_network(definition, config)
     log.take_errors()
     return None if plan is None else bytes(plan)
 

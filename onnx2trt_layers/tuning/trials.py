@@ -12,6 +12,7 @@ from pathlib import Path
 
 import cloudpickle
 
+from onnx2trt_layers.target import cuda
 from onnx2trt_layers.target.tensorrt import Plan
 from onnx2trt_layers.tuning import trial
 from onnx2trt_layers.tuning.search import Candidate
@@ -74,6 +75,8 @@ class Trials:
         (self._folder / trial.CANDIDATE.format(number)).write_bytes(pickle.dumps(candidate))
         # Not multiprocessing, which would run the user's own script again.
         command = [sys.executable, "-m", "onnx2trt_layers.tuning", str(self._folder), str(number)]
+        if (device := cuda.current_gpu()) is not None:
+            command.append(str(device))
         paths = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         with (self._folder / f"{number}.log").open("wb") as log:
             return subprocess.Popen(
