@@ -63,6 +63,7 @@ def convert(
     compute_capabilities: Iterable[str | float] = (),
     workspace: int | None = None,
     optimization_level: int | None = None,
+    tf32: bool = True,
     refit: bool = False,
     tune: bool | float = False,
     picks: PathLike | None = None,
@@ -105,7 +106,7 @@ def convert(
         cache_length=cache_length,
         pad_outputs=pad_outputs,
     )
-    options = options.with_builder(timing_cache=_path(timing_cache), refittable=refit)
+    options = options.with_builder(timing_cache=_path(timing_cache), tf32=tf32, refittable=refit)
     options = replace(
         options.with_builder(workspace=workspace, optimization_level=optimization_level),
         tensorrt=tensorrt,

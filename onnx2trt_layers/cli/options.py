@@ -194,6 +194,9 @@ class BuilderFlags:
     static_profile: Annotated[
         bool, typer.Option(help="Add profiles for a typical shape, and for single tokens.")
     ] = True
+    tf32: Annotated[
+        bool, typer.Option(help="Let FP32 products round to TF32. Only `tensorrt` can do without.")
+    ] = True
     refit: Annotated[
         bool,
         typer.Option("--refit", help="Build an engine whose weights `refit` can replace."),
@@ -204,7 +207,9 @@ class BuilderFlags:
 
         further = self.static_profile
         options = options.with_settings(static_profile=further, token_profile=further)
-        options = options.with_builder(timing_cache=self.timing_cache, refittable=self.refit)
+        options = options.with_builder(
+            timing_cache=self.timing_cache, tf32=self.tf32, refittable=self.refit
+        )
         workspace = None if self.workspace is None else parse_size(self.workspace)
         return replace(
             options.with_builder(workspace=workspace, optimization_level=self.optimization_level),

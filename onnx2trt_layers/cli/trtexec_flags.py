@@ -36,7 +36,6 @@ _IGNORED = _each(
     {
         "--stronglyTyped --strongly-typed": "every network is strongly typed",
         "--explicitBatch": "the batch axis is always explicit",
-        "--tf32": "TensorRT may always use TF32",
         "--skipInference --buildOnly": "nothing is timed, and --no-verify skips the check",
         "--load-timing-cache= --save-timing-cache=": "--timing-cache FILE both loads and saves one",
         "--noDataTransfers --useCudaGraph --useSpinWait --warmUp= --duration= --iterations= "
@@ -53,7 +52,6 @@ _REFUSED = _each(
             "model first, with QuantizeLinear and DequantizeLinear nodes"
         ),
         "--best": "the builder does not choose types. Use --fp16, or a quantized model",
-        "--noTF32": "TensorRT-RTX uses TF32 whatever it is told. The check shows the error",
         "--layerPrecisions --layerOutputTypes --precisionConstraints --layer-precisions "
         "--precision-constraints": "use --keep-fp32 with --fp16",
         "--inputIOFormats --outputIOFormats": "inputs and outputs keep the model's types",
@@ -107,6 +105,8 @@ def translate(args: Sequence[str]) -> Iterator[str]:
             yield value()
         elif word == "--tune" and not (words and _NUMBER.fullmatch(words[0])):
             yield f"--tune={TUNING_SECONDS}"
+        elif flag == "--noTF32":
+            yield "--no-tf32"
         elif flag == "--useGpu":
             yield "--compute-capabilities=current"
         elif flag in ("--memPoolSize", "--pool-limit"):

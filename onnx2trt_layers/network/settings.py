@@ -24,6 +24,8 @@ class BuilderSettings:
     detailed: bool = False
     #: For `tensorrt`, in place of the one in the kernel cache's folder.
     timing_cache: Path | None = None
+    #: Whether FP32 products may be rounded to TF32.
+    tf32: bool = True
     #: Whether the plan's weights can be replaced later.
     refittable: bool = False
     #: By the digest of their networks, plans to refit in place of a build.

@@ -97,7 +97,6 @@ def test_each_tool_has_its_own_unit(flags, size):
     [
         ("--fp8", "Quantize the model first"),
         ("--best", "Use --fp16"),
-        ("--noTF32", "uses TF32"),
         ("--inputIOFormats=fp16:chw", "keep the model's types"),
         ("--memPoolSize=dlaSRAM:1", "Only the workspace"),
         ("--workspace=lots", "Cannot read the size"),
