@@ -22,7 +22,7 @@ def raised(function, *args, **options):
 MAKERS = {
     o2t.Error: lambda: o2t.Error("plain"),
     o2t.UsageError: lambda: raised(o2t.convert, residual_model(), precision="fp3"),
-    o2t.EngineError: lambda: raised(o2t.load_engine(b"no plan").run, []),
+    o2t.EngineError: lambda: raised(o2t.load_engine, b"no plan"),
     o2t.ConversionError: lambda: raised(o2t.convert, parse("(float[2] x) => (y) { y = my.Op(x) }")),
     o2t.AccuracyError: lambda: raised(o2t.convert, residual_model(), converters=[wrong_slope]),
     o2t.Unsupported: lambda: o2t.Unsupported("a reason", hint="A hint"),

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,6 +17,7 @@ from onnx2trt_layers.cli.outcome import (
     reporting_errors,
     showing_progress,
 )
+from onnx2trt_layers.errors import UsageError
 
 if TYPE_CHECKING:
     from onnx2trt_layers.diagnosis.inspection import NodeView
@@ -52,8 +53,34 @@ def check(model: Model, *, flags: options.ModelFlags, as_json: options.Json = Fa
 
 
 @with_groups
-def inspect(model: Model, *, flags: options.ModelFlags, as_json: options.Json = False) -> None:
-    """Print each node beside its TensorRT layers and their attributes. Builds nothing."""
+def inspect(
+    model: Annotated[Path, typer.Argument(metavar="FILE", help="The ONNX file, or an engine.")],
+    *,
+    flags: options.ModelFlags,
+    as_json: options.Json = False,
+) -> None:
+    """Print each node of a model beside its TensorRT layers, or what an engine takes and gives."""
+    from onnx2trt_layers.cli.engine_listing import is_engine
+
+    (_inspect_engine if is_engine(model) else _inspect_model)(model, flags, as_json)
+
+
+def _inspect_engine(path: Path, flags: options.ModelFlags, as_json: bool) -> None:
+    from onnx2trt_layers.cli.engine_listing import engine_lines
+    from onnx2trt_layers.runtime.engine import inspect_engine
+    from onnx2trt_layers.runtime.report import plain
+
+    with reporting_errors(as_json):
+        if replace(flags, tensorrt="auto") != options.ModelFlags():
+            raise UsageError("An engine is shown as it was built. Give these flags with the model.")
+        engine = inspect_engine(path, flags.tensorrt)
+    if as_json:
+        print_json(0, engine=str(path), **plain(asdict(engine)))
+    else:
+        print_lines(engine_lines(engine))
+
+
+def _inspect_model(model: Path, flags: options.ModelFlags, as_json: bool) -> None:
     from onnx2trt_layers.diagnosis.inspection import inspect_network
     from onnx2trt_layers.pipeline import steps
     from onnx2trt_layers.pipeline.merged_decoders import each_branch

@@ -6,6 +6,7 @@ from onnx2trt_layers.compiler.timing_cache import keeping_timings, timing_cache_
 from onnx2trt_layers.errors import BuildFailure, UsageError
 from onnx2trt_layers.network import Network
 from onnx2trt_layers.network.settings import BuilderSettings
+from onnx2trt_layers.runtime.description import with_description
 from onnx2trt_layers.runtime.profiles import Profile
 from onnx2trt_layers.runtime.signature import Signature
 from onnx2trt_layers.target import log
@@ -16,6 +17,7 @@ def build_plan(net: Network, signature: Signature, *profiles: Profile) -> memory
     builder = net.definition.builder
     config = builder.create_builder_config()
     net.definition.name = signature.tag(net.settings)
+    net.definition.name = with_description(net.definition.name, net, signature, profiles)
     log.take_errors()
     configure(net.target, config, net.settings.builder)
     for profile in profiles:
@@ -36,10 +38,9 @@ def configure(target: Target, config: Any, wanted: BuilderSettings) -> None:
         config.builder_optimization_level = wanted.optimization_level
     if wanted.detailed:
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
-    if chosen := target.builder_capabilities():
-        config.num_compute_capabilities = len(chosen)
-        for index, capability in enumerate(chosen):
-            config.set_compute_capability(capability, index)
+    if not wanted.tf32:
+        config.clear_flag(trt.BuilderFlag.TF32)
+    target.set_capabilities(config)
     if log.has_errors():
         raise UsageError(f"TensorRT rejects the builder's settings: {log.take_errors()}")
 

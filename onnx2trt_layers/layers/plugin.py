@@ -9,6 +9,7 @@ from onnx2trt_layers.errors import Unsupported
 from onnx2trt_layers.network import Array, Network, Value, dtypes
 from onnx2trt_layers.target import log
 from onnx2trt_layers.target.target import Capability
+from onnx2trt_layers.target.tensorrt import register_standard_plugins
 
 _NUMBER_FIELDS = ("FLOAT16", "FLOAT32", "FLOAT64", "INT8", "INT16", "INT32", "INT64")
 
@@ -20,6 +21,7 @@ def find_creator(net: Network, name: str, version: str, namespace: str) -> Any:
     """The registered creator, or None."""
     if not net.target.has(PLUGIN_LAYERS):
         return None
+    register_standard_plugins(net.trt)
     creator = net.trt.get_plugin_registry().get_creator(name, version, namespace)
     log.take_errors()  # A miss is logged as an error.
     return creator

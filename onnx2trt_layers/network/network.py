@@ -21,6 +21,7 @@ from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.network.sizes import MAX_SHAPE_TENSOR_ELEMENTS, ShapeTensors
 from onnx2trt_layers.target import log
 from onnx2trt_layers.target.target import Target
+from onnx2trt_layers.target.tensorrt import is_rtx
 
 Extent: TypeAlias = tuple[Size, Size]
 
@@ -194,6 +195,8 @@ class Network(Definition):
         self.sizes = ShapeTensors(self)
         #: Things that the user should know, each with the nodes that it applies to.
         self.notes: dict[str, list[str]] = {target.note: []} if target.note else {}
+        if not settings.builder.tf32 and is_rtx(target.trt):
+            self.notes["TensorRT-RTX may multiply FP32 as TF32 even with --no-tf32."] = []
         #: The form that each node with a choice got, in order.
         self.picks: list[Pick] = []
         #: What builders have added and may use again, under keys of their own types.

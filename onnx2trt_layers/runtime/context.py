@@ -40,13 +40,13 @@ class Context:
         self, trt: Any, engine: Any, profile: int, stream: int, kernels: Any, *, eager: bool
     ) -> None:
         """`eager` waits for each shape's own kernels, where TensorRT-RTX would start without."""
-        arguments = []
+        arguments, has_several = [], engine.num_optimization_profiles > 1
         if hasattr(trt, "DynamicShapesKernelSpecializationStrategy"):
             config = engine.create_runtime_config()
             if eager:
                 strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
                 config.dynamic_shapes_kernel_specialization_strategy = strategy
-            if profile:  # Else it would get the memory of the largest profile.
+            if has_several:  # Else it would get the memory of the largest profile.
                 own = trt.ExecutionContextAllocationStrategy.ON_PROFILE_CHANGE
                 config.set_execution_context_allocation_strategy(own)
             if kernels is not None:
@@ -57,7 +57,7 @@ class Context:
         self.execution = engine.create_execution_context(*arguments)
         if self.execution is None:
             raise EngineError(f"TensorRT cannot prepare the engine: {log.take_errors()}")
-        if profile:
+        if has_several:
             try:
                 self.execution.set_optimization_profile_async(profile, stream)
             except RuntimeError:  # Its kernels are compiled here.

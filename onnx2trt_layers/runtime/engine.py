@@ -5,17 +5,20 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.files import write_atomically
 from onnx2trt_layers.runtime.bundle_runner import BundleRunner, open_runner
+from onnx2trt_layers.runtime.description import Description, checked_builder, describe_engine
 from onnx2trt_layers.runtime.device_arrays import Outputs, device_of
-from onnx2trt_layers.runtime.report import Report
+from onnx2trt_layers.runtime.profiles import Profile
+from onnx2trt_layers.runtime.report import Report, TensorReport
 from onnx2trt_layers.runtime.runner import Runner
 from onnx2trt_layers.target import cuda
-from onnx2trt_layers.target.tensorrt import Plan, load_tensorrt
+from onnx2trt_layers.target.tensorrt import Plan, tensorrt_for_plan
 
 
 class Engine:
@@ -40,6 +43,35 @@ class Engine:
         """
         self._plan = bytes(self._plan)
         return self._plan
+
+    @property
+    def inputs(self) -> tuple[TensorReport, ...]:
+        """Their names, types and shapes. For another tool's plan this needs a GPU."""
+        return self._description.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorReport, ...]:
+        return self._description.outputs
+
+    @property
+    def profiles(self) -> tuple[Profile, ...]:
+        """The ranges of the inputs in each of its profiles."""
+        return self._description.profiles
+
+    @property
+    def precision(self) -> str | None:
+        """Such as "fp32", "fp16" or "int8+fp16". None if the plan does not say."""
+        return self._description.precision
+
+    @cached_property
+    def tensorrt(self) -> str:
+        """The TensorRT that built it, with its release."""
+        return checked_builder(self._plan, "The engine").name
+
+    @cached_property
+    def _description(self) -> Description:
+        with cuda.on_device(self.device):
+            return describe_engine(self._plan, lambda: self._runner)
 
     @property
     def _runner(self) -> Runner | BundleRunner:
@@ -86,11 +118,31 @@ def load_engine(
     tensorrt: str = "auto",
     device: int | str | None = None,
 ) -> Engine:
-    """Opens a bundle, or anyone's saved plan. It reaches the GPU when it is first run."""
-    try:
-        plan = source if isinstance(source, bytes) else Path(source).read_bytes()
-    except OSError as error:
-        raise UsageError(f"Cannot read '{error.filename}': {error.strerror}.") from None
-    engine = Engine(load_tensorrt(tensorrt), plan)
+    """Opens a bundle, or anyone's saved plan, with the TensorRT that built it.
+
+    It reaches the GPU when it is first run. `device` is the GPU for inputs from the host.
+    """
+    plan = _read(source)
+    engine = Engine(tensorrt_for_plan(*checked_builder(plan, _subject(source)), tensorrt), plan)
     engine.device = cuda.device_number(device)
     return engine
+
+
+def inspect_engine(path: Path, tensorrt: str) -> Description:
+    """A plan of ours is described even where its TensorRT is not installed."""
+    plan = _read(path)
+    checked_builder(plan, _subject(path))
+    return describe_engine(plan, lambda: load_engine(plan, tensorrt=tensorrt)._runner)
+
+
+def _read(source: str | os.PathLike[str] | bytes) -> bytes:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    try:
+        return Path(source).read_bytes()
+    except OSError as error:
+        raise UsageError(f"Cannot read '{error.filename}': {error.strerror}.") from None
+
+
+def _subject(source: object) -> str:
+    return f"'{os.fspath(source)}'" if isinstance(source, str | os.PathLike) else "The engine"

@@ -1,5 +1,6 @@
 """Runs the stage of a bundle that was left to onnxruntime."""
 
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +14,9 @@ from onnx2trt_layers.network import Array, dtypes
 
 
 class Session:
-    def __init__(self, model: bytes) -> None:
+    def __init__(self, model: bytes, seconds: float | None = None) -> None:
+        """A run that takes longer than `seconds` fails."""
+        self._seconds = seconds
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -30,7 +33,13 @@ class Session:
 
     def __call__(self, feeds: Mapping[str, Array]) -> dict[str, Any]:
         typed = {name: dtypes.convert(feeds[name], dtype) for name, dtype in self._types.items()}
+        options = onnxruntime.RunOptions()
+        timer = threading.Timer(self._seconds or 0, setattr, (options, "terminate", True))
+        if self._seconds is not None:
+            timer.start()
         try:
-            return dict(zip(self._outputs, self._session.run(None, typed), strict=True))
+            return dict(zip(self._outputs, self._session.run(None, typed, options), strict=True))
         except Exception as error:
             raise EngineError(f"onnxruntime fails in its stage: {error}") from None
+        finally:
+            timer.cancel()

@@ -4,12 +4,14 @@ docs/api.md describes the format.
 """
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from onnx2trt_layers.errors import EngineError
 from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.target.tensorrt import Plan
 
 _PREFIX = "onnx2trt-layers:"
 _VERSION = 1
@@ -37,6 +39,22 @@ def make_tag(tensors: Mapping[str, Any], settings: Settings) -> str:
         if len(name) < _LONGEST_NAME:
             return name
     return _PREFIX + json.dumps(tag)
+
+
+def with_entry(plan_name: str, key: str, value: str) -> str:
+    """With a further key, if there is room for it."""
+    name = _PREFIX + json.dumps(read_tag(plan_name) | {key: value})
+    return name if len(name) < _LONGEST_NAME else plan_name
+
+
+def find_tag(plan: Plan) -> str:
+    """The name of a plan of ours, from its bytes; else an empty one."""
+    found = re.search(_PREFIX.encode() + rb"(\{[ -~]{0,%d})" % _LONGEST_NAME, plan)
+    text = "" if found is None else bytes(found[1]).decode()
+    try:
+        return _PREFIX + text[: json.JSONDecoder().raw_decode(text)[1]]
+    except ValueError:
+        return ""
 
 
 def read_tag(plan_name: str) -> dict[str, Any]:

@@ -23,11 +23,12 @@ from onnx2trt_layers.runtime.device_arrays import (
     shared_on_host,
 )
 from onnx2trt_layers.runtime.kernel_cache import KernelCache
+from onnx2trt_layers.runtime.plan_header import builder_of
 from onnx2trt_layers.runtime.profiles import Profile, Range, spell
 from onnx2trt_layers.runtime.signature import Port, Signature, by_name, typed_feeds
 from onnx2trt_layers.target import cuda, log
 from onnx2trt_layers.target.target import Target, trial_plan
-from onnx2trt_layers.target.tensorrt import Plan, describe
+from onnx2trt_layers.target.tensorrt import Plan, describe, register_standard_plugins
 
 
 class _PerThread(threading.local):
@@ -47,14 +48,16 @@ class Runner:
         """`kernels` is the file that may hold what TensorRT-RTX compiles for this plan."""
         if reason := cuda.missing_gpu():
             raise EngineError(f"Running an engine needs a GPU, and {reason}.")
+        register_standard_plugins(trt)
         log.take_errors()
         self._trt, self._runtime = trt, trt.Runtime(log.logger(trt))
         self.engine = self._runtime.deserialize_cuda_engine(plan)
         if self.engine is None:
             raise EngineError(
                 f"{describe(trt)} cannot load the engine on this {cuda.device_name()}: "
-                f"{log.take_errors()}. A plan loads only in the TensorRT release that built it, "
-                "on a GPU that it was built for: convert the model again here."
+                f"{log.take_errors()}. A plan loads only in the release that built it "
+                f"({builder_of(plan).name}), on a GPU that it was built for: convert the model "
+                "again here."
             )
         self.signature = Signature.of_engine(self.engine)
         self._names = [port.name for port in self.signature.inputs]

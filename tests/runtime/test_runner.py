@@ -35,12 +35,9 @@ def test_wrong_inputs_leave_it_usable(engine, feeds, cause):
     np.testing.assert_array_equal(engine.run([X])["y"], 2 * X.T)
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda plan: plan[:100], lambda plan: b"", lambda plan: plan[::-1]]
-)
-def test_a_foreign_plan_says_what_to_do(engine, damage):
-    with pytest.raises(o2t.EngineError, match="convert the model again"):
-        o2t.load_engine(damage(engine.plan)).run([X])
+def test_a_plan_that_tensorrt_refuses_says_what_to_do(engine):
+    with pytest.raises(o2t.EngineError, match="convert the model again here"):
+        o2t.load_engine(b"?" + engine.plan[1:]).run([X])
 
 
 @pytest.mark.parametrize("cuda_graph", [False, True])
