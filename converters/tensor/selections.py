@@ -9,11 +9,11 @@ import numpy as np
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid, Unsupported
 from onnx2trt_layers.layers.math.nonzero import coordinates, distinct_rows, true_positions
-from onnx2trt_layers.layers.movement.slice import item_at
-from onnx2trt_layers.layers.nn.nms import suppress
+from onnx2trt_layers.layers.nn.boxes import from_centres, in_order
+from onnx2trt_layers.layers.nn.nms import CLASS_WINDOW, WINDOW, Candidates, Overlap, suppress
 from onnx2trt_layers.lowering import converter
 from onnx2trt_layers.network import Network, Value, dims
-from onnx2trt_layers.network.dtypes import BOOL, INT32, INT64
+from onnx2trt_layers.network.dtypes import BOOL, FLOAT32, INT32, INT64
 from onnx2trt_layers.passes.internal_nodes import INTERNAL
 
 
@@ -107,7 +107,10 @@ def padded_suppression(
     batch, classes, count = scores.shape
     for size, wanted in zip(boxes.shape, (batch, count, 4), strict=True):
         net.require(dims.equal(size, wanted), mismatch)
-    edges = _edges(layers.reshape(boxes, (batch, count, 4)), center_point_box)
+    if center_point_box not in (0, 1):
+        raise Invalid(f"center_point_box must be 0 or 1, not {center_point_box}")
+    boxes = layers.reshape(boxes, (batch, count, 4))
+    corners = from_centres(boxes) if center_point_box else in_order(boxes)
     overlap = net.constant(0, boxes.dtype) if iou_threshold is None else iou_threshold
     if overlap.array is not None and not np.all((overlap.array >= 0) & (overlap.array <= 1)):
         raise Invalid(f"iou_threshold must be from 0 to 1, not {overlap.array}")
@@ -116,23 +119,25 @@ def padded_suppression(
     most = count if limit.array is None else dims.minimum(count, max(int(limit.array), 0))
     if 0 in (batch, classes, most):
         return net.constant(0), layers.full(net, [0, 3], 0, INT64)
+    rows = layers.reshape(scores, [batch * classes, count])
     if score_threshold is None:
-        candidates = layers.equal(scores, scores)
+        eligible = layers.equal(rows, rows)
     else:
-        candidates = scores > layers.reshape(score_threshold, ())
-    limit = layers.cast(layers.minimum(layers.maximum(limit, 0), dims.LARGEST_AXIS), INT32)
-    positions, found = suppress(edges, scores, candidates, limit, layers.reshape(overlap, ()))
-    positions = layers.narrow(positions, 0, 0, batch * classes * most)
-    return found, coordinates(positions, scores.shape, 1)
-
-
-def _edges(boxes: Value, center_point_box: int) -> list[Value]:
-    a, b, c, d = (item_at(boxes, 2, index) for index in range(4))
-    if center_point_box == 1:
-        return [a - c / 2, b - d / 2, a + c / 2, b + d / 2]
-    if center_point_box != 0:
-        raise Invalid(f"center_point_box must be 0 or 1, not {center_point_box}")
-    return [pick(*pair) for pick in (layers.minimum, layers.maximum) for pair in ((a, c), (b, d))]
+        eligible = rows > layers.reshape(score_threshold, ())
+    row_count = dims.maximum(classes, 1)
+    kept = suppress(
+        Candidates(rows, eligible, corners, lambda row, at: row // row_count * count + at),
+        Overlap(layers.cast(layers.reshape(overlap, ()), FLOAT32)),
+        dims.maximum(most, 1),
+        layers.cast(layers.minimum(layers.maximum(limit, 0), most), INT32),
+        WINDOW if classes == 1 else CLASS_WINDOW,
+    )
+    slots, found = true_positions(kept > -1)
+    slots = layers.narrow(slots, 0, 0, batch * classes * most)
+    owners = coordinates(slots // kept.shape[1], (batch, classes), 1)
+    chosen = layers.gather(layers.reshape(kept, [kept.size]), slots, 0, in_range=True)
+    chosen = layers.unsqueeze(layers.cast(layers.maximum(chosen, 0), INT64), [1])
+    return found, layers.concat([owners, chosen], 1)
 
 
 @converter("NonMaxSuppression", since=10)

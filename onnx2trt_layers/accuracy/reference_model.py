@@ -13,6 +13,7 @@ from onnx2trt_layers.accuracy import uint8_products
 from onnx2trt_layers.accuracy.reference_attention import attention_rewrites
 from onnx2trt_layers.accuracy.reference_fixes import FIXES
 from onnx2trt_layers.accuracy.reference_modelopt import modelopt_rewrites
+from onnx2trt_layers.accuracy.reference_nms import nms_rewrites
 from onnx2trt_layers.accuracy.reference_nodes import Rewrite, rewrite_for, rewrite_nodes
 from onnx2trt_layers.accuracy.reference_opset import raise_opset
 from onnx2trt_layers.accuracy.reference_sampling import SAMPLING_PLUGINS
@@ -35,6 +36,7 @@ _SMALL_BYTES = 1024
 #: What the nodes that onnxruntime cannot run mean, in the standard operators of opset 20 and later.
 _MEANINGS: dict[str, Rewrite] = {
     **SAMPLING_PLUGINS,
+    **nms_rewrites(),
 }
 
 
@@ -70,7 +72,7 @@ def _in_standard_operators(proto: onnx.ModelProto) -> onnx.ModelProto:
     opset = raise_opset(proto)
     for graph in all_graphs(proto):
         with suppress(LookupError, TypeError, ValueError):  # onnxruntime names the malformed node.
-            rewrite_nodes(graph, opset, _MEANINGS)
+            rewrite_nodes(graph, opset, _MEANINGS | nms_rewrites(graph))
     return proto
 
 

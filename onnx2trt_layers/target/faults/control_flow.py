@@ -61,24 +61,6 @@ TWO_TRIP_LIMITS = Fault(
     ),
 )
 
-EARLY_LOOP_END = Fault(
-    "early_loop_end",
-    network="a loop that asks whether any element is left, as in NonMaxSuppression",
-    symptom="the loop ends early",
-    remedy="the trips are counted beforehand",
-    reproducer=Reproducer(
-        """(float[1, 6, 4] boxes, float[1, 1, 6] scores) => (y)
-        <int64 most = {5}, float iou = {0.5}> {
-            y = NonMaxSuppression(boxes, scores, most, iou)
-        }""",
-        feeds=({}, {}),
-    ),
-    not_shown=(
-        "It was seen on an H200, and its cause is unknown. On an H100 the loop was right for "
-        "2 to 100 boxes."
-    ),
-)
-
 SELECT_OF_EQUAL_CONSTANTS = Fault(
     "select_of_equal_constants",
     network="a select between a constant and itself, where it enters an inner loop",
