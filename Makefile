@@ -2,13 +2,15 @@ PYTHON ?= python3
 VENV ?= .venv
 # The oldest TensorRT-RTX that is supported, and the newest that runs on Hopper GPUs.
 OLDEST_RTX = 1.6.1.120
+# The ends of the range of `tensorrt`. The tests read the names in their bindings.
+TENSORRT = 10.8.0.43 11.4.0.106
 
 .PHONY: demo test lint test-oldest test-models docs
 
 demo: $(VENV)/installed
 	$(VENV)/bin/convert models/examples/upsampler.onnx -o upsampler.engine
 
-test: $(VENV)/installed
+test: $(VENV)/installed $(VENV)/bindings
 	$(VENV)/bin/pytest -n auto
 
 lint: $(VENV)/installed
@@ -32,4 +34,11 @@ $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --editable ".[dev]" $(PIN)
 	$(VENV)/bin/pip install --quiet --no-deps tritonclient
+	touch $@
+
+$(VENV)/bindings: Makefile $(VENV)/installed
+	for release in $(TENSORRT); do \
+	    $(VENV)/bin/pip install --quiet --upgrade --no-deps --only-binary :all: --python-version 3.11 \
+	        --target $@/$$release tensorrt-cu12-bindings==$$release || exit; \
+	done
 	touch $@

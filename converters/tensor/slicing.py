@@ -1,7 +1,10 @@
 """Operators that cut, join and repeat tensors."""
 
+from itertools import accumulate
+
 from onnx2trt_layers import layers
-from onnx2trt_layers.errors import Invalid
+from onnx2trt_layers.errors import Invalid, Unsupported
+from onnx2trt_layers.limits import MAX_SEQUENCE_LENGTH
 from onnx2trt_layers.lowering import Ints, NodeInfo, Sizes, converter
 from onnx2trt_layers.network import Dim, Network, Size, Value, dims
 from onnx2trt_layers.network.axes import normalize_axes
@@ -69,6 +72,9 @@ def split(
     node: NodeInfo,
 ) -> tuple[Value, ...]:
     length, count = data.shape[data.axis(axis)], len(node.outputs)
+    if count > MAX_SEQUENCE_LENGTH:
+        reason = f"it makes {count} parts, and the limit is {MAX_SEQUENCE_LENGTH}"
+        raise Unsupported(reason, hint="Keep the tensor whole, or go through it with a Loop")
     if not split:
         chunk = dims.ceil_divide(length, count) if node.opset >= 18 else length // count
         split = [chunk] * count
@@ -79,7 +85,8 @@ def split(
     net.require(dims.equal(sum(split), length), f"the parts {split} do not add up to {length}")
     for size in split:
         net.require_at_least(size, 0, f"the parts {split} have a negative size")
-    return tuple(layers.narrow(data, axis, sum(split[:i]), size) for i, size in enumerate(split))
+    places = zip(accumulate([0, *split]), split, strict=False)
+    return tuple(layers.narrow(data, axis, start, size) for start, size in places)
 
 
 @converter("Concat")

@@ -1,12 +1,19 @@
-"""Refuses a model that is incomplete or too large, once the passes have had their turn."""
+"""Refuses a model that is incomplete or too large."""
+
+from collections.abc import Sequence
+
+import onnx
 
 from onnx2trt_layers.errors import ConversionError
-from onnx2trt_layers.frontend.graph import Graph, Model
-from onnx2trt_layers.frontend.protos import nested_too_deeply
+from onnx2trt_layers.frontend.graph import Model
+from onnx2trt_layers.frontend.protos import domain_name, nested_too_deeply
 from onnx2trt_layers.limits import MAX_NESTING, MAX_NODES
 
 #: Where the converters and onnxruntime begin.
 OLDEST_OPSET = 7
+
+#: A function's domain, name and overload.
+_Call = tuple[str, str, str]
 
 
 def validate(model: Model) -> None:
@@ -25,34 +32,34 @@ def validate(model: Model) -> None:
             f"The model uses opset {opset}, and the converters begin at {OLDEST_OPSET}. "
             "Do not skip the pass upgrade_opset."
         )
-    _check_expansion(model)
+    check_expansion(model.proto)  # Passes may have changed it since it was read.
 
 
-def _check_expansion(model: Model) -> None:
-    """Refuses recursion, and the few lines that would take hours to expand."""
-    counts: dict[Graph, int] = {}
-    open_graphs: list[Graph] = []
+def check_expansion(model: onnx.ModelProto) -> None:
+    """Refuses recursion, and what would take hours to expand. It comes before any decoding."""
+    functions = {(domain_name(f.domain), f.name, f.overload): f for f in model.functions}
+    counts: dict[_Call, int] = {}
 
-    def count(graph: Graph) -> int:
-        if graph in counts:
-            return counts[graph]
-        if len(open_graphs) > MAX_NESTING:
+    def count(nodes: Sequence[onnx.NodeProto], calls: tuple[_Call, ...], depth: int) -> int:
+        if depth > MAX_NESTING:
             raise nested_too_deeply()
-        open_graphs.append(graph)
-        total = 0
-        for node in graph.nodes:
-            total += sum(map(count, node.subgraphs()))
-            function = model.functions.get((node.domain, node.op, node.overload))
-            if function is not None and function.body in open_graphs:
+        total = len(nodes)
+        for node in nodes if total <= MAX_NODES else ():
+            for attribute in node.attribute:
+                if attribute.HasField("g"):
+                    total += count(attribute.g.node, calls, depth + 1)
+            if (call := (domain_name(node.domain), node.op_type, node.overload)) in calls:
                 raise ConversionError(
-                    f"The function '{node.operator}' calls itself, and ONNX allows no recursion. "
-                    "Export the model again."
+                    f"The function '{'.'.join(map(str, filter(None, call[:2])))}' calls itself, "
+                    "and ONNX allows no recursion. Export the model again."
                 )
-            total += 1 if function is None else max(count(function.body), 1)
-        counts[open_graphs.pop()] = total
+            if call in functions:
+                if call not in counts:
+                    counts[call] = count(functions[call].node, (*calls, call), depth + 1)
+                total += max(counts[call] - 1, 0)
         return total
 
-    if (total := count(model.graph)) > MAX_NODES:
+    if (total := count(model.graph.node, (), 0)) > MAX_NODES:
         raise ConversionError(
             f"The model is too large: with its functions expanded it has {total} nodes, and the "
             f"limit is {MAX_NODES}. Write what repeats as a Loop, or split the model."

@@ -64,6 +64,8 @@ class Definition:
     ) -> Any:
         """Calls `add_<kind>`, then sets further inputs and attributes."""
         args = tuple(map(self._operand, args))
+        if kind == "cast" and self.target.documented_types:
+            args = self._castable(*args), args[1]
         extra = {index: self._operand(given) for index, given in (inputs or {}).items()}
         layer = self.adopt(getattr(self.definition, f"add_{kind}")(*args))
         for name, attribute in attributes.items():
@@ -73,6 +75,13 @@ class Definition:
         if log.has_errors():  # A rejected attribute would keep its default without a word.
             raise Unsupported(f"TensorRT rejects the layer: {log.take_errors()}")
         return layer
+
+    def _castable(self, tensor: Any, wanted: Any) -> Any:
+        """`tensorrt` casts uint8 only to and from floats."""
+        ends = {tensor.dtype.name, wanted.name}
+        if "UINT8" not in ends or ends & {"FLOAT", "HALF"}:
+            return tensor
+        return self.output_of(self.layer("cast", tensor, self.trt.float32))
 
     def attention(self, query: Any, key: Any, value: Any, causal_kind: Any) -> Any:
         """The output of an IAttention, which is no layer itself, but adds two."""

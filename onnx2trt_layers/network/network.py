@@ -25,6 +25,9 @@ from onnx2trt_layers.target.tensorrt import is_rtx
 
 Extent: TypeAlias = tuple[Size, Size]
 
+#: The types that `tensorrt` does not document for a layer, or only for some of its operations.
+_WIDENED = {"unary": (dtypes.BFLOAT16,), "padding_nd": (dtypes.BFLOAT16,), "lrn": dtypes.HALVES}
+
 
 def _operator(op: str, *, swap: bool = False) -> Callable[[Value, Operand], Value]:
     def apply(self: Value, other: Operand) -> Value:
@@ -302,6 +305,14 @@ class Network(Definition):
         self, kind: str, *args: Any, dtype: DType, shape: Sequence[Size] | None = None, **rest: Any
     ) -> Value:
         """Adds a layer as `layer` does, and gives its first output."""
+        if self.target.documented_types and kind in _WIDENED and args[0].dtype in _WIDENED[kind]:
+            x = args[0]
+            wide = self.add("cast", x, self.trt.float32, dtype=dtypes.FLOAT32, shape=x.shape)
+            kept = dtype if dtype == dtypes.BOOL else dtypes.FLOAT32
+            result = self.add(kind, wide, *args[1:], dtype=kept, shape=shape, **rest)
+            if kept == dtype:
+                return result
+            kind, args, rest = "cast", (result, dtypes.to_tensorrt(self.trt, dtype)), {}
         return self.wrap(self.output_of(self.layer(kind, *args, **rest)), dtype, shape)
 
     def wrap(self, tensor: Any, dtype: DType, shape: Sequence[Size] | None = None) -> Value:

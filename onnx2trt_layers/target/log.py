@@ -23,9 +23,44 @@ def logger(trt: Any) -> Any:
         def log(self, severity: Any, message: str) -> None:
             _log.debug("%s", message)
             if severity.name in ("ERROR", "INTERNAL_ERROR"):
-                _thread.errors = [*getattr(_thread, "errors", [])[:8], message]
+                _keep(message)
 
     return Logger()
+
+
+def _keep(error: str) -> None:
+    _thread.errors = [*getattr(_thread, "errors", [])[:8], error]
+
+
+@cache
+def _recorder(trt: Any) -> Any:
+    class Recorder(trt.IErrorRecorder):  # type: ignore[misc]
+        def report_error(self, code: Any, message: str) -> bool:
+            _log.debug("%s", message)
+            _keep(message)
+            return False  # Not fatal.
+
+        def num_errors(self) -> int:
+            return 0
+
+        def has_overflowed(self) -> bool:
+            return False
+
+        def clear(self) -> None:
+            pass
+
+    return Recorder()
+
+
+@contextmanager
+def hearing(trt: Any, definition: Any) -> Iterator[None]:
+    """Brings here the errors of a network that reports to the user's own logger."""
+    theirs, definition.error_recorder = definition.error_recorder, _recorder(trt)
+    take_errors()
+    try:
+        yield
+    finally:
+        definition.error_recorder = theirs
 
 
 @contextmanager

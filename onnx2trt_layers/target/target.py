@@ -10,7 +10,7 @@ from typing import Any
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.target import cuda, log
 from onnx2trt_layers.target.faults import Fault
-from onnx2trt_layers.target.tensorrt import describe, module_of
+from onnx2trt_layers.target.tensorrt import describe, is_rtx, module_of
 
 _TIMED_RELEASE = "TensorRT-RTX 1.6."
 #: The one compute capability of TensorRT-RTX that its default plan leaves out.
@@ -37,10 +37,14 @@ class Target:
     compute_capabilities: tuple[str, ...] = ()
     #: Faults to leave without their remedies, so as to see them.
     unremedied: frozenset[Fault] = frozenset()
+    #: Whether to keep to the types that `tensorrt` documents for each layer; it always does.
+    documented_types: bool = False
     #: What the user should know of a compute capability that they did not ask for.
     note: str | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
+        if not is_rtx(self.trt):
+            object.__setattr__(self, "documented_types", True)
         if self.compute_capabilities == ("portable",):
             object.__setattr__(self, "compute_capabilities", ())
         elif not self.compute_capabilities and self._default_leaves_out_this_gpu():

@@ -51,6 +51,9 @@ TOO_MUCH = {
     "makes 9000000 parts": model(
         "s = SplitToSequence(x) y = SequenceLength(s)", "float[9000000] x"
     ),
+    "makes 8193 parts": model(
+        f"{', '.join(f'p{i}' for i in range(8192))}, y = Split(x)", "float[8193] x"
+    ),
     "size is 2000000000": model("y = LRN<size=2000000000>(x)", "float[1,4,2,2] x"),
     "nested too deeply": nested_loops(20),
     "more memory than is free": model("y = Relu(x)", "float[32768,32768] x"),

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from importlib import metadata
 
 import pytest
 
@@ -50,6 +51,18 @@ def test_wheel(source, tmp_path):
     expected = {f"onnx2trt_layers/{name.removeprefix('onnx2trt_layers/')}" for name in modules}
     assert expected <= set(zipfile.ZipFile(wheel).namelist())
     install_and_convert(wheel, tmp_path)
+
+
+def test_the_package_for_cuda_12(source, tmp_path):
+    shutil.copytree(ROOT / "cuda12", source / "cuda12", ignore=shutil.ignore_patterns("build"))
+    install_and_convert(source / "cuda12", tmp_path)
+    (package,) = metadata.distributions(path=[str(tmp_path / "site")])
+    needs = [each.partition(";")[0] for each in package.requires]
+    assert {each for each in needs if each.startswith(("tensorrt", "cuda-bindings"))} == {
+        "cuda-bindings<13,>=12.9.4",
+        "tensorrt-rtx-cu12>=1.6",
+        "tensorrt-cu12<12,>=10.8",
+    }
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")

@@ -37,6 +37,8 @@ def binary(op: str, a: Operand, b: Operand) -> Value:
         return expand(flipped, shape)
     if op in ("SUM", "SUB"):
         x, y = in_safe_order(x, y)
+    if op == "EQUAL" and x.dtype == dtypes.BOOL and net.target.documented_types:
+        return ~(x ^ y)
     if op == "EQUAL":
         _remember_comparison(x, y)
     result = with_conv1d_axis(op, x, y, shape, _add_layer)
@@ -89,6 +91,8 @@ def unary(op: str, x: Value) -> Value:
         return folded
     if dtypes.is_unsigned(x.dtype) and op in ("ABS", "SIGN"):
         return x if op == "ABS" else select(equal(x, 0), x, 1)
+    if op == "NEG" and dtypes.is_integer(x.dtype) and x.net.target.documented_types:
+        return 0 - x
     operation = getattr(x.net.trt.UnaryOperation, op)
     result = x.net.add("unary", x, operation, dtype=dtype, shape=x.shape)
     return wrap_around(result) if op in _CAN_OVERFLOW else result
