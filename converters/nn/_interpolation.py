@@ -28,11 +28,15 @@ def cubic_filter(offset: Value, a: float) -> Value:
     return layers.select(d > 1, (d - 1) * (d - 2) * (d - 2) * a, near)
 
 
-def clamped_index(position: Value, length: Size) -> Value:
+def clamped_index(position: Value, length: Size | Value) -> Value:
     """The index of the element at a whole position, or of the edge that it lies beyond."""
-    bounded = layers.clip(position, 0, number(position, length - 1))
+    bounded = layers.clip(position, 0, _last(position, length))
     return layers.maximum(layers.cast(bounded, dtypes.INT32), 0)  # NaN casts to anything.
 
 
-def is_inside(position: Value, length: Size) -> Value:
-    return ~((position < 0) | (position > number(position, length - 1)))
+def is_inside(position: Value, length: Size | Value) -> Value:
+    return ~((position < 0) | (position > _last(position, length)))
+
+
+def _last(like: Value, length: Size | Value) -> Value:
+    return length - 1 if isinstance(length, Value) else number(like, length - 1)

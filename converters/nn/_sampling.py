@@ -32,10 +32,18 @@ def weighted_pixels(x: Value, images: Value, taps: Sequence[Sequence[Tap]]) -> I
     spatial = x.shape[2:]
     pixels = layers.transpose(x, [0, *range(2, x.rank), 1])
     pixels = layers.reshape(pixels, (x.shape[0] * dims.product(spatial), x.shape[1]))
+    steps = [dims.product(spatial[axis + 1 :]) for axis in range(len(spatial))]
+    return weighted_rows(pixels, images * dims.product(spatial), steps, taps)
+
+
+def weighted_rows(
+    pixels: Value, first: Value, steps: Sequence[Size | Value], taps: Sequence[Sequence[Tap]]
+) -> Iterator[Value]:
+    """As `weighted_pixels`, for an image that starts at the row `first` of a table of pixels."""
     for corner in itertools.product(*taps):
-        row = images
-        for tap, length in zip(corner, spatial, strict=True):
-            row = row * length + tap.place
+        row = first
+        for tap, step in zip(corner, steps, strict=True):
+            row = row + (tap.place if step == 1 else tap.place * step)
         weight = reduce(operator.mul, (tap.weight for tap in corner))
         found = layers.cast(layers.gather(pixels, row, 0, in_range=True), weight.dtype)
         yield found * layers.unsqueeze(weight, [-1])

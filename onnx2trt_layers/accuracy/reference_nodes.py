@@ -27,12 +27,26 @@ class Nodes:
     def constant(self, value: Any, dtype: Any = np.int64) -> str:
         return self.op("Constant", value=numpy_helper.from_array(np.asarray(value, dtype)))
 
+    def number(self, value: Any) -> str:
+        return self.constant(value, np.float32)
+
     def as_float(self, x: str) -> str:
         return self.op("Cast", x, to=TensorProto.FLOAT)
 
 
 #: Gives the names of the node's results, or None to leave the node, which it may have edited.
 Rewrite = Callable[[Nodes, NodeProto, dict[str, Any]], str | Sequence[str] | None]
+
+
+def in_float32(meaning: Callable[[Nodes, list[str], dict[str, Any]], str | list[str]]) -> Rewrite:
+    """`meaning` gets the inputs as float32. Its results take the type of the first input."""
+
+    def rewrite(nodes: Nodes, node: NodeProto, attributes: dict[str, Any]) -> list[str]:
+        given = meaning(nodes, [name and nodes.as_float(name) for name in node.input], attributes)
+        results = [given] if isinstance(given, str) else given
+        return [nodes.op("CastLike", result, node.input[0]) for result in results]
+
+    return rewrite
 
 
 def rewrite_for(node: NodeProto, rewrites: Mapping[str, Rewrite]) -> Rewrite | None:
