@@ -4,13 +4,19 @@ from itertools import groupby
 from pathlib import Path
 
 import onnx
+import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from onnx2trt_layers.lowering.operators import Operator, list_operators
 from onnx2trt_layers.lowering.registry import ANY_DOMAIN, built_in
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"
-#: From this heading on, the page depends on the installed onnx.
+#: From this heading on, the page depends on the installed onnx and onnxruntime.
 BODIES = "## By their function bodies"
+RELEASES = [
+    f"{module.__name__} {'.'.join(module.__version__.split('.')[:2])} "
+    for module in (onnx, onnxruntime)
+]
 
 _DOMAIN_NAMES = {"": "ai.onnx", ANY_DOMAIN: "any (`*`): TensorRT plugins"}
 _INTRODUCTION = """\
@@ -19,21 +25,24 @@ _INTRODUCTION = """\
 `make docs` writes this page from the registry, and `onnx2trt-layers ops` prints the same list
 for your installation. A listed operator can still be refused for an attribute, a type or a shape
 that no engine can hold: `onnx2trt-layers check model.onnx` lists such nodes with their reasons.
+[Plugin nodes](plugin-nodes.md) says what the nodes of TensorRT plugins compute.
 """
-
-
-def onnx_release(version: str) -> str:
-    return f"onnx {'.'.join(version.split('.')[:2])} "
+_WAYS_OUT = """Convert the model as it was
+before onnxruntime's optimizer, or [write a converter](converters.md)."""
 
 
 def page() -> str:
     operators = list_operators([built_in()])
     own = [operator for operator in operators if operator.served_by == "converter"]
     expanded = [operator for operator in operators if operator not in own]
+    defined = {each.name for each in get_all_operator_schema() if each.domain == "com.microsoft"}
+    refused = defined - {operator.name for operator in own if operator.domain == "com.microsoft"}
     return (
         f"{_INTRODUCTION}\n## By a converter\n\n{_table(own)}\n{BODIES}\n\n"
-        f"{onnx_release(onnx.__version__)}defines these by other operators, into which they are "
-        f"expanded. So are a model's own functions.\n\n{_table(expanded)}"
+        f"{RELEASES[0]}defines these by other operators, into which they are "
+        f"expanded. So are a model's own functions.\n\n{_table(expanded)}\n"
+        f"## Refused in com.microsoft\n\n{RELEASES[1]}defines these too, and they have no "
+        f"converter. {_WAYS_OUT}\n\n{', '.join(sorted(refused))}\n"
     )
 
 

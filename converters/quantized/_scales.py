@@ -12,15 +12,17 @@ from onnx2trt_layers.quantization.rounding import quantize
 MICROSOFT = "com.microsoft"
 
 
-def check_scale(name: str, scale: Value, *, divides: bool) -> None:
-    """A scale that only multiplies may be zero for some channels, as pruned ones have."""
+def check_scale(name: str, scale: Value, *, prunable: bool, of: Value | None = None) -> None:
+    """A `prunable` scale may be zero for some channels, or for all `of` a tensor of one number."""
     if scale.array is None or not scale.array.size:
         return
     numbers = dtypes.convert(scale.array, dtypes.FLOAT32)
     hint = "Quantize the model again, with calibration data that reaches this tensor"
     if not np.isfinite(numbers).all():
         raise Invalid(f"{name} must be finite, but holds NaN or infinity", hint=hint)
-    if not (numbers.all() if divides else numbers.any()):
+    if numbers.all() or (prunable and numbers.any()):
+        return
+    if not prunable or of is None or of.array is None or np.any(of.array != of.array.flat[:1]):
         raise Invalid(f"{name} is zero, and a scale must not be", hint=hint)
 
 
@@ -79,14 +81,14 @@ def read_scaled(
     name: str, x: Value, scale: Value, zero: Value | None, axis: int | None = None
 ) -> Scaled:
     what = f"the scale of {name}"
-    check_scale(what, scale, divides=False)
+    check_scale(what, scale, prunable=True)
     scale = _spread_over_matrices(what, layers.cast(scale, dtypes.FLOAT32), x, axis)
     return Scaled(read_levels(name, x, zero, axis), scale)
 
 
 def read_output(scale: Value, zero: Value | None, default: DType) -> tuple[Value, Value, DType]:
     """The float32 scale and zero point, and the type, of an output that is quantized as a whole."""
-    check_scale("the output's scale", scale, divides=True)
+    check_scale("the output's scale", scale, prunable=False)
     dtype = default if zero is None else zero.dtype
     floats = zero_or_default("the output's zero point", scale, zero, dtype)
     return (

@@ -1,5 +1,9 @@
 """QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.frontend.tensors import element_type
@@ -30,11 +34,13 @@ def quantize_linear(
 ) -> Value:
     dtype = dtypes.UINT8 if zero_point is None else zero_point.dtype
     dtype = element_type(output_dtype, "output_dtype") if output_dtype else dtype
-    check_scale("the scale", scale, divides=True)
+    prunable = dtypes.is_integer(dtype)  # In a float, 0 / 0 would stay NaN.
+    check_scale("the scale", scale, prunable=prunable, of=x)
     divided_in = element_type(precision, "precision") if precision else scale.dtype
     scale = layers.cast(scale, divided_in if divided_in in _COMPUTED_FLOATS else dtypes.FLOAT32)
 
     def apply(x: Value, scale: Value, zero: Value) -> Value:
+        x, scale = _saturated_if_pruned(x, scale) if prunable else (x, scale)
         return quantize(x, scale, zero, dtype, saturate=bool(saturate))
 
     zero = zero_or_default("the zero point", x, zero_point, dtype)
@@ -58,14 +64,33 @@ def dequantize_linear(
 ) -> Value:
     dtype = scale.dtype if scale.dtype in _COMPUTED_FLOATS else dtypes.FLOAT32
     dtype = element_type(output_dtype, "output_dtype") if output_dtype else dtype
-    check_scale("the scale", scale, divides=False)
+    check_scale("the scale", scale, prunable=True, of=x)
 
     scale = layers.cast(scale, dtypes.FLOAT32)
     zero = zero_or_default("the zero point", x, zero_point, x.dtype)
     if _is_blocked(scale, zero, block_size):
         return dequantize_blocks(x, scale, zero, axis, block_size, dtype)
     scale, zero = _spread_both(x, scale, zero, axis)
-    return Scaled(levels_of(x, zero), scale).real(dtype)
+    return _zeroed_if_pruned(Scaled(levels_of(x, zero), scale)).real(dtype)
+
+
+def _saturated_if_pruned(x: Value, scale: Value) -> tuple[Value, Value]:
+    """As in onnxruntime, a zero scale gives the highest code above 0, and else the lowest."""
+    if scale.array is not None and scale.array.all():
+        return x, scale
+    x, is_pruned = layers.cast(x, scale.dtype), layers.equal(scale, 0)
+    infinity = x.net.constant(np.inf, x.dtype)
+    x = layers.select(is_pruned, layers.select(x > 0, infinity, -infinity), x)
+    return x, layers.select(is_pruned, 1, scale)
+
+
+def _zeroed_if_pruned(x: Scaled) -> Scaled:
+    """The same weights with no scale of zero, which would keep them from TensorRT's INT8 layers."""
+    if x.levels.value.array is None or x.scale.array is None or x.scale.array.all():
+        return x
+    is_pruned = layers.equal(x.scale, 0)
+    levels = replace(x.levels, value=layers.select(is_pruned, 0, x.levels.value), source=None)
+    return Scaled(levels, layers.select(is_pruned, np.abs(x.scale.array).max() or 1, x.scale))
 
 
 def _is_blocked(scale: Value, zero: Value, block_size: int) -> bool:

@@ -132,6 +132,6 @@ def _dequantized(
     codes: Value, scales: Value, zero: Value, axis: int, block_size: int, dtype: DType
 ) -> Value:
     if not scales.is_all(0):  # Adapters start out as zeros.
-        check_scale("the scale", scales, divides=False)
+        check_scale("the scale", scales, prunable=True)
     scales, zero = layers.cast(scales, dtypes.FLOAT32), layers.cast(zero, dtypes.FLOAT32)
     return dequantize_blocks(codes, scales, zero, axis, block_size, dtype)

@@ -1,4 +1,4 @@
-"""What onnxruntime's GroupQueryAttention lacks on a CPU, in nodes that it has."""
+"""What onnxruntime's attention operators lack on a CPU, in nodes that it has."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -16,7 +16,20 @@ NEEDS_ONE_SAMPLE = "batch_size must be 1 when sequence_length > 1"
 
 
 def attention_rewrites(*, in_place: bool) -> dict[str, Rewrite]:
-    return {"com.microsoft.GroupQueryAttention": partial(_attention, in_place=in_place)}
+    return {
+        "com.microsoft.GroupQueryAttention": partial(_attention, in_place=in_place),
+        "com.microsoft.MultiHeadAttention": _unpacked,
+    }
+
+
+def _unpacked(nodes: Nodes, node: NodeProto, attributes: dict[str, Any]) -> list[str] | None:
+    """The last of query and key that is given holds the others, along its fourth axis."""
+    if not (given := list(filter(None, node.input[:3]))) or len(given) == 3:
+        return None
+    op, constant, packed = nodes.op, nodes.constant, given.pop()
+    parts = (op("Gather", packed, constant(index), axis=3) for index in range(3 - len(given)))
+    inputs = [*given, *(op("Reshape", x, constant([0, 0, -1])) for x in parts), *node.input[3:]]
+    return nodes.several(node.op_type, len(node.output), *inputs, domain=node.domain, **attributes)
 
 
 def _attention(

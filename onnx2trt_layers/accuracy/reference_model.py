@@ -11,6 +11,7 @@ from onnx import TensorProto, helper
 
 from onnx2trt_layers.accuracy import uint8_products
 from onnx2trt_layers.accuracy.reference_attention import attention_rewrites
+from onnx2trt_layers.accuracy.reference_diffusion import DIFFUSION_OPERATORS
 from onnx2trt_layers.accuracy.reference_fixes import FIXES
 from onnx2trt_layers.accuracy.reference_modelopt import modelopt_rewrites
 from onnx2trt_layers.accuracy.reference_nms import nms_rewrites
@@ -35,6 +36,7 @@ _NEWEST_SAFE_IR = 10
 _SMALL_BYTES = 1024
 #: What the nodes that onnxruntime cannot run mean, in the standard operators of opset 20 and later.
 _MEANINGS: dict[str, Rewrite] = {
+    **DIFFUSION_OPERATORS,
     **SAMPLING_PLUGINS,
     **nms_rewrites(),
 }

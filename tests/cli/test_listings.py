@@ -1,7 +1,6 @@
 import json
 
 import numpy as np
-import onnx
 
 from benchmarks import operator_table
 from tests.support.files import EXAMPLE, command, parse, save
@@ -98,6 +97,6 @@ def test_ops_lists_converters_function_bodies_and_plugins():
 
 def test_the_operator_table_is_current():
     stored, fresh = operator_table.PAGE.read_text(), operator_table.page()
-    if operator_table.onnx_release(onnx.__version__) not in stored:  # Its function bodies differ.
+    if not all(release in stored for release in operator_table.RELEASES):
         stored, fresh = (text.partition(operator_table.BODIES)[0] for text in (stored, fresh))
     assert stored == fresh, "Run: make docs"

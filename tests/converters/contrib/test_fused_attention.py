@@ -88,6 +88,7 @@ def test_packed_inputs_mean_the_same_as_separate_ones(packed):
     inputs = map(g.input, [*flat[:-packed], np.stack(parts[-packed:], 3)])
     y = g.op("MultiHeadAttention", *inputs, num_heads=2, domain=MS)
     check(*g.finish(y), expected=[[expected]])
+    check(*g.finish(y), build=False)
 
 
 def test_a_shared_cache_buffer_is_refused():
