@@ -133,6 +133,15 @@ def dinov2() -> Export:
     return Export(module, {"image": (torch.randn(2, 3, 224, 280), _IMAGE)})
 
 
+def detr() -> Export:
+    """With its published weights."""
+    from transformers import DetrForObjectDetection
+
+    model = DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
+    module = Wrapped(model, lambda model, image: model(image)[:2])
+    return Export(module, {"image": (torch.randn(2, 3, 224, 288), _IMAGE)}, ("logits", "boxes"))
+
+
 def smollm2() -> Export:
     """SmolLM2-135M with its published weights, and no cache."""
     from transformers import AutoModelForCausalLM
