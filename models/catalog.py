@@ -69,7 +69,9 @@ _MADE: dict[str, Recipe] = {
         for name in (*_BOTH_EXPORTERS, "dcgan", "fsrcnn", "hifigan", "resnet50")
     },
     **{f"{name}-dynamo": _exported(name, dynamo=True) for name in _BOTH_EXPORTERS},
-    **{name: _exported(name, dynamo=True) for name in ("detr", "dinov2", "smollm2", "smollm2-step")},
+    **{
+        name: _exported(name, dynamo=True) for name in ("detr", "dinov2", "smollm2", "smollm2-step")
+    },
     "smollm2-int4": language_models.smollm2_int4,
 }
 _RECIPES: dict[str, Recipe] = {

@@ -32,11 +32,13 @@ def engine_runs(runner: Runner | BundleRunner, feeds: Arrays) -> list[Arrays]:
     """In each profile that holds the inputs, with both kinds of kernels if it has them."""
     if isinstance(runner, BundleRunner):
         return distinct_runs(*(partial(runner.run, feeds, None, eager) for eager in (False, True)))
-    ways = (
-        partial(runner.run, feeds, cuda_graph=eager, profile=index)
-        for index in runner.profiles_for(feeds)
-        for eager in ((False,) if runner.profiles[index].is_static else (False, True))
-    )
+    ways, tuned_for = [], []
+    for index in runner.profiles_for(feeds):
+        ways.append(partial(runner.run, feeds, profile=index))
+        # Each shape's kernels take seconds, and a run picks the first of profiles with one opt.
+        if not (profile := runner.profiles[index]).is_static and profile.at_opt() not in tuned_for:
+            tuned_for.append(profile.at_opt())
+            ways.append(partial(runner.run, feeds, cuda_graph=True, profile=index))
     return distinct_runs(*ways)
 
 

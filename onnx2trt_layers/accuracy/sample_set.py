@@ -87,7 +87,7 @@ class Wanted:
 
 def wanted_shapes(lowered: Lowered, given: Sequence[Arrays]) -> Iterator[Wanted]:
     """What is tried beside the `given` inputs, in each profile."""
-    budget = sample_shapes.CPU_BUDGET
+    budget, seeded = sample_shapes.CPU_BUDGET, list[Point]()
     for ranges in lowered.ranges:
         low, opt, high = ranges.ends
         points = [(opt | lowered.axes.point_of(feeds), feeds) for feeds in given]
@@ -96,7 +96,9 @@ def wanted_shapes(lowered: Lowered, given: Sequence[Arrays]) -> Iterator[Wanted]
             more = sample_shapes.edges(
                 lowered, ranges, ranges.probes, sample_shapes.smallest(ranges), budget
             )
-            yield from (Wanted(point, seed) for seed, point in enumerate([*ranges.probes, *more]))
+            new = [point for point in (*ranges.probes, *more) if point not in seeded]
+            seeded += new
+            yield from (Wanted(point, seed) for seed, point in enumerate(new))
         elif inside and not isinstance(lowered, Staged):  # Repeated boxes would all be ties.
             base, source = min(inside, key=lambda pair: lowered.cost(pair[0]))
             more = sample_shapes.edges(
@@ -251,6 +253,7 @@ class SampleSet:
             joint = sample_shapes.within(lowered, ranges, high, sample_shapes.JOINT_BUDGET)
             for point in filter(None, [*points, joint]):
                 if point not in (*tried, *self.rejected):
+                    tried.append(point)
                     _log.info("Running the reference at larger shapes")
                     with suppress(ReferenceFailure, MemoryError):
                         yield Sample(*make_sample(lowered, point, self.reference, 0), point=point)

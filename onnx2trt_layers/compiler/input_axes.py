@@ -180,6 +180,13 @@ class InputAxes:
             fed.update(zip(self.values.get(name, ()), map(int, feeds[name].flat), strict=False))
         return {axis.symbol: fed[axis.symbol.dim] for axis in self.axes if axis.symbol.dim in fed}
 
+    def bounded_by(self, asked: ShapeRequest) -> set[Size]:
+        """The sizes for which it sets a maximum."""
+        pairs = (
+            zip(self.shapes.get(name, ()), end, strict=False) for name, end in asked.max.items()
+        )
+        return {size for pair in pairs for size, wish in pair if wish is not None}
+
     def has_pinned_axis(self, points: Sequence[Point]) -> bool:
         """Whether an axis that was converted as dynamic has the same size at all `points`."""
         dynamic = {size for shape in self.shapes.values() for size in shape}

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 
 from onnx2trt_layers.compiler.input_axes import DEFAULT_RANGES, Axis, InputAxes, Point, evaluate
@@ -103,11 +104,28 @@ class RangeSearch:
         factor = min(SLOW_TO_CHECK / max(self.cost(opt), 1), 1)
         limits = {symbol: (low[symbol], opt[symbol]) for symbol in opt}
         point = self.nearest(_clamp(self._scaled(opt, factor, batch=False), limits), limits)
-        return point if point is not None and (self._complete or self._accepts(point)) else opt
+        return point if point is not None and self.takes(point) else opt
 
     def cost(self, point: Point) -> int:
         """The elements of all dynamic tensors together."""
         return sum(size * count for size, count in self._sizes(point))
+
+    def peak(self, point: Point) -> int:
+        """The elements of the largest dynamic tensor."""
+        return max((size for size, _ in self._sizes(point)), default=0)
+
+    def takes(self, point: Point) -> bool:
+        return next(self._violated(point), None) is None and (
+            self._complete or self._accepts(point)
+        )
+
+    def max_as_lengths(self, free: Sequence[Axis], opt: Point, high: Point) -> Point:
+        """The maximum of the `free` axes, if an encoder's steps were a length like any other."""
+        other = copy(self)
+        other.axes = [replace(a, role="length") if a.role == "encoded" else a for a in self.axes]
+        limits = {symbol: (size, size) for symbol, size in high.items()}
+        limits |= {a.symbol: (max([opt[a.symbol], *a.seen]), dims.LARGEST_AXIS) for a in free}
+        return other._settle(2, limits, high)
 
     def _sizes(self, point: Point) -> list[tuple[int, int]]:
         value_of = Evaluator(point)
@@ -150,7 +168,7 @@ class RangeSearch:
 
     def _within_budget(self, target: Point, limits: Limits) -> Point:
         for batch in (True, True, *[False, True] * 8):
-            if any(size > LARGEST_DEFAULT_TENSOR for size, _ in self._sizes(target)):
+            if self.peak(target) > LARGEST_DEFAULT_TENSOR:
                 target = _clamp(self._scaled(target, 0.5, batch=batch), limits)
         return target
 
@@ -167,7 +185,7 @@ class RangeSearch:
             for index, axis in enumerate(self.axes)
         }
         point = self.nearest(_clamp(target, limits), limits)
-        return point if point is not None and (self._complete or self._accepts(point)) else opt
+        return point if point is not None and self.takes(point) else opt
 
     def _violated(self, point: Point) -> Iterator[Dim]:
         value_of = Evaluator(point)

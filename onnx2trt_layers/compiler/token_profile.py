@@ -37,7 +37,7 @@ def for_single_tokens(lowered: Lowered, asked: ShapeRequest) -> Lowered | None:
         return search.nearest(point, {symbol: (size, size) for symbol, size in point.items()})
 
     # The cache may fill the room that the longest prompt took, unless the user has bounded it.
-    bounded = _bounded(lowered, asked)
+    bounded = lowered.axes.bounded_by(asked)
     longest = high | {c: high[c] + high[tokens] - 1 for c in caches if c.dim not in bounded}
     ends = with_one_token(low), with_one_token(opt), with_one_token(longest) or with_one_token(high)
     if all(ends):
@@ -66,9 +66,3 @@ def _axes(lowered: Lowered, *roles: str) -> list[Symbol]:
 
 def _is_sum(points: Sequence[Point], size: Size, a: Symbol, b: Symbol) -> bool:
     return size != b.dim and all(Evaluator(p)(size) == p[a] + p[b] for p in points)
-
-
-def _bounded(lowered: Lowered, asked: ShapeRequest) -> set[Size]:
-    shapes = lowered.axes.shapes
-    pairs = (zip(shapes.get(name, ()), wishes, strict=False) for name, wishes in asked.max.items())
-    return {size for pair in pairs for size, wish in pair if wish is not None}

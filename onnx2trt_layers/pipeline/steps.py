@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from onnx2trt_layers.accuracy.fixed_noise import is_random
 from onnx2trt_layers.accuracy.input_files import read_samples
 from onnx2trt_layers.accuracy_report import AccuracyReport
-from onnx2trt_layers.compiler import token_profile
+from onnx2trt_layers.compiler import larger_shapes, token_profile
 from onnx2trt_layers.compiler.fixed_cache import with_cache_length
 from onnx2trt_layers.compiler.lowered import Lowered, build_with_second_try, lower_and_build
 from onnx2trt_layers.compiler.several_profiles import Sample, join_profiles, share_out_samples
@@ -168,12 +168,17 @@ def lower(job: Job, settings: Settings | None = None) -> Lowered:
 
     def lower_with(chosen: Settings) -> Lowered:
         alone = [each for each, _ in _lower_each_profile(job, chosen)]
-        single = (
-            is_one and chosen.token_profile and token_profile.for_single_tokens(alone[0], first)
-        )
-        joined = join_profiles([*alone, single] if single else alone, chosen)
+        if not is_one:
+            return join_profiles(alone, chosen)
+        again = partial(lower_in_stages, job.target, job.model, settings=chosen)
+        main, *larger = larger_shapes.with_larger_shapes(alone[0], first, job.samples, again)
+        single = chosen.token_profile and token_profile.for_single_tokens(main, first)
+        usual = [main, single] if single else [main]
+        joined = join_profiles([*usual, *larger], chosen)
         if single:
             joined.net.notes[token_profile.NOTE] = []
+        for index in range(len(usual), len(joined.profiles)):
+            joined.net.notes[larger_shapes.NOTE.format(index)] = []
         return joined
 
     first, is_one = job.options.profiles[0], len(job.options.profiles) == 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -102,6 +103,64 @@ def _checked(shapes: GivenShapes | None) -> dict[str, tuple[int, ...]]:
         raise UsageError(
             f"Shapes map input names to whole numbers, as in {{'x': (1, 3)}}, not {shapes!r}."
         ) from None
+
+
+def holding(profiles: Sequence[Profile], inputs: Mapping[str, Any]) -> dict[int, Profile]:
+    """By index, the profiles that hold these arrays. If none does, it says how to get one."""
+    misfits = [_misfits(profile, inputs) for profile in profiles]
+    if all(misfits):
+        ranged = [m for m, profile in zip(misfits, profiles, strict=True) if not profile.is_static]
+        problems = dict.fromkeys(str(each[0]) for each in ranged or misfits)
+        raise UsageError(f"{' Or: '.join(problems)}{_way_out((ranged or misfits)[0])}")
+    return {index: profile for index, profile in enumerate(profiles) if not misfits[index]}
+
+
+class _Misfit(NamedTuple):
+    name: str
+    what: str
+    numbers: Sequence[int]
+    ends: Range
+
+    def __str__(self) -> str:
+        low, _, high = self.ends
+        span = spell(low) + ("" if low == high else f" to {spell(high)}")
+        given = f"{self.what} {spell(self.numbers)}"
+        return f"The input '{self.name}' has the {given}, but the engine takes {span}."
+
+
+def _misfits(profile: Profile, inputs: Mapping[str, Any]) -> list[_Misfit]:
+    found = [_Misfit(n, "shape", inputs[n].shape, ends) for n, ends in profile.shapes.items()]
+    found += (
+        _Misfit(name, "values", inputs[name].ravel().tolist(), ends)
+        for name, ends in profile.values.items()
+    )
+    return [each for each in found if not each.ends.holds(each.numbers)]
+
+
+def _way_out(misfits: Sequence[_Misfit]) -> str:
+    """The call's own sizes are the maximum: a mix with the engine's may not suit the model."""
+    if any(len(each.numbers) != len(each.ends.min) for each in misfits):
+        return ""
+    fixed, lows, highs = (dict[str, Sequence[int]]() for _ in range(3))
+    is_in_doubt = False
+    for name, _, numbers, (low, _, high) in misfits:
+        is_in_doubt |= any(a == b != n for a, n, b in zip(low, numbers, high, strict=True))
+        if low == high:
+            fixed[name] = numbers
+            continue
+        if (least := tuple(map(min, low, numbers))) != low:
+            lows[name] = least
+        if tuple(map(max, high, numbers)) != high:
+            highs[name] = numbers
+    given = {"--shapes": fixed, "--min-shapes": lows, "--max-shapes": highs}
+    flags = " ".join(spell_flag(flag, shapes) for flag, shapes in given.items() if shapes)
+    start = "If the model allows that, convert" if is_in_doubt else "Convert"
+    return f" {start} again with {flags} or a wider range."
+
+
+def spell_flag(flag: str, shapes: Shapes) -> str:
+    """As it is typed in a shell."""
+    return f"{flag} {shlex.quote(','.join(f'{name}:{spell(n)}' for name, n in shapes.items()))}"
 
 
 def spell(shape: Sequence[object]) -> str:

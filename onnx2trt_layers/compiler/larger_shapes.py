@@ -1,0 +1,221 @@
+"""Takes the default ranges to the sizes of real inputs: large pictures, whole position tables.
+
+No range ever shrinks here. What does not fit into the first profile's memory gets a further
+profile, with a smaller batch.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+from onnx2trt_layers.compiler.input_axes import DEFAULT_RANGES, Axis, Point
+from onnx2trt_layers.compiler.lowered import Lowered
+from onnx2trt_layers.compiler.shape_ranges import LARGEST_DEFAULT_TENSOR, Limits
+from onnx2trt_layers.compiler.stages.bounds import only
+from onnx2trt_layers.compiler.stages.planning import Samples
+from onnx2trt_layers.compiler.stages.staged import Staged
+from onnx2trt_layers.errors import ConversionError, UsageError
+from onnx2trt_layers.limits import MAX_FORM_ELEMENTS
+from onnx2trt_layers.network import Dim, Shape, Size, dims, dtypes
+from onnx2trt_layers.network.dims import Evaluator
+from onnx2trt_layers.runtime.profiles import Profile, ShapeRequest, Shapes
+
+NOTE = "Profile {} takes sizes that profile 0 has no room for. For one profile, give --max-shapes."
+
+_LARGEST_SIDE = 2048
+#: A bundle has one profile, so its sides grow with the whole batch: just enough for 1,333.
+_SIDE_IN_STAGES = 1344
+_LONGEST_TABLE = 8192
+_MOST_CHANNELS = 4
+#: The sizes to try, until one fits into memory.
+_STEPS = (
+    _LONGEST_TABLE,
+    4096,
+    _LARGEST_SIDE,
+    1920,
+    1536,
+    _SIDE_IN_STAGES,
+    1024,
+    768,
+    512,
+    256,
+    128,
+)
+
+Lower = Callable[[ShapeRequest, Samples], Lowered]
+
+
+def with_larger_shapes(
+    lowered: Lowered, asked: ShapeRequest, samples: Samples, lower: Lower
+) -> list[Lowered]:
+    """The model for each profile. Axes whose maximum was `asked` for keep it."""
+    first, *further = _Growth(lowered, asked).maxima()
+
+    def up_to(high: Point) -> ShapeRequest:
+        wished = ShapeRequest.matching(lowered.axes.profile([*lowered.ends[:2], high]))
+        pairs = zip(asked, only(wished, lowered.profile.shapes), strict=True)
+        return ShapeRequest(*({**own, **end} for own, end in pairs))
+
+    with suppress(ConversionError, UsageError):  # The model has limits that it did not state.
+        main = lowered
+        if first != lowered.ends[2]:
+            request = up_to(first)
+            main = lower(request, samples)
+            if shrunk := _shrunk_bounds(lowered.profile, main.profile):
+                main = lower(request._replace(max={**request.max, **shrunk}), samples)
+        return [main, *(lower(up_to(high), ()) for high in further)]
+    return [lowered]
+
+
+def _shrunk_bounds(before: Profile, after: Profile) -> Shapes:
+    """Sizes that depend on data may grow with the inputs, but must not make room for them."""
+    pairs = ((name, ends, after.values.get(name, ends)) for name, ends in before.values.items())
+    return {name: old.max for name, old, new in pairs if new.max < old.max}
+
+
+class _Growth:
+    def __init__(self, lowered: Lowered, asked: ShapeRequest) -> None:
+        self._lowered, self._search = lowered, lowered.ranges[0].search
+        _, self._opt, self._high = lowered.ends
+        self._is_staged = isinstance(lowered, Staged)
+        used = {size for shape in lowered.axes.shapes.values() for size in shape}
+        free = used - lowered.axes.bounded_by(asked)
+        #: The axes of inputs whose maximum is ours to choose.
+        self._open = [
+            a for a in self._search.axes if a.symbol.dim in free and not a.depends_on_data
+        ]
+        self._has_cache = any(axis.role == "cache" for axis in self._search.axes)
+
+    def maxima(self) -> list[Point]:
+        """One for each profile."""
+        found = [self._high]
+        for point in filter(None, (self._largest(), self._with_short_encoder())):
+            if not any(all(point[s] <= high[s] for s in point) for high in found):
+                both = {symbol: max(size, found[0][symbol]) for symbol, size in point.items()}
+                if self._fits(both) and self._keeps_forms(both) and self._search.takes(both):
+                    found[0] = both
+                elif not self._is_staged:
+                    found.append(point)
+        return found
+
+    def _fits(self, point: Point) -> bool:
+        budget = LARGEST_DEFAULT_TENSOR * (2 if self._is_staged else 1)
+        return self._search.peak(point) <= max(budget, self._search.peak(self._high))
+
+    def _keeps_forms(self, point: Point) -> bool:
+        """A form for speed is given up if its tensors grow too large."""
+        value_of, forms = Evaluator(point), self._lowered.net.facts.form_shapes.values()
+        volumes = (math.prod(value_of(n) or 1 for n in shape) for form in forms for shape in form)
+        return self._is_staged or max(volumes, default=0) <= MAX_FORM_ELEMENTS
+
+    def _largest(self) -> Point | None:
+        """As near to the goals as one sample gets, with as much batch as then costs no more."""
+        goals = self._goals()
+        if all(size <= self._high[symbol] for symbol, size in goals.items()):
+            return None
+        *batches, least = self._batches(goals)
+        for step in _STEPS:
+            sizes = {s: max(self._high[s], min(goal, step)) for s, goal in goals.items()}
+            point = self._near(least | sizes)
+            if point is not None and self._fits(point) and self._search.takes(point):
+                room = max(map(self._search.peak, (self._high, point)))
+                fuller = (point | batch for batch in batches)
+                cheap = (each for each in fuller if self._search.peak(each) <= room)
+                return next(filter(self._search.takes, cheap), point)
+        return None
+
+    def _batches(self, goals: Point) -> list[Point]:
+        """From the largest down to the usual one."""
+        axes = [a.symbol for a in self._open if a.role == "batch" and a.symbol not in goals]
+        halvings = range(1 if self._is_staged else DEFAULT_RANGES["batch"][2].bit_length())
+        return [{s: max(self._high[s] >> n, self._opt[s]) for s in axes} for n in halvings]
+
+    def _near(self, sizes: Point, held: Limits | None = None) -> Point | None:
+        """The maximum with these `sizes`. Axes that are tied to them grow along."""
+        target = self._high | sizes
+        limits = {symbol: (size, size) for symbol, size in target.items()}
+        for symbol in (axis.symbol for axis in self._open):
+            if target[symbol] >= self._high[symbol]:
+                limits[symbol] = self._high[symbol], dims.LARGEST_AXIS
+        return self._search.nearest(target, {**limits, **(held or {})})
+
+    def _goals(self) -> Point:
+        sides, encoded = set(self._sides()), set(self._encoder_steps())
+        # A further profile of a language model takes long to build, and its guide sets the lengths.
+        is_plain = not (self._is_staged or self._has_cache)
+        goals = {}
+        for axis in self._open:
+            if axis.symbol.dim in sides:
+                goals[axis.symbol] = _SIDE_IN_STAGES if self._is_staged else _LARGEST_SIDE
+            elif axis.role in ("length", "cache") and (end := self._end_of_table(axis)):
+                goals[axis.symbol] = end
+            elif axis.symbol.dim in encoded or axis.role == "encoded":
+                goals[axis.symbol] = DEFAULT_RANGES["encoded"][2]
+            elif is_plain and axis.role != "batch":
+                goals[axis.symbol] = DEFAULT_RANGES[axis.role][2]
+        return goals
+
+    def _sides(self) -> Iterator[Size]:
+        """The heights and widths of inputs with few channels, first or last, and of their masks."""
+        shapes = [shape for shape in self._lowered.axes.shapes.values() if len(shape) >= 3]
+        roles: dict[Size, str] = {axis.symbol.dim: axis.role for axis in self._open}
+        found: list[Size] = []
+        for shape in shapes:
+            sides = shape[-2:] if _is_few(shape[-3]) else shape[-3:-1] if _is_few(shape[-1]) else ()
+            if len(shape) > 3:
+                found += (n for n in sides if roles.get(n) == "image" or _is_video(shape))
+            elif _are_dynamic(sides) and (roles.get(sides[0]) != "batch" or _is_height(sides[0])):
+                found += sides
+        yield from found
+        for shape in shapes if found else ():
+            if len(shape) == 3 and _are_dynamic(shape[1:]):
+                yield from shape[1:]
+
+    def _encoder_steps(self) -> Iterator[Size]:
+        """The lengths of the features that a decoder reads beside its tokens."""
+        net, shapes = self._lowered.net, self._lowered.axes.shapes
+        of_tokens = {size for name in net.facts.index_limits for size in shapes.get(name, ())}
+        for name, shape in shapes.items() if of_tokens else ():
+            is_named = "encoder" in name.lower() or "cross" in name.lower()
+            is_features = len(shape) == 3 or (len(shape) > 3 and is_named)
+            if is_features and dtypes.is_float(net.inputs[name].dtype):
+                yield from {shape[-2]} - of_tokens
+
+    def _end_of_table(self, axis: Axis) -> int | None:
+        """The longest that the model takes, if it sets a limit, as with a table of positions."""
+        symbol = axis.symbol
+
+        def takes(low: int, high: int) -> bool:
+            return self._near({symbol: low}, {symbol: (low, high)}) is not None
+
+        most = DEFAULT_RANGES["cache"][2] if self._has_cache else _LONGEST_TABLE
+        good, bad = self._high[symbol], most + 1
+        if good > most or takes(bad, 4 * most):
+            return None
+        size = good + 1  # Most tables end at a round number, which the range has reached.
+        while good < size < bad:
+            good, bad = (size, bad) if takes(size, size) else (good, size)
+            size = (good + bad) // 2
+        return good
+
+    def _with_short_encoder(self) -> Point | None:
+        """A long encoder must not cost the batch or the lengths that a shorter one would get."""
+        if any(axis.role == "encoded" for axis in self._open):
+            return self._search.max_as_lengths(self._open, self._opt, self._high)
+        return None
+
+
+def _is_few(channels: Size) -> bool:
+    return isinstance(channels, int) and channels <= _MOST_CHANNELS
+
+
+def _is_video(shape: Shape) -> bool:
+    return len(shape) == 5 and 3 in (shape[2], shape[4])
+
+
+def _is_height(size: Size) -> bool:
+    return repr(size).lower() == "h" or "height" in repr(size).lower()
+
+
+def _are_dynamic(sizes: Sequence[Size]) -> bool:
+    return bool(sizes) and all(isinstance(size, Dim) for size in sizes)
