@@ -183,14 +183,17 @@ class _Growth:
 
     def _end_of_table(self, axis: Axis) -> int | None:
         """The longest that the model takes, if it sets a limit, as with a table of positions."""
-        symbol = axis.symbol
+        symbol, least = axis.symbol, self._batches({})[-1]
+        # Where the requirements do not say everything, each try converts the whole model.
+        is_slow = not (self._search.is_complete or self._is_staged)
 
         def takes(low: int, high: int) -> bool:
-            return self._near({symbol: low}, {symbol: (low, high)}) is not None
+            point = self._near(least | {symbol: low}, {symbol: (low, high)})
+            return point is not None and (not is_slow or self._search.takes(point))
 
-        most = DEFAULT_RANGES["cache"][2] if self._has_cache else _LONGEST_TABLE
+        most = DEFAULT_RANGES["length"][2] if self._has_cache or is_slow else _LONGEST_TABLE
         good, bad = self._high[symbol], most + 1
-        if good > most or takes(bad, 4 * most):
+        if good >= most or takes(bad, 4 * most):
             return None
         size = good + 1  # Most tables end at a round number, which the range has reached.
         while good < size < bad:

@@ -53,7 +53,7 @@ class RangeSearch:
             if requirement.soft and self._user_breaks(condition):
                 del symbols[condition]
         self._conditions = {condition: used for condition, used in symbols.items() if used <= free}
-        self._complete = not facts.incomplete and len(self._conditions) == len(symbols)
+        self.is_complete = not facts.incomplete and len(self._conditions) == len(symbols)
         volumes = [(dims.product(shape), count) for shape, count in Counter(facts.shapes).items()]
         self.fixed_cost = sum(
             volume * count for volume, count in volumes if isinstance(volume, int)
@@ -116,7 +116,7 @@ class RangeSearch:
 
     def takes(self, point: Point) -> bool:
         return next(self._violated(point), None) is None and (
-            self._complete or self._accepts(point)
+            self.is_complete or self._accepts(point)
         )
 
     def max_as_lengths(self, free: Sequence[Axis], opt: Point, high: Point) -> Point:
@@ -144,7 +144,7 @@ class RangeSearch:
             attempt = _clamp(attempt, limits)
             point = None if attempt in tried else self.nearest(attempt, limits)
             if point is not None and point not in tried:
-                if self._complete or chosen_by_user or point == fallback or self._accepts(point):
+                if self.is_complete or chosen_by_user or point == fallback or self._accepts(point):
                     return point
                 tried.append(point)
             tried.append(attempt)

@@ -182,3 +182,16 @@ def test_a_call_outside_the_ranges_names_the_flag_that_takes_it(shape, given, fl
     flag, value = shlex.split(flags)
     wishes = {flag[2:].replace("-", "_"): parse_shapes([value], flag)}
     assert holding(profiles_of(backbone(64), **wishes), feeds)
+
+
+def test_a_table_that_only_a_trial_shows_does_not_shorten_the_encoder():
+    model = parse(
+        "(int64[N,L] ids, float[N,S,2] audio) => (float[?,?,?] y) {"
+        " n = Shape<start=1>(ids) p = Slice(row, zero, n, one) e = Gather(table, p)"
+        " t = Gather(table, ids) q = Add(t, e) k = Transpose<perm=[0,2,1]>(audio) y = MatMul(q, k) }",
+        row=2 * np.arange(2000)[None],
+        zero=np.int64([0]),
+        one=np.int64([1]),
+        table=data((200, 2)),
+    )
+    assert takes(profiles_of(model), ids=(1, 100), audio=(1, 1500, 2))

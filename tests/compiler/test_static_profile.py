@@ -14,7 +14,7 @@ TYPICAL = (2, 4, 12, 10)
 
 def convolution():
     g = Graph()
-    return g.finish(g.op("Conv", g.input(TYPICAL, (1, 4, 7, 9)), g.data((5, 4, 3, 3))))
+    return g.finish(g.op("Conv", g.input(TYPICAL, (1, 4, 7, 9)), g.data((3, 4, 3, 3))))
 
 
 @pytest.mark.parametrize("how", ["opt_shapes", "inputs"])
