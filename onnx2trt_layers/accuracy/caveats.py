@@ -21,11 +21,10 @@ _NAMED = 3
 def about_shapes(lowered: Lowered, samples: SampleSet, tried: Sequence[Sample]) -> Iterator[str]:
     points = [lowered.axes.point_of(sample.feeds) for sample in tried]
     short = []
-    for ranges in lowered.ranges:
-        for symbol in free_axes(ranges):
-            reached = max((point.get(symbol, 0) for point in points), default=0)
-            if reached < (limit := ranges.ends[2][symbol]):
-                short.append(f"'{symbol.dim}' up to {reached} of {limit}")
+    for symbol in dict.fromkeys(s for ranges in lowered.ranges for s in free_axes(ranges)):
+        reached = max((point.get(symbol, 0) for point in points), default=0)
+        if reached < (limit := max(ranges.ends[2][symbol] for ranges in lowered.ranges)):
+            short.append(f"'{symbol.dim}' up to {reached} of {limit}")
     if short:
         cause = "the reference rejects" if samples.rejected else "it would take too long to check"
         yield (

@@ -24,7 +24,7 @@ from onnx2trt_layers.runtime.device_arrays import (
 )
 from onnx2trt_layers.runtime.kernel_cache import KernelCache
 from onnx2trt_layers.runtime.plan_header import builder_of
-from onnx2trt_layers.runtime.profiles import Profile, Range, spell
+from onnx2trt_layers.runtime.profiles import Profile, Range, holding
 from onnx2trt_layers.runtime.signature import Port, Signature, by_name, typed_feeds
 from onnx2trt_layers.target import cuda, log
 from onnx2trt_layers.target.target import Target, trial_plan
@@ -149,16 +149,8 @@ class Runner:
 
     def profiles_for(self, inputs: Mapping[str, Any]) -> list[int]:
         """Those that hold the inputs, the fastest first."""
-        problems = [_outside(profile, inputs) for profile in self.profiles]
-        if all(problems):
-            raise UsageError(
-                f"{' Or: '.join(filter(None, problems))} For other ranges, convert again with "
-                "--min-shapes and --max-shapes."
-            )
-        holding = {i: self.profiles[i] for i, problem in enumerate(problems) if problem is None}
-        return sorted(
-            holding, key=lambda i: (holding[i].distance(inputs), not holding[i].is_static)
-        )
+        found = holding(self.profiles, inputs)
+        return sorted(found, key=lambda i: (found[i].distance(inputs), not found[i].is_static))
 
     def _context_for(
         self, inputs: Mapping[str, Any], stream: int, eager: bool, index: int | None = None
@@ -187,19 +179,6 @@ class Runner:
                 f"{subject} is on GPU {view.device_id}, and the engine on GPU {self._device}."
             )
         check_contiguous(port.name, view.shape, view.strides)
-
-
-def _outside(profile: Profile, inputs: Mapping[str, Any]) -> str | None:
-    """What the profile does not hold, if anything."""
-    found = [("shape", name, inputs[name].shape, ends) for name, ends in profile.shapes.items()]
-    found += [("values", n, inputs[n].ravel().tolist(), ends) for n, ends in profile.values.items()]
-    for what, name, numbers, ends in found:
-        if not ends.holds(numbers):
-            span = spell(ends.min) + ("" if ends.min == ends.max else f" to {spell(ends.max)}")
-            return (
-                f"The input '{name}' has the {what} {spell(numbers)}, but the engine takes {span}."
-            )
-    return None
 
 
 def unusable_gpu(trt: Any) -> str | None:

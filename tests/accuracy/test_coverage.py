@@ -18,7 +18,7 @@ def tried(report):
 
 def test_every_axis_is_tried_at_its_maximum_and_beside_the_others():
     report = onnx2trt_layers.verify(IMAGES)
-    assert tried(report).max(0).tolist() == [16, 3, 1024, 1024]
+    assert tried(report).max(0).tolist() == [16, 3, 2048, 2048]
     assert (tried(report) > 1).all(1).any()
     assert report.warnings == ()
 
@@ -29,7 +29,7 @@ def test_a_maximum_that_costs_too_much_is_approached_and_named(monkeypatch):
     report = onnx2trt_layers.verify(IMAGES)
     reached = tried(report)[:, 2].max()
     assert 256 < reached < 1024
-    assert f"'height' up to {reached} of 1024" in report.warnings[0]
+    assert f"'height' up to {reached} of 2048" in report.warnings[0]
 
 
 @pytest.mark.parametrize(

@@ -188,7 +188,8 @@ def test_a_table_that_only_a_trial_shows_does_not_shorten_the_encoder():
     model = parse(
         "(int64[N,L] ids, float[N,S,2] audio) => (float[?,?,?] y) {"
         " n = Shape<start=1>(ids) p = Slice(row, zero, n, one) e = Gather(table, p)"
-        " t = Gather(table, ids) q = Add(t, e) k = Transpose<perm=[0,2,1]>(audio) y = MatMul(q, k) }",
+        " t = Gather(table, ids) q = Add(t, e) k = Transpose<perm=[0,2,1]>(audio)"
+        " y = MatMul(q, k) }",
         row=2 * np.arange(2000)[None],
         zero=np.int64([0]),
         one=np.int64([1]),
