@@ -27,6 +27,7 @@ from onnx2trt_layers.pipeline.options import model_options
 from onnx2trt_layers.runtime.engine import Engine, load_engine
 from onnx2trt_layers.runtime.profiles import GivenShapes, ShapeRequest
 from onnx2trt_layers.runtime.runner import unusable_gpu
+from onnx2trt_layers.target import cuda, log
 from onnx2trt_layers.target.target import Target, parse_compute_capabilities
 from onnx2trt_layers.target.tensorrt import module_of
 
@@ -70,6 +71,7 @@ def convert(
     cache: PathLike | None = None,
     timing_cache: PathLike | None = None,
     tensorrt: str = "auto",
+    device: int | str | None = None,
 ) -> Engine:
     """Converts a model, builds its engine, and checks it against onnxruntime.
 
@@ -121,7 +123,10 @@ def convert(
         tolerance=Tolerance(rtol, atol),
         max_error=max_error,
     )
-    return conversion.convert(steps.load(model, options))
+    with cuda.on_device(number := cuda.device_number(device)):
+        engine = conversion.convert(steps.load(model, options))
+    engine.device = number
+    return engine
 
 
 def _path(given: PathLike | None) -> Path | None:
@@ -149,6 +154,7 @@ def verify(
     external_data: PathLike | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
     tensorrt: str = "auto",
+    device: int | str | None = None,
 ) -> AccuracyReport:
     """Checks a model's conversion in replay, and `engine` on the GPU if one is given.
 
@@ -177,16 +183,24 @@ def verify(
         tolerance=Tolerance(rtol, atol),
         max_error=max_error,
     )
-    job = steps.load(model, options)
-    if engine is not None:
-        engine = engine if isinstance(engine, Engine) else load_engine(engine, tensorrt=tensorrt)
-        if reason := unusable_gpu(engine._trt):
+    loaded = None if engine is None else _loaded(engine, tensorrt)
+    with cuda.on_device(_device_for(loaded, device)):
+        job = steps.load(model, options)
+        if loaded is not None and (reason := unusable_gpu(loaded._trt)):
             error = f"The engine cannot run: {reason}."
             return AccuracyReport("onnxruntime", (), None, reason, error)
-    try:
-        return conversion.verify(job, engine)
-    except AccuracyError as failure:
-        return failure.report
+        try:
+            return conversion.verify(job, loaded)
+        except AccuracyError as failure:
+            return failure.report
+
+
+def _loaded(engine: Engine | PathLike, tensorrt: str) -> Engine:
+    return engine if isinstance(engine, Engine) else load_engine(engine, tensorrt=tensorrt)
+
+
+def _device_for(engine: Engine | None, device: int | str | None) -> int | None:
+    return engine.device if engine is not None and device is None else cuda.device_number(device)
 
 
 def populate_network(
@@ -229,4 +243,5 @@ def populate_network(
     axes = InputAxes(job.model.graph.inputs, job.options.profiles[0], may_be_empty=True)
     net = new_network(job.target, steps.plan_precision(job), network)
     weakref.finalize(network, lambda weights: None, net.weights)
-    lower_model(net, job.model, axes.shapes)
+    with log.hearing(trt, network):
+        lower_model(net, job.model, axes.shapes)

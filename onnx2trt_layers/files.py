@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import signal
 import sys
-from collections.abc import Collection, Iterable, Iterator
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
@@ -16,6 +18,8 @@ from onnx2trt_layers.errors import UsageError
 SAMPLE_SUFFIXES = (".npz", ".npy", ".pb", ".json")
 
 _read: ContextVar[set[Path] | None] = ContextVar("files read", default=None)
+_partial_files: set[Path] = set()
+_ENDINGS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
 
 
 @contextmanager
@@ -67,9 +71,38 @@ def make_folder(folder: Path) -> None:
         raise UsageError(f"Cannot make the folder '{folder}': {error.strerror}.") from None
 
 
+@contextmanager
+def before_termination(clean_up: Callable[[], None]) -> Iterator[None]:
+    """SIGTERM and SIGHUP end Python with no `finally`. A program's own handlers are left alone."""
+
+    def end(number: int, frame: object) -> None:
+        clean_up()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    taken = [each for each in _ENDINGS if is_main and signal.getsignal(each) is signal.SIG_DFL]
+    for each in taken:
+        signal.signal(each, end)
+    try:
+        yield
+    finally:
+        for each in taken:
+            signal.signal(each, signal.SIG_DFL)
+
+
+def remove_partial_files() -> None:
+    """For a process that is about to end."""
+    for path in list(_partial_files):
+        with suppress(OSError):
+            path.unlink()
+
+
+@before_termination(remove_partial_files)
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
     target = path.resolve()  # Writes through a symbolic link, as a plain write would.
     partial = target.with_name(f".{os.urandom(6).hex()}.partial")
+    _partial_files.add(partial)
     try:
         if target.exists() and not target.is_file():  # A device or pipe must not be replaced.
             target.write_bytes(content)
@@ -87,3 +120,4 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
     finally:
         with suppress(OSError):
             partial.unlink()
+        _partial_files.discard(partial)

@@ -18,6 +18,7 @@ def stop(*details):
     os.kill(os.getpid(), int(sys.argv[2]))
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 signal.signal(signal.SIGXFSZ, stop)
 resource.setrlimit(resource.RLIMIT_FSIZE, (2**16, 2**16))
 write_atomically(pathlib.Path(sys.argv[1]), bytes(2**20))
@@ -41,11 +42,13 @@ def test_a_stopped_write_leaves_no_trace(engine, sent, status, message):
     assert {path: path.read_bytes() for path in engine.parent.iterdir()} == {engine: b"earlier"}
 
 
-@pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGKILL])
-def test_a_killed_write_keeps_the_earlier_file(engine, sent):
+@pytest.mark.parametrize(
+    ("sent", "left"), [(signal.SIGTERM, []), (signal.SIGHUP, []), (signal.SIGKILL, [2**16])]
+)
+def test_a_killed_write_keeps_the_earlier_file(engine, sent, left):
     assert run_python("-c", STOPPED_WRITE, engine, int(sent)).returncode == -sent
     assert engine.read_bytes() == b"earlier"
-    assert [path.stat().st_size for path in engine.parent.glob(".*.partial")] == [2**16]
+    assert [path.stat().st_size for path in engine.parent.glob(".*.partial")] == left
 
 
 def test_links_and_permissions_are_kept(engine):

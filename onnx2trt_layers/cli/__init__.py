@@ -4,10 +4,12 @@ import typer
 
 from onnx2trt_layers.cli import crashes
 from onnx2trt_layers.cli.bench import bench
+from onnx2trt_layers.cli.commands import Command, ConvertCommand
 from onnx2trt_layers.cli.convert import convert
 from onnx2trt_layers.cli.listings import check, inspect, ops
-from onnx2trt_layers.cli.trtexec_flags import TranslatingCommand
+from onnx2trt_layers.cli.outcome import report_error
 from onnx2trt_layers.cli.verify import verify
+from onnx2trt_layers.errors import Error
 from onnx2trt_layers.version import __version__
 
 _SETTINGS = {"help_option_names": ["-h", "--help"]}
@@ -30,9 +32,9 @@ def _show_version(asked: bool) -> None:
 
 
 app = _new_app()
-app.command(cls=TranslatingCommand)(convert)
+app.command(cls=ConvertCommand)(convert)
 for _command in (verify, check, inspect, bench, ops):
-    app.command()(_command)
+    app.command(cls=Command)(_command)
 
 
 @app.callback()
@@ -45,12 +47,18 @@ def _root(
 
 
 def main() -> None:
-    crashes.enable()
-    app(prog_name="onnx2trt-layers")
+    _run(app, "onnx2trt-layers")
 
 
 def convert_main() -> None:
     single = _new_app()
-    single.command(cls=TranslatingCommand, context_settings=_SETTINGS)(convert)
+    single.command(cls=ConvertCommand, context_settings=_SETTINGS)(convert)
+    _run(single, "convert")
+
+
+def _run(commands: typer.Typer, name: str) -> None:
     crashes.enable()
-    single(prog_name="convert")
+    try:
+        commands(prog_name=name)
+    except Error as error:  # The report itself could not be written.
+        raise SystemExit(report_error(error)["status"]) from None

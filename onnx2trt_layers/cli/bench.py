@@ -9,7 +9,7 @@ import typer
 
 from onnx2trt_layers.cli import options
 from onnx2trt_layers.cli.flag_groups import with_groups
-from onnx2trt_layers.cli.outcome import print_json, reporting_errors, showing_progress
+from onnx2trt_layers.cli.outcome import print_json, printing, reporting_errors, showing_progress
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.text import printable
 
@@ -30,20 +30,21 @@ def bench(
     ] = False,
     repeats: Annotated[int, typer.Option(min=2, help="How many timings to take.")] = 30,
     top: Annotated[int, typer.Option(min=0, help="How many of the slowest nodes to list.")] = 10,
+    device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure an engine's latency on the GPU, and the time of each node."""
     from onnx2trt_layers.bench.runs import bench_engine, bench_model
     from onnx2trt_layers.pipeline import steps
     from onnx2trt_layers.runtime.engine import load_engine
+    from onnx2trt_layers.target import cuda
 
-    with reporting_errors(as_json), showing_progress():
+    with reporting_errors(as_json), showing_progress(flags.verbose):
+        cuda.select_device(device)
         chosen = flags.options(options.CheckFlags(inputs))
         if file.suffix not in _ENGINE_SUFFIXES:
             result = bench_model(steps.load(file, chosen), repeats, with_parser=parser)
-        elif (
-            parser or inputs or replace(flags, shapes=None, tensorrt="auto") != options.ModelFlags()
-        ):
+        elif parser or inputs or replace(flags, shapes=None).changes_the_network:
             raise UsageError(
                 "An engine takes only --shapes and --tensorrt. Give the model instead."
             )
@@ -53,7 +54,8 @@ def bench(
     if as_json:
         print_json(0, **asdict(result))
     else:
-        typer.echo(printable("\n".join(_lines(result, top))))
+        with printing():
+            typer.echo(printable("\n".join(_lines(result, top))))
 
 
 def _lines(result: "Benchmark", top: int) -> Iterator[str]:

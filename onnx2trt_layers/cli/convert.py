@@ -14,11 +14,18 @@ import typer
 from onnx2trt_layers.cli import options
 from onnx2trt_layers.cli.crashes import catching_crashes, in_child
 from onnx2trt_layers.cli.debug_files import DebugFlags, Reduce
-from onnx2trt_layers.cli.destinations import Destination, destinations, load_job, weights_of
+from onnx2trt_layers.cli.destinations import (
+    Destination,
+    destinations,
+    load_job,
+    refuse_clashes,
+    weights_of,
+)
 from onnx2trt_layers.cli.flag_groups import with_groups
 from onnx2trt_layers.cli.outcome import (
     CANNOT_CONVERT,
     print_json,
+    printing,
     report_error,
     reporting_errors,
     showing_progress,
@@ -36,6 +43,7 @@ if TYPE_CHECKING:
 class _Request:
     """The flags as they were given, so that heavy imports are left to the child process."""
 
+    place: Destination
     flags: options.ModelFlags
     check: options.CheckFlags
     builder: options.BuilderFlags
@@ -43,11 +51,16 @@ class _Request:
     int8: bool
     tune: float | None
     cache: Path | None
+    device: str | None
     debug: DebugFlags
     reduce: Path | None
     as_json: bool
     #: The files of the run's other models.
     also_read: Collection[Path] = ()
+
+    @property
+    def debug_files(self) -> list[Path]:
+        return list(filter(None, (self.debug.report, self.debug.save_inputs, self.reduce)))
 
     def options(self) -> "Options":
         chosen = self.builder.applied_to(self.flags.options(self.check))
@@ -56,7 +69,10 @@ class _Request:
 
 @with_groups
 def convert(
-    models: Annotated[list[Path], typer.Argument(metavar="MODEL", help="The ONNX files.")],
+    models: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="MODEL...", help="The ONNX files, unless --config lists them."),
+    ] = None,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -86,10 +102,11 @@ def convert(
     triton: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write a Triton model repository.")
     ] = None,
+    device: options.Device = None,
     debug: DebugFlags,
     reduce: Reduce = None,
     as_json: options.Json = False,
-) -> None:
+) -> list[_Request]:
     """Convert ONNX models to TensorRT engines, and check them against onnxruntime.
 
     Start each of several shape profiles with --profile 0, --profile 1 and so on. The flags of
@@ -98,68 +115,92 @@ def convert(
     Exit status: 0 done, 1 the model cannot be converted, 2 wrong usage, 3 the check failed.
     With several models it is the highest of theirs.
     """
-    request = _Request(flags, check, builder, verify, int8, tune, cache, debug, reduce, as_json)
+    return [
+        _Request(
+            place, flags, check, builder, verify, int8, tune, cache, device, debug, reduce, as_json
+        )
+        for place in destinations(models or (), output, triton)
+    ]
+
+
+def convert_all(requests: list[_Request]) -> None:
+    as_json = any(request.as_json for request in requests)
+    requests = [replace(request, as_json=as_json) for request in requests]
     with reporting_errors(as_json):
-        if len(models) > 1:
-            request.options()  # A wrong flag is told once.
-            if reduce or debug != DebugFlags():
-                raise UsageError("--report, --save-inputs and --reduce are for one model.")
-        places = destinations(models, output, triton)
-    result = _attempt(places[0], request) if len(places) == 1 else _attempt_all(places, request)
+        if len(requests) > 1:
+            _check_together(requests)
+    result = _attempt(requests[0]) if len(requests) == 1 else _attempt_all(requests)
     if as_json:
         print_json(**result)
     raise typer.Exit(result["status"])
 
 
-def _attempt_all(places: list[Destination], request: _Request) -> dict[str, Any]:
+def _check_together(requests: list[_Request]) -> None:
+    first = requests[0]
+    if all(replace(each, place=first.place) == first for each in requests):
+        first.options()  # A wrong flag is told once.
+    refuse_clashes([request.place for request in requests])
+    engines = {path.resolve() for request in requests for path in request.place.files}
+    others = [path.resolve() for request in requests for path in request.debug_files]
+    if len({*engines, *others}) < len(engines) + len(others):
+        raise UsageError(
+            "--report, --save-inputs and --reduce are for one model. In --config, each model may "
+            "name its own."
+        )
+
+
+def _attempt_all(requests: list[_Request]) -> dict[str, Any]:
     results = []
-    if any(path.exists() for place in places for path in place.files):
-        models = [place.model for place in places]
-        request = replace(request, also_read=_files_of(models, request.flags.external_data))
-    for number, place in enumerate(places, 1):
-        typer.echo(printable(f"[{number}/{len(places)}] {place.model}"), err=True)
+    if any(path.exists() for each in requests for path in (*each.place.files, *each.debug_files)):
+        read = _files_of(requests)
+        requests = [replace(request, also_read=read) for request in requests]
+    for number, request in enumerate(requests, 1):
+        model = request.place.model
+        typer.echo(printable(f"[{number}/{len(requests)}] {model}"), err=True)
         try:
-            results.append(_attempt(place, request))
+            results.append(_attempt(request))
         except Exception as error:  # Even a bug of ours must not cost the other models.
             typer.echo(printable(traceback.format_exc()), err=True)
-            results.append(
-                {"status": CANNOT_CONVERT, "model": str(place.model), "error": repr(error)}
-            )
+            results.append({"status": CANNOT_CONVERT, "model": str(model), "error": repr(error)})
     failed = [result["model"] for result in results if result["status"]]
     summary = f"Converted {len(results) - len(failed)} of {len(results)} models."
     typer.echo(printable(summary + (f" Failed: {', '.join(failed)}" if failed else "")), err=True)
     return {"status": max(result["status"] for result in results), "models": results}
 
 
-def _files_of(models: list[Path], external_data: Path | None) -> set[Path]:
-    """One that cannot be read is reported when its turn comes."""
-    files = set(models)
-    for model in models:
+def _files_of(requests: list[_Request]) -> set[Path]:
+    """A model that cannot be read is reported when its turn comes."""
+    files: set[Path] = set()
+    for request in requests:
+        model, flags = request.place.model, request.flags
+        files |= {model, *(request.check.inputs or ()), *(flags.plugins or ())}
         with suppress(Crash):
-            files |= in_child(partial(weights_of, model, external_data))
+            files |= in_child(partial(weights_of, model, flags.external_data))
     return files
 
 
-def _attempt(place: Destination, request: _Request) -> dict[str, Any]:
-    work = partial(_convert, place, request)
-    return catching_crashes(work, place.model, request.options, request.reduce)
+def _attempt(request: _Request) -> dict[str, Any]:
+    work = partial(_convert, request)
+    return catching_crashes(work, request.place.model, request.options, request.reduce)
 
 
-def _convert(place: Destination, request: _Request) -> dict[str, Any]:
+def _convert(request: _Request) -> dict[str, Any]:
     """Converts one model, tells the user, and gives what the JSON says of it."""
     from onnx2trt_layers.cli.rendering import print_report
     from onnx2trt_layers.diagnosis import conversion
     from onnx2trt_layers.pipeline import triton
+    from onnx2trt_layers.target import cuda
 
-    written = []
+    place, debug, written = request.place, request.debug, []
     try:
-        with showing_progress():
-            debug = request.debug
+        with showing_progress(request.flags.verbose):
+            cuda.select_device(request.device)
             place.check()
             outputs = [*place.files, *debug.check_paths(place.files, request.reduce)]
             picks = [place.picks] if request.tune is not None else []
             outputs += picks
-            job = load_job(place.model, request.options, outputs, request.also_read)
+            read = [*request.also_read, *filter(None, [request.flags.config])]
+            job = load_job(place.model, request.options, outputs, read)
             with debug.on_failure(job, request.reduce):
                 engine = conversion.convert(job)
             assert engine.report is not None
@@ -172,11 +213,12 @@ def _convert(place: Destination, request: _Request) -> dict[str, Any]:
                 engine.save_picks(path)
             if debug.report is not None:
                 debug.write_report(job, engine.report.accuracy, engine.report)
+        if not request.as_json:
+            verify_command = _verify_command(place.model, written[0], request)
+            with printing():
+                print_report(engine.report, written, verify_command, place.picks)
     except Error as error:
         return {"model": str(place.model), **report_error(error)}
-    if not request.as_json:
-        verify_command = _verify_command(place.model, written[0], request)
-        print_report(engine.report, written, verify_command, place.picks)
     return {
         "status": 0,
         "model": str(place.model),

@@ -59,9 +59,17 @@ def destinations(
         )
 
     found = [Destination(model, engine(model), repository) for model in models]
+    refuse_clashes(found)
+    if output is not None and in_folder:
+        make_folder(output)
+    return found
+
+
+def refuse_clashes(places: Sequence[Destination]) -> None:
     writers: dict[str, Destination] = {}
-    for each in found:
-        for path in filter(None, (each.engine, repository and repository / each.model.stem)):
+    for each in places:
+        served = each.repository and each.repository / each.model.stem
+        for path in filter(None, (each.engine, served)):
             # Some file systems ignore case.
             other = writers.setdefault(str(path.resolve()).casefold(), each)
             if other is not each:
@@ -69,9 +77,6 @@ def destinations(
                     f"Both '{other.model}' and '{each.model}' would be written to '{path}'. "
                     "Rename one, or convert them separately."
                 )
-    if output is not None and in_folder:
-        make_folder(output)
-    return found
 
 
 def load_job(

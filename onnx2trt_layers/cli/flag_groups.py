@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+def with_groups(command: Callable[..., Any]) -> Callable[..., Any]:
     """Turns each parameter whose type is a dataclass into one flag for each of its fields."""
     groups: dict[str, Any] = {}
     flat: list[inspect.Parameter] = []
@@ -21,10 +21,10 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
             flat.append(parameter)
 
     @functools.wraps(command)
-    def run(**flags: Any) -> None:
+    def run(**flags: Any) -> Any:
         for name, group in groups.items():
             flags[name] = group(**{f.name: flags.pop(f.name) for f in dataclasses.fields(group)})
-        command(**flags)
+        return command(**flags)
 
     signature = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])
     run.__dict__["__signature__"] = signature

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -34,7 +34,7 @@ def check(model: Model, *, flags: options.ModelFlags, as_json: options.Json = Fa
     from onnx2trt_layers.diagnosis.refusals import find_refusals
     from onnx2trt_layers.pipeline import steps
 
-    with reporting_errors(as_json), showing_progress():
+    with reporting_errors(as_json), showing_progress(flags.verbose):
         job = steps.load(model, flags.options())
         verdict = find_refusals(job)
     status = CANNOT_CONVERT if verdict.refusals else 0
@@ -71,7 +71,7 @@ def _inspect_engine(path: Path, flags: options.ModelFlags, as_json: bool) -> Non
     from onnx2trt_layers.runtime.report import plain
 
     with reporting_errors(as_json):
-        if replace(flags, tensorrt="auto") != options.ModelFlags():
+        if flags.changes_the_network:
             raise UsageError("An engine is shown as it was built. Give these flags with the model.")
         engine = inspect_engine(path, flags.tensorrt)
     if as_json:
@@ -85,7 +85,7 @@ def _inspect_model(model: Path, flags: options.ModelFlags, as_json: bool) -> Non
     from onnx2trt_layers.pipeline import steps
     from onnx2trt_layers.pipeline.merged_decoders import each_branch
 
-    with reporting_errors(as_json), showing_progress():
+    with reporting_errors(as_json), showing_progress(flags.verbose):
         jobs = each_branch(steps.load(model, flags.options()))
         nodes = [node for job in jobs for node in inspect_network(steps.lower(job))]
     if as_json:

@@ -44,6 +44,10 @@ Atol = Annotated[float | None, typer.Option(help="Your own absolute tolerance fo
 TensorRT = Annotated[
     str, typer.Option("--tensorrt", metavar="auto|rtx|tensorrt", help="Which TensorRT to use.")
 ]
+Device = Annotated[
+    str | None, typer.Option(metavar="N", help="The GPU to build, check and time on.")
+]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show TensorRT's log.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 Fp16 = Annotated[bool, typer.Option("--fp16", help="Compute in FP16 wherever values fit it.")]
 Bf16 = Annotated[bool, typer.Option("--bf16", help="Compute in BF16.")]
@@ -111,6 +115,9 @@ class ModelFlags:
             "and add counts.",
         ),
     ] = None
+    precision: Annotated[
+        str | None, typer.Option(metavar="fp16|bf16", help="The same as --fp16 or --bf16.")
+    ] = None
     fp16: Fp16 = False
     bf16: Bf16 = False
     keep_fp32: KeepFp32 = None
@@ -124,6 +131,16 @@ class ModelFlags:
     fallback: Fallback = None
     external_data: ExternalData = None
     tensorrt: TensorRT = "auto"
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.toml", help="Take flags from this file. Typed ones go first."),
+    ] = None
+    verbose: Verbose = False
+
+    @property
+    def changes_the_network(self) -> bool:
+        """Whether some flag is of no use for a finished engine."""
+        return replace(self, tensorrt="auto", config=None, verbose=False) != ModelFlags()
 
     def options(self, check: "CheckFlags | None" = None) -> "Options":
         from onnx2trt_layers.accuracy.compare import Tolerance
@@ -154,9 +171,10 @@ class ModelFlags:
         )
 
     def _precision(self) -> str | None:
-        if self.fp16 and self.bf16:
-            raise UsageError("Choose one of --fp16 and --bf16.")
-        return "fp16" if self.fp16 else "bf16" if self.bf16 else None
+        chosen = {self.precision, "fp16" if self.fp16 else None, "bf16" if self.bf16 else None}
+        if len(chosen := chosen - {None}) > 1:
+            raise UsageError("Choose one of --fp16 and --bf16, or one --precision.")
+        return next(iter(chosen), None)
 
 
 @dataclass(frozen=True)
@@ -197,6 +215,10 @@ class BuilderFlags:
     tf32: Annotated[
         bool, typer.Option(help="Let FP32 products round to TF32. Only `tensorrt` can do without.")
     ] = True
+    profiling_verbosity: Annotated[
+        str | None,
+        typer.Option(metavar="detailed", help="Keep each layer's details in the plan, for Nsight."),
+    ] = None
     refit: Annotated[
         bool,
         typer.Option("--refit", help="Build an engine whose weights `refit` can replace."),
@@ -210,6 +232,10 @@ class BuilderFlags:
         options = options.with_builder(
             timing_cache=self.timing_cache, tf32=self.tf32, refittable=self.refit
         )
+        verbosity = (self.profiling_verbosity or "default").lower()
+        if verbosity not in ("detailed", "verbose", "default", "layer_names_only"):
+            raise UsageError(f"The profiling verbosity is detailed or default, not '{verbosity}'.")
+        options = options.with_builder(detailed=verbosity in ("detailed", "verbose"))
         workspace = None if self.workspace is None else parse_size(self.workspace)
         return replace(
             options.with_builder(workspace=workspace, optimization_level=self.optimization_level),

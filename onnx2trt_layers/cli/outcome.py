@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 import threading
 import time
@@ -22,11 +23,26 @@ _SILENT_SECONDS = 10
 
 def print_lines(lines: Iterable[str]) -> None:
     """Each stays one line, whatever the names in it hold."""
-    typer.echo("\n".join(printable(line).replace("\n", "\\n") for line in lines))
+    with printing():
+        typer.echo("\n".join(printable(line).replace("\n", "\\n") for line in lines))
 
 
 def print_json(status: int, **fields: Any) -> None:
-    typer.echo(json.dumps({"format_version": JSON_VERSION, "status": status, **fields}, indent=2))
+    report = {"format_version": JSON_VERSION, "status": status, **fields}
+    with printing():
+        typer.echo(json.dumps(report, indent=2))
+
+
+@contextmanager
+def printing() -> Iterator[None]:
+    """Around whatever writes to stdout, which may lead to a full disk or to `head`."""
+    try:
+        yield
+    except OSError as error:
+        with open(os.devnull, "wb") as nowhere:  # Python would try again as it exits.
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise UsageError(f"Cannot write the report to stdout: {error.strerror}.") from None
 
 
 @contextmanager
@@ -61,7 +77,7 @@ def _details(error: Error) -> dict[str, Any]:
 
 
 @contextmanager
-def showing_progress() -> Iterator[None]:
+def showing_progress(verbose: bool = False) -> Iterator[None]:
     """Shows the library's steps on stderr: a spinner in a terminal, else a line for each."""
     from rich.console import Console
     from rich.text import Text
@@ -74,7 +90,9 @@ def showing_progress() -> Iterator[None]:
         def emit(self, record: logging.LogRecord) -> None:
             nonlocal step, began
             text = printable(record.getMessage())
-            if record.levelno >= logging.WARNING or hasattr(record, "lasting"):
+            if record.name == tensorrt.name:
+                status.console.print(Text(f"TensorRT: {text}"), soft_wrap=True)
+            elif record.levelno >= logging.WARNING or hasattr(record, "lasting"):
                 prefix = "Warning: " * (record.levelno >= logging.WARNING)
                 status.console.print(Text(prefix + text), soft_wrap=True)
             else:
@@ -95,8 +113,10 @@ def showing_progress() -> Iterator[None]:
                 show(f"{step}: {seconds:.0f} s so far")
 
     logger, handler = logging.getLogger("onnx2trt_layers"), Progress()
-    level = logger.level
+    tensorrt = logger.getChild("tensorrt")
+    levels = {each: each.level for each in (logger, tensorrt)}
     logger.setLevel(logging.INFO)
+    tensorrt.setLevel(logging.DEBUG if verbose else logging.INFO)
     logger.addHandler(handler)
     if sys.stderr.isatty():
         status.start()
@@ -108,4 +128,5 @@ def showing_progress() -> Iterator[None]:
         done.set()
         status.stop()
         logger.removeHandler(handler)
-        logger.setLevel(level)
+        for each, level in levels.items():
+            each.setLevel(level)

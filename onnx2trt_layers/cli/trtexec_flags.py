@@ -1,128 +1,123 @@
 """Rewrites the flags of trtexec and Polygraphy as ours, or explains why they do not apply."""
 
+import os
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import PurePath
 
 import typer
-from typer.core import TyperCommand
 
-from onnx2trt_layers.cli.outcome import reporting_errors
+from onnx2trt_layers.cli import foreign_flags as foreign
 from onnx2trt_layers.cli.shape_flags import NEXT_PROFILE, SHAPE_FLAGS, is_shapes
 from onnx2trt_layers.errors import UsageError
+from onnx2trt_layers.files import SAMPLE_SUFFIXES
 from onnx2trt_layers.limits import TUNING_SECONDS
 
 #: After --tune, a word such as 60s or 1,5 is a mistyped time, and no model.
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e\d+|[smh]|min|sec)?")
-_SPELLINGS = {
-    "--saveEngine": "--output",
-    "--builderOptimizationLevel": "--optimization-level",
-    "--builder-optimization-level": "--optimization-level",
-    "--computeCapabilities": "--compute-capabilities",
-    "--timingCacheFile": "--timing-cache",
-    "--load-inputs": "--inputs",
-    "--external-data-dir": "--external-data",
-    **{name: names[0] for names in SHAPE_FLAGS for name in names},
-}
+_RANGES = {"--minShapes", "--optShapes", "--maxShapes"}
 
 
-def _each(reasons: dict[str, str]) -> dict[str, str]:
-    return {flag: reason for flags, reason in reasons.items() for flag in flags.split()}
+class _Words:
+    """A command line, read one flag at a time."""
 
+    def __init__(self, args: Sequence[str]) -> None:
+        self.rest = deque(args)
 
-#: Without these the engine computes the same. Those that end in = take a value.
-_IGNORED = _each(
-    {
-        "--stronglyTyped --strongly-typed": "every network is strongly typed",
-        "--explicitBatch": "the batch axis is always explicit",
-        "--skipInference --buildOnly": "nothing is timed, and --no-verify skips the check",
-        "--load-timing-cache= --save-timing-cache=": "--timing-cache FILE both loads and saves one",
-        "--noDataTransfers --useCudaGraph --useSpinWait --warmUp= --duration= --iterations= "
-        "--avgRuns=": "nothing is timed",
-        "--verbose": "TensorRT's messages go to the Python logger onnx2trt_layers.tensorrt",
-        "--convert-to=": "the result is always an engine",
-    }
-)
-#: Ignoring these would give another engine than the one that was asked for.
-_REFUSED = _each(
-    {
-        "--fp8 --int4 --calib --calibration-cache": (
-            "a strongly typed network is quantized only where the model says so. Quantize the "
-            "model first, with QuantizeLinear and DequantizeLinear nodes"
-        ),
-        "--best": "the builder does not choose types. Use --fp16, or a quantized model",
-        "--layerPrecisions --layerOutputTypes --precisionConstraints --layer-precisions "
-        "--precision-constraints": "use --keep-fp32 with --fp16",
-        "--inputIOFormats --outputIOFormats": "inputs and outputs keep the model's types",
-        "--loadEngine": "this command makes engines. To check one, use onnx2trt-layers verify",
-        "--loadInputs": "raw files have no types or shapes. Use --inputs with .npz or .npy files",
-        "--plugins --staticPlugins --dynamicPlugins": (
-            "plugin libraries are not loaded. For a converter in Python, use --plugin FILE.py"
-        ),
-        "--useDLACore --allowGPUFallback --use-dla --sparsity --sparse-weights "
-        "--stripWeights --versionCompatible --version-compatible "
-        "--hardwareCompatibilityLevel --hardware-compatibility-level "
-        "--tacticSources --tactic-sources": (
-            "for this builder setting, call populate_network() and build the network yourself"
-        ),
-    }
-)
+    def __iter__(self) -> Iterator[str]:
+        while self.rest and self.rest[0] != "--":
+            word = self.rest.popleft()
+            self.flag, equals, inline = word.partition("=")
+            self.inline = inline if equals else None
+            yield word
 
+    def value(self) -> str:
+        if self.inline is None and not self.rest:
+            raise UsageError(f"{self.flag} needs a value.")
+        return self.rest.popleft() if self.inline is None else self.inline
 
-class TranslatingCommand(TyperCommand):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        with reporting_errors("--json" in args):
-            return super().parse_args(ctx, list(translate(args)))
+    def further(self, fits: Callable[[str], object]) -> Iterator[str]:
+        while self.rest and not self.rest[0].startswith("-") and fits(self.rest[0]):
+            yield self.rest.popleft()
 
 
 def translate(args: Sequence[str]) -> Iterator[str]:
-    words, profile = deque(args), -1
+    words, profile, refused = _Words(args), -1, {}
     flags = {word.partition("=")[0] for word in args}
-    ranged = not flags.isdisjoint({"--minShapes", "--optShapes", "--maxShapes"})
-
-    def value() -> str:
-        if not equals and not words:
-            raise UsageError(f"{flag} needs a value.")
-        return inline if equals else words.popleft()
-
-    while words:
-        word = words.popleft()
-        flag, equals, inline = word.partition("=")
-        if word == "--":
-            yield from (word, *words)
-            return
-        if flag in _REFUSED:
-            raise UsageError(f"{flag} does not apply: {_REFUSED[flag]}.")
-        if reason := _IGNORED.get(flag) or _IGNORED.get(f"{flag}="):
-            if flag not in _IGNORED and value() != "trt" and flag == "--convert-to":
-                raise UsageError(f"{flag} can only be trt: {reason}.")
+    for word in words:
+        flag = words.flag
+        if flag in foreign.DEFAULTS and words.value().lower() == foreign.DEFAULTS[flag]:
+            _say_ignored(flag, "it is always so")
+        elif flag in foreign.REFUSED:
+            refused[flag] = f"{flag} does not apply: {foreign.REFUSED[flag]}."
+        elif reason := _skipped(words):
             _say_ignored(flag, reason)
-        elif flag == "--shapes" and ranged and "--onnx" in flags:
-            value()
+        elif flag == "--shapes" and flags & _RANGES and "--onnx" in flags:
+            words.value()
             _say_ignored(flag, "beside ranges, trtexec uses it only for timing")
         elif flag == "--onnx":
-            yield value()
-        elif word == "--tune" and not (words and _NUMBER.fullmatch(words[0])):
+            yield os.path.expanduser(words.value())
+        elif word == "--tune" and not (words.rest and _NUMBER.fullmatch(words.rest[0])):
             yield f"--tune={TUNING_SECONDS}"
-        elif flag == "--noTF32":
-            yield "--no-tf32"
-        elif flag == "--useGpu":
-            yield "--compute-capabilities=current"
-        elif flag in ("--memPoolSize", "--pool-limit"):
-            yield f"--workspace={_workspace(flag, value())}"
+        elif flag == "--verbose" or re.fullmatch("-v+", flag):
+            yield "--verbose"
+        elif flag in foreign.POOL_LIMITS:
+            pools = [words.value(), *words.further(re.compile(r"\w+:\d\S*").fullmatch)]
+            yield f"--workspace={_workspace(flag, ','.join(pools))}"
         elif flag == "--profile":
             profile += 1
-            if value() != str(profile):
+            if words.value() != str(profile):
                 raise UsageError("Number the profiles in order: --profile 0, then --profile 1.")
             yield from (f"{names[0]}={NEXT_PROFILE}" for names in SHAPE_FLAGS if profile)
-        elif ours := _SPELLINGS.get(flag):
-            given = [value()]
-            while ours.endswith("-shapes") and words and is_shapes(words[0]):
-                given.append(words.popleft())
+        elif (ours := foreign.SPELLINGS.get(flag, flag)) == "--inputs":
+            yield from _inputs(words)
+        elif ours == "--profiling-verbosity":
+            if (level := words.value()).lower() == "none":
+                _say_ignored(flag, "the plan always keeps its layers' names")
+            else:
+                yield f"{ours}={level}"
+        elif flag in foreign.SPELLINGS:
+            given = [words.value(), *(words.further(is_shapes) if "-shapes" in ours else ())]
             yield f"{ours}={' '.join(given)}"
         else:
-            yield word
+            yield foreign.SWITCHES.get(word, word)
+    if refused:
+        raise UsageError("\n".join(refused.values()))
+    yield from words.rest
+
+
+def spread_inputs(args: Sequence[str]) -> Iterator[str]:
+    """For the commands that take only our own flags."""
+    words = _Words(args)
+    for word in words:
+        yield from _inputs(words) if words.flag == "--inputs" else [word]
+    yield from words.rest
+
+
+def _inputs(words: _Words) -> Iterator[str]:
+    """One flag may have several files, as Polygraphy allows and as a shell expands `*.npz`."""
+    first = words.value()
+    if first.endswith("]") and is_shapes(first) and not os.path.exists(first):
+        yield f"--shapes={' '.join([first, *words.further(is_shapes)])}"  # Polygraphy's meaning.
+        return
+
+    def is_sample(word: str) -> bool:
+        suffix = PurePath(word.rstrip(",;")).suffix.lower()
+        may_be_model = suffix == ".pb" and ".pb" not in first
+        return os.path.isdir(word) or (suffix in SAMPLE_SUFFIXES and not may_be_model)
+
+    yield from (f"--inputs={each}" for each in (first, *words.further(is_sample)))
+
+
+def _skipped(words: _Words) -> str | None:
+    """If the flag changes nothing, passes over its values and gives the reason."""
+    flag = "-q" if re.fullmatch("-q+", words.flag) else words.flag
+    if reason := foreign.IGNORED.get(f"{flag}="):
+        words.value()
+    elif reason := foreign.IGNORED.get(f"{flag}+"):
+        list(words.further(lambda word: not word.lower().endswith(".onnx")))
+    return reason or foreign.IGNORED.get(flag)
 
 
 def _say_ignored(flag: str, reason: str) -> None:
@@ -133,5 +128,5 @@ def _workspace(flag: str, pools: str) -> str:
     pool, _, size = pools.partition(":")
     if pool.lower() != "workspace" or "," in size:
         raise UsageError(f"Only the workspace can be limited, as in {flag} workspace:512M.")
-    in_bytes = flag == "--pool-limit" and size[-1:].isdigit()  # trtexec's plain numbers are MiB.
+    in_bytes = flag != "--memPoolSize" and size[-1:].isdigit()  # trtexec's plain numbers are MiB.
     return f"{size}B" if in_bytes else size

@@ -11,7 +11,7 @@ from onnx2trt_layers.cli.crashes import catching_crashes
 from onnx2trt_layers.cli.debug_files import DebugFlags
 from onnx2trt_layers.cli.destinations import load_job
 from onnx2trt_layers.cli.flag_groups import with_groups
-from onnx2trt_layers.cli.outcome import print_json, report_error, showing_progress
+from onnx2trt_layers.cli.outcome import print_json, printing, report_error, showing_progress
 from onnx2trt_layers.errors import EngineError, Error, UsageError
 from onnx2trt_layers.text import printable
 
@@ -23,6 +23,7 @@ def verify(
     *,
     flags: options.ModelFlags,
     check: options.CheckFlags,
+    device: options.Device = None,
     debug: DebugFlags,
     as_json: options.Json = False,
 ) -> None:
@@ -32,7 +33,7 @@ def verify(
 
     Exit status: 0 it matches, 1 it cannot be run here, 2 wrong usage, 3 the check failed.
     """
-    work = partial(_verify, model, engine, flags, check, debug, as_json)
+    work = partial(_verify, model, engine, flags, check, device, debug, as_json)
     result = catching_crashes(work, model, flags.options)
     if as_json:
         print_json(**result)
@@ -44,6 +45,7 @@ def _verify(
     path: Path,
     flags: options.ModelFlags,
     check: options.CheckFlags,
+    device: str | None,
     debug: DebugFlags,
     as_json: bool,
 ) -> dict[str, Any]:
@@ -52,24 +54,28 @@ def _verify(
     from onnx2trt_layers.runtime.engine import load_engine
     from onnx2trt_layers.runtime.report import accuracy_dict
     from onnx2trt_layers.runtime.runner import unusable_gpu
+    from onnx2trt_layers.target import cuda
 
     files: dict[str, Any] = {"model": str(model), "engine": str(path)}
     try:
-        with showing_progress():
+        with showing_progress(flags.verbose):
+            cuda.select_device(device)
             if flags.shapes or flags.min_shapes or flags.opt_shapes or flags.max_shapes:
                 raise UsageError(
                     "An engine is checked over its own shapes. Choose some with --inputs."
                 )
-            job = load_job(model, partial(flags.options, check), debug.check_paths(), [path])
+            read = [path, *filter(None, [flags.config])]
+            job = load_job(model, partial(flags.options, check), debug.check_paths(), read)
             engine = load_engine(path, tensorrt=flags.tensorrt)
-            if reason := unusable_gpu(job.target.trt):
+            if reason := unusable_gpu(engine._trt):
                 raise EngineError(f"The engine was not checked: that needs a GPU, and {reason}.")
             as_built = job.for_engine(engine)
             with debug.on_failure(as_built):
                 accuracy = conversion.verify(job, engine)
             debug.write_report(as_built, accuracy)
+        if not as_json:
+            with printing():
+                typer.echo(printable("\n".join([*accuracy_lines(accuracy), accuracy.explain()])))
     except Error as error:
         return files | report_error(error)
-    if not as_json:
-        typer.echo(printable("\n".join([*accuracy_lines(accuracy), accuracy.explain()])))
     return files | {"status": 0, "accuracy": accuracy_dict(accuracy)}

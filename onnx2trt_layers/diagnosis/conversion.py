@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from onnx2trt_layers.accuracy_report import AccuracyReport
+from onnx2trt_layers.diagnosis.interrupts import outside_the_logger
 from onnx2trt_layers.errors import AccuracyError, BuildFailure
 from onnx2trt_layers.pipeline import merged_decoders, steps
 from onnx2trt_layers.pipeline.cache.lookup import through_cache
@@ -16,6 +17,7 @@ from onnx2trt_layers.target.tensorrt import Plan
 _log = logging.getLogger(__name__)
 
 
+@outside_the_logger()
 def convert(job: Job) -> Engine:
     folder = job.options.cache
     return _make(job) if folder is None else through_cache(job, folder, _make)
@@ -34,6 +36,7 @@ def _make_tuned_engine(job: Job) -> Engine:
     return make_tuned_engine(job)
 
 
+@outside_the_logger()
 def verify(job: Job, engine: Engine | None) -> AccuracyReport:
     """An engine brings its own shape ranges and settings."""
     if engine is None:

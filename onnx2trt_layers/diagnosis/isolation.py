@@ -10,9 +10,13 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import wait
 from typing import Any, TypeVar
 
+from onnx2trt_layers.diagnosis.interrupts import outside_the_logger
 from onnx2trt_layers.errors import Error
+from onnx2trt_layers.files import before_termination, remove_partial_files
 
 Result = TypeVar("Result")
 
@@ -45,44 +49,59 @@ def isolated(work: Callable[[], Result]) -> Result:
     `work` and its result must pickle, and it should catch the errors that it expects.
     """
     context: Any = multiprocessing.get_context(START_METHOD)
-    receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=_serve, args=(work, sender))
-    with receiver:
-        with sender:
+    ours, theirs = context.Pipe()
+    child = context.Process(target=_serve, args=(work, theirs))
+    with ours:
+        with theirs:
             child.start()
+        stop = partial(_stop, child, ours)
         try:
-            result: Result = receiver.recv()
-            child.join()
+            with before_termination(stop):
+                result: Result = ours.recv()
+                child.join()
             return result
         except EOFError:
             child.join()
             raise Crash(child.exitcode) from None
         finally:
-            _stop(child)
+            stop()
 
 
-def _stop(child: Any) -> None:
+def _stop(child: Any, pipe: Any) -> None:
     try:
         child.terminate()
+        if child.exitcode is None:
+            with suppress(OSError):
+                pipe.send(None)
         child.join(_GRACE_SECONDS)
     finally:
         child.kill()  # Inside a long native call it handles no signal.
         child.join()
 
 
-def _serve(work: Callable[[], object], sender: Any) -> None:
-    # Ctrl-C reaches the parent too, which then ends the child: so it is interrupted only once.
+def _serve(work: Callable[[], object], pipe: Any) -> None:
+    # Ctrl-C reaches the parent too, which then ends the child.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    signal.signal(signal.SIGTERM, _interrupt_once)
+    threading.Thread(target=_watch_parent, args=(pipe,), daemon=True).start()
     try:
-        sender.send(work())
+        with outside_the_logger(signal.SIGTERM):
+            pipe.send(work())
     except KeyboardInterrupt:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)
 
 
-def _end_with_parent() -> None:
+def _interrupt_once(number: int, frame: object) -> None:
+    """A signal to the whole group comes twice, and the second would cut the tidying short."""
+    signal.signal(number, lambda number, frame: None)
+    raise KeyboardInterrupt
+
+
+def _watch_parent(pipe: Any) -> None:
+    """The main thread may be in one long write when the parent stops it, or is killed."""
     if parent := multiprocessing.parent_process():
+        wait([parent.sentinel, pipe])
+        remove_partial_files()
         parent.join()
         os._exit(1)

@@ -60,6 +60,20 @@ def why_unreadable(content: bytes) -> str:
     return f"is not an ONNX model, or is corrupt. {_AGAIN}."
 
 
+def export_advice(source: object) -> str:
+    """For an object of PyTorch's, which is known by its classes' names so as not to import it."""
+    kinds = {kind.__name__ for kind in type(source).__mro__ if kind.__module__.startswith("torch.")}
+    if "ScriptModule" in kinds:
+        return (
+            ' Export it first: torch.onnx.export(module, example_inputs, "model.onnx", '
+            'dynamo=False), and convert "model.onnx".'
+        )
+    if kinds & {"Module", "ExportedProgram"}:
+        given = "module.eval(), example_inputs" if "Module" in kinds else "program"
+        return f" Export it first: convert(torch.onnx.export({given}, dynamo=True))."
+    return " torch.onnx.export returns the model only with dynamo=True." if source is None else ""
+
+
 def _first_match(kinds: tuple[tuple[bytes, str, str], ...], head: bytes, flags: int) -> str | None:
     matches = (_not_a_model(*kind) for pattern, *kind in kinds if re.match(pattern, head, flags))
     return next(matches, None)

@@ -3,7 +3,7 @@
 import os
 import sys
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -11,7 +11,12 @@ from google.protobuf.message import DecodeError
 from onnx2trt_layers.errors import ConversionError, UsageError
 from onnx2trt_layers.frontend.decoding import decode_model
 from onnx2trt_layers.frontend.external import ExternalData
-from onnx2trt_layers.frontend.formats import HEAD_BYTES, foreign_format, why_unreadable
+from onnx2trt_layers.frontend.formats import (
+    HEAD_BYTES,
+    export_advice,
+    foreign_format,
+    why_unreadable,
+)
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.protos import (
     copy_of,
@@ -21,6 +26,7 @@ from onnx2trt_layers.frontend.protos import (
     subgraphs,
 )
 from onnx2trt_layers.frontend.repairs import repaired
+from onnx2trt_layers.frontend.validation import check_expansion
 from onnx2trt_layers.limits import MAX_FILE_BYTES
 
 
@@ -30,7 +36,16 @@ class SurgeonGraph(Protocol):
     def toposort(self) -> Any: ...
 
 
-ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | SurgeonGraph
+class OnnxProgram(Protocol):
+    """What `torch.onnx.export` returns."""
+
+    @property
+    def model_proto(self) -> onnx.ModelProto: ...
+
+
+ModelSource: TypeAlias = (
+    str | os.PathLike[str] | bytes | onnx.ModelProto | SurgeonGraph | OnnxProgram
+)
 
 
 def read_model(source: ModelSource, *, external_data: Path | None = None) -> Model:
@@ -39,7 +54,9 @@ def read_model(source: ModelSource, *, external_data: Path | None = None) -> Mod
         raise UsageError(f"There is no folder '{external_data}' for external data.")
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     try:
-        proto = _in_a_known_opset(repaired(_proto(source) if path is None else _read(path)))
+        proto = _proto(source) if path is None else _read(path)
+        check_expansion(proto)
+        proto = _in_a_known_opset(repaired(proto))
         data = ExternalData(path, None if external_data is None else Path(external_data))
         return decode_model(proto, path, data)
     except MemoryError:
@@ -57,9 +74,11 @@ def _proto(source: object) -> onnx.ModelProto:
     if gs is not None and isinstance(source, gs.Graph):
         exported: onnx.ModelProto = gs.export_onnx(source, do_type_check=False)
         return exported
+    if hasattr(type(source), "model_proto"):
+        return cast(OnnxProgram, source).model_proto
     raise UsageError(
-        "A model is a path, bytes, an onnx.ModelProto or a graphsurgeon Graph, "
-        f"not {type(source).__name__}."
+        "A model is a path, bytes, an onnx.ModelProto, PyTorch's ONNXProgram or a graphsurgeon "
+        f"Graph, not {type(source).__name__}.{export_advice(source)}"
     )
 
 

@@ -27,6 +27,10 @@ _WORDS: dict[str, tuple[str | None, ...]] = {
     QUANTIZATION: ("auto", "native", "exact"),
     DECONVOLUTION: ("auto", "layer", "convolution"),
 }
+_ADVICE = {
+    ("precision", "fp32"): " Leave it out, and each node keeps the model's own type.",
+    ("precision", "int8"): " For that, use --int8 with --inputs.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +102,8 @@ def model_options(
     for name, word in {"precision": precision, "fallback": fallback, **forms}.items():
         if word not in _WORDS[name]:
             listed = ", ".join(f"'{each}'" for each in _WORDS[name] if each)
-            raise UsageError(f"The {name} is one of {listed}, not {word!r}.")
+            advice = _ADVICE.get((name, str(word)), "")
+            raise UsageError(f"The {name} is one of {listed}, not {word!r}.{advice}")
     plugins = collect(converters, passes)
     forced = {choice: form for choice, form in forms.items() if form != "auto"}
     return Options(

@@ -267,3 +267,24 @@ def test_a_shortcut_comes_before_the_longer_branch():
     model, _ = g.finish(g.op("Add", longer, g.op("Conv", x, kernel)))
     labels = [node.label for node in load_model(model).graph.nodes]
     assert labels == ["Conv_3", "Conv_0", "Relu_1", "Conv_2", "Add_4"]
+
+
+def test_a_program_that_pytorch_exported():
+    class Program:
+        model_proto = property(lambda self: parse("(float[2] x) => (y) { y = Relu(x) }"))
+
+    assert [node.operator for node in load_model(Program()).graph.nodes] == ["Relu"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "advice"),
+    [
+        ("Module", r"export\(module.eval\(\), example_inputs, dynamo=True"),
+        ("ScriptModule", "dynamo=False"),
+        ("ExportedProgram", r"export\(program"),
+    ],
+)
+def test_a_pytorch_module_is_told_how_to_be_exported(kind, advice):
+    mine = type("Net", (type(kind, (), {"__module__": "torch.nn"}),), {})
+    with pytest.raises(UsageError, match=f"not Net. Export it first.*{advice}"):
+        load_model(mine())
