@@ -1,15 +1,23 @@
 """If: folded where its condition is known, a conditional where both branches fit one engine."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid, NeedsConstant
 from onnx2trt_layers.layers.control.conditional import Conditional, enforce
+from onnx2trt_layers.layers.control.padded import (
+    buffer_of,
+    cannot_pad,
+    either,
+    holds_counts,
+    is_padded,
+)
 from onnx2trt_layers.lowering import Item, NodeInfo, Subgraph, converter
 from onnx2trt_layers.lowering.dry_run import DryRun
 from onnx2trt_layers.lowering.refusals import Refused
-from onnx2trt_layers.network import Dim, Network, Value, dims, dtypes
+from onnx2trt_layers.network import Dim, Network, Size, Value, dims, dtypes
 from onnx2trt_layers.network.dims import Evaluator
 
 _ORDINARY_SIZES = (2, 3, 4, 7, 12, 16, 33, 64, 97, 128, 224, 256, 501, 1024)
@@ -24,7 +32,9 @@ def if_(
         raise Invalid(f"the condition must be bool, not {cond.dtype.name}")
     if len(then_branch.outputs) != len(else_branch.outputs):
         raise Invalid("its branches differ in their number of outputs")
-    cond = layers.reshape(cond, ())
+    if is_padded(cond):
+        raise cannot_pad()
+    cond = layers.reshape(buffer_of(cond), ())
     branches = {True: then_branch, False: else_branch}
     if cond.array is not None:
         return tuple(branches[bool(cond.array)]())
@@ -33,6 +43,8 @@ def if_(
         only = _only_branch_for_data(cond, trials)
     else:
         only = _only_branch_for_sizes(cond.known.item(), trials, then_branch, node)
+    if only is None and then_branch.pads and _needs_counts(cond, trials, branches):
+        return _padded_branches(cond, branches)
     if only is None:
         inside = [trial.facts for trial in trials.values() if isinstance(trial, DryRun)]
         return _both_branches(Conditional(cond, inside), cond, branches)
@@ -120,8 +132,32 @@ def _form(item: Item) -> object:
     return None if item is None else item.rank
 
 
+def _needs_counts(
+    cond: Value, trials: dict[bool, DryRun | Refused], branches: dict[bool, Subgraph]
+) -> bool:
+    results = [trial.outputs for trial in trials.values() if isinstance(trial, DryRun)]
+    captured = [item for branch in branches.values() for item in branch.captured().values()]
+    if len(results) < 2 or any(map(holds_counts, [*captured, *results[0], *results[1]])):
+        return True
+    pairs = [
+        (a, b)
+        for a, b in zip(*results, strict=True)
+        if isinstance(a, Value) and isinstance(b, Value)
+    ]
+    return cond.known is None and any(a.shape != b.shape for a, b in pairs)
+
+
+def _padded_branches(cond: Value, branches: dict[bool, Subgraph]) -> tuple[Item, ...]:
+    """Both are computed."""
+    conditional, counts = Conditional(cond, None), dict[tuple[Size, Size], Size]()
+    return _both_branches(conditional, cond, branches, partial(either, cond, counts=counts))
+
+
 def _both_branches(
-    conditional: Conditional, cond: Value, branches: dict[bool, Subgraph]
+    conditional: Conditional,
+    cond: Value,
+    branches: dict[bool, Subgraph],
+    merge_values: Callable[[Value, Value], Value] | None = None,
 ) -> tuple[Item, ...]:
     def enter(item: Item) -> Item:
         if isinstance(item, list):
@@ -131,7 +167,9 @@ def _both_branches(
     def merge(a: Item, b: Item) -> Item:
         if isinstance(a, list) and isinstance(b, list):
             return [merge(*pair) for pair in zip(a, b, strict=True)]
-        return conditional.merge(a, b) if isinstance(a, Value) and isinstance(b, Value) else None
+        if isinstance(a, Value) and isinstance(b, Value):
+            return (merge_values or conditional.merge)(a, b)
+        return None
 
     def lower(truth: bool) -> list[Item]:
         entered = {name: enter(item) for name, item in branches[truth].captured().items()}

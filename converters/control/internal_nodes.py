@@ -1,11 +1,14 @@
 """The nodes that graph passes leave where a selection was made dense, or the graph was cut."""
 
+from typing import Any
+
 import numpy as np
 
 from onnx2trt_layers import layers
+from onnx2trt_layers.layers.control.padded import buffer_of, number
 from onnx2trt_layers.layers.elementwise.cast import widened
 from onnx2trt_layers.layers.math.nonzero import coordinates, first_true
-from onnx2trt_layers.lowering import Sizes, converter
+from onnx2trt_layers.lowering import Item, Sizes, Subgraph, converter
 from onnx2trt_layers.network import Network, Size, Value, dtypes
 from onnx2trt_layers.passes.internal_nodes import INTERNAL
 
@@ -70,3 +73,18 @@ def range_length(net: Network, start: Value, limit: Value, delta: Value) -> Valu
 def steps(net: Network, start: Value, delta: Value, length: Sizes) -> Value:
     first, step = (widened(layers.reshape(x, ())) for x in (start, delta))
     return layers.cast(layers.arange(net, length[0], first.dtype) * step + first, start.dtype)
+
+
+@converter("Padded", domain=INTERNAL)
+def padded_outputs(
+    net: Network, *, body: Subgraph, counts: list[tuple[int, int]]
+) -> tuple[Item, ...]:
+    """The lengths of these outputs and axes of `body`, and then the buffers of all outputs."""
+    results: list[Any] = body.padding()()
+    lengths = (number(net, results[index].shape[axis]) for index, axis in counts)
+    return *lengths, *(buffer_of(x) if isinstance(x, Value) else x for x in results)
+
+
+@converter("Buffer", domain=INTERNAL)
+def buffer(net: Network, x: Value) -> tuple[Value, Value]:
+    return buffer_of(x), buffer_of(net.constant(list(x.shape), dtypes.INT64))

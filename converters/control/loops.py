@@ -1,20 +1,38 @@
 """Loop: TensorRT's own where shapes stay the same from trip to trip, else unrolled."""
 
+from collections.abc import Sequence
+from functools import partial
+
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid, NeedsConstant, Unsupported
 from onnx2trt_layers.layers.control.conditional import enforce, same_shape
 from onnx2trt_layers.layers.control.loop import MAX_UNROLLED_TRIPS, UNROLL_HINT, Along, Loop
-from onnx2trt_layers.layers.movement.slice import stack
+from onnx2trt_layers.layers.control.padded import (
+    buffer_of,
+    holds_counts,
+    is_padded,
+    new_count,
+    padded,
+    reshaped,
+)
 from onnx2trt_layers.lowering import Item, Subgraph, converter
-from onnx2trt_layers.network import Network, Value, dtypes
+from onnx2trt_layers.network import Network, Size, Value, dtypes
+from onnx2trt_layers.network.counts import capacities, capacity
+from onnx2trt_layers.passes.appends_to_scan_outputs import STACK, Join
+from onnx2trt_layers.passes.internal_nodes import INTERNAL
 from onnx2trt_layers.target import faults
 
 from ._bodies import is_known, keeps_shapes, placeholder, tensors
+from ._scan_outputs import join_items, join_stacked, join_trips
 from ._trip_counts import UNBOUNDED, counted_trips
 
 #: The remedy for `faults.SCALAR_TRIP_COUNTER`. A short vector fails too: its reduction is unrolled,
 #: and then reads elements that were already overwritten.
 _COUNTER_COPIES = 64
+
+
+#: The most trips whose scan outputs an engine makes room for, unless it is told otherwise.
+_MOST_ROWS = 2**16
 
 
 @converter("Loop")
@@ -25,34 +43,77 @@ def loop(
     *initial: Item,
     body: Subgraph,
 ) -> tuple[Item, ...]:
+    return joining_loop(net, trip_count, cond, *initial, body=body)
+
+
+@converter("Loop", domain=INTERNAL)
+def joining_loop(
+    net: Network,
+    trip_count: Value | None = None,
+    cond: Value | None = None,
+    *initial: Item,
+    body: Subgraph,
+    joins: Sequence[Join] = (),
+    room: int | None = None,
+) -> tuple[Item, ...]:
+    """`joins` are for the last scan outputs. Whoever gives `room` checks that the trips fit it."""
     carried = list(initial)
     if len(body.inputs) != len(carried) + 2 or len(body.outputs) <= len(carried):
         raise Invalid(f"its body does not take and give a condition and {len(carried)} values")
+    scans = len(body.outputs) - len(carried) - 1
+    ways = [STACK] * (scans - len(joins)) + list(joins)
     limit = _limit(net, trip_count)
     going = net.constant(True) if cond is None else _condition(cond)
     if limit.is_all(0) or going.is_all(False):
         first = net.constant(0, dtypes.INT64)
         outputs = body.dry_run(first, net.constant(True), *carried).outputs
         collected = tensors(outputs[len(carried) + 1 :], "a scan output")
-        return *carried, *(layers.full(net, (0, *x.shape), 0, x.dtype) for x in collected)
+        empty = (layers.full(net, (0, *capacities(x.shape)), 0, x.dtype) for x in collected)
+        return *carried, *map(join_stacked, empty, ways)
     states = [item for item in carried if isinstance(item, Value)]
-    if len(states) < len(carried):
-        return _unrolled(body, limit, going, carried)
+    if len(states) < len(carried) or any(map(is_padded, states)):
+        return _unrolled(body, limit, going, carried, ways)
     trips = counted_trips(net, body, states)
     most = limit if trips is None or trips == UNBOUNDED else layers.minimum(limit, trips)
-    length_is_open = trips is None and len(body.outputs) > len(carried) + 1
-    if length_is_open or (limit.array is not None and _is_better_unrolled(body, most, states)):
-        return _unrolled(body, limit, going, carried)
-    if trips is None:
-        return _while_loop(body, limit, going, states)
-    if most.is_all(UNBOUNDED):
+    if trips is None and scans and not body.pads:
+        return _unrolled(body, limit, going, carried, ways)
+    may_unroll = limit.array is not None and not (trips is None and scans)
+    if may_unroll and _is_better_unrolled(body, most, states, bool(joins)):
+        return _unrolled(body, limit, going, carried, ways)
+    if trips is not None and most.is_all(UNBOUNDED):
         raise Invalid("it never ends")
-    return _for_loop(body, most if going.is_all(True) else layers.select(going, most, 0), states)
+    count = most if going.is_all(True) else layers.select(going, most, 0)
+    if trips is None or (scans and body.pads and (count.known is None or holds_counts(count))):
+        # A count of all trips' rows could not show that some trips found no room.
+        are_ragged = joins and any(map(is_padded, _dry_run(net, body, states)))
+        rows = _room(most, None if are_ragged else room) if scans else 0
+        return _while_loop(body, buffer_of(limit), going, states, ways, rows)
+    return _for_loop(body, buffer_of(count), states, ways)
 
 
-def _is_better_unrolled(body: Subgraph, most: Value, states: list[Value]) -> bool:
+def _dry_run(net: Network, body: Subgraph, states: list[Value]) -> list[Item]:
+    trip = placeholder(net.constant(0, dtypes.INT64))
+    return body.dry_run(trip, net.constant(True), *map(placeholder, states)).outputs
+
+
+def _room(limit: Value, given: int | None) -> Size:
+    """For how many trips the scan outputs have room."""
+    if limit.array is not None and int(limit.array) <= (given or _MOST_ROWS):
+        return int(limit.array)
+    if limit.array is None and limit.known is not None:
+        return capacity(limit.sizes()[0])
+    if given is None:
+        raise Unsupported(
+            "the length of its scan outputs depends on data, and has no bound",
+            hint=f"Give the Loop a trip count of at most {_MOST_ROWS}",
+        )
+    return given
+
+
+def _is_better_unrolled(body: Subgraph, most: Value, states: list[Value], joins: bool) -> bool:
+    """Joined items may differ in shape from trip to trip."""
     is_short = most.array is not None and int(most.array) <= MAX_UNROLLED_TRIPS
-    if most.is_all(1) or (is_short and is_known([*states, *body.captured().values()])):
+    if most.is_all(1) or (is_short and (joins or is_known([*states, *body.captured().values()]))):
         return True
     inputs = [placeholder(most), most.net.constant(True), *map(placeholder, states)]
     kept = keeps_shapes(body, inputs, states, first_output=1)
@@ -64,16 +125,22 @@ def _limit(net: Network, trip_count: Value | None) -> Value:
         return net.constant(UNBOUNDED, dtypes.INT64)
     if not dtypes.is_integer(trip_count.dtype):
         raise Invalid(f"the trip count must be an integer, not {trip_count.dtype.name}")
-    return layers.clip(layers.cast(layers.reshape(trip_count, ()), dtypes.INT64), 0, UNBOUNDED)
+    return layers.clip(layers.cast(_scalar(trip_count), dtypes.INT64), 0, UNBOUNDED)
 
 
 def _condition(item: Item) -> Value:
     if not isinstance(item, Value) or item.dtype != dtypes.BOOL:
         raise Invalid(f"the condition must be a bool tensor, not {item}")
-    return layers.reshape(item, ())
+    return buffer_of(_scalar(item))
 
 
-def _for_loop(body: Subgraph, limit: Value, initial: list[Value]) -> tuple[Value, ...]:
+def _scalar(x: Value) -> Value:
+    return buffer_of(reshaped(x, ())) if is_padded(x) else layers.reshape(x, ())
+
+
+def _for_loop(
+    body: Subgraph, limit: Value, initial: list[Value], ways: list[Join]
+) -> tuple[Value, ...]:
     net = limit.net
     loop = Loop(net)
     loop.run_times(limit)
@@ -82,15 +149,16 @@ def _for_loop(body: Subgraph, limit: Value, initial: list[Value]) -> tuple[Value
         results = tensors(body(states[0], net.constant(True), *states[1:])[1:], "an output")
         for state, new in zip(states, [states[0] + 1, *results], strict=False):
             loop.update(state, new)
-    stacked = [
-        loop.stack(item, limit.sizes("the length of its scan outputs")[0], Along())
-        for item in results[len(initial) :]
-    ]
+
+    def stack(item: Value) -> Value:
+        return loop.stack(item, limit.sizes("the length of its scan outputs")[0], Along())
+
+    stacked = list(map(partial(join_trips, stack), results[len(initial) :], ways))
     return *map(loop.last, states[1:]), *stacked
 
 
 def _while_loop(
-    body: Subgraph, limit: Value, going: Value, initial: list[Value]
+    body: Subgraph, limit: Value, going: Value, initial: list[Value], ways: list[Join], room: Size
 ) -> tuple[Value, ...]:
     net = limit.net
     loop = Loop(net)
@@ -102,22 +170,31 @@ def _while_loop(
     copies = range(trips.rank)
     with loop.body():
         loop.run_while(goes_on)
-        cond, *results = body(layers.reduce("MAX", trips, copies), net.constant(True), *states)
+        trip = layers.reduce("MAX", trips, copies)
+        cond, *outputs = body(trip, net.constant(True), *states)
         following = trips + 1
         loop.update(trips, following)
         within = layers.cast(_condition(cond) & (following < limit), dtypes.INT32)
         loop.update(goes_on, layers.reduce("MAX", within, copies) > 0)
-        for state, new in zip(states, tensors(results, "a carried value"), strict=True):
+        results = tensors(outputs, "an output")
+        for state, new in zip(states, results, strict=False):
             loop.update(state, new)
-    return tuple(map(loop.last, states))
+    count = new_count(layers.reduce("MAX", loop.last(trips), copies), room) if ways else 0
+
+    def stack(item: Value) -> Value:
+        return padded(loop.collect(item, trip, room), (count, *item.shape))
+
+    stacked = list(map(partial(join_trips, stack), results[len(initial) :], ways))
+    return *map(loop.last, states), *stacked
 
 
-def _unrolled(body: Subgraph, limit: Value, going: Value, carried: list[Item]) -> tuple[Item, ...]:
+def _unrolled(
+    body: Subgraph, limit: Value, going: Value, carried: list[Item], ways: list[Join]
+) -> tuple[Item, ...]:
     net, rows = limit.net, []
     last = int(limit.constant("the trip count of a loop that carries sequences or may stop early"))
-    stacks = len(body.outputs) > len(carried) + 1
     for trip in range(min(last, MAX_UNROLLED_TRIPS)):
-        if stacks and going.array is None:
+        if ways and going.array is None:
             reason = "the length of its scan outputs depends on when it stops"
             raise NeedsConstant(reason, going.sources)
         cond, *results = body(net.constant(trip, dtypes.INT64), net.constant(True), *carried)
@@ -125,7 +202,7 @@ def _unrolled(body: Subgraph, limit: Value, going: Value, carried: list[Item]) -
         carried = [_unless_stopped(going, *pair) for pair in zip(results, carried, strict=False)]
         going = going & _condition(cond)
         if going.is_all(False) or trip + 1 == last:
-            return *carried, *(stack(column, 0) for column in zip(*rows, strict=True))
+            return *carried, *map(join_items, zip(*rows, strict=True), ways)
     raise Unsupported("a native loop cannot express it, and it has many trips", hint=UNROLL_HINT)
 
 

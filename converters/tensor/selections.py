@@ -22,7 +22,7 @@ def trim(net: Network, buffer: Value, count: Value, *, axis: int) -> Value:
     if count.known is None:
         raise Unsupported(
             "the length of its output depends on data, which one engine cannot do",
-            hint="`convert` cuts a model into stages there, unless it is in a subgraph or function",
+            hint="`convert` cuts a model into stages there, or with --pad-outputs pads it",
         )
     return layers.narrow(buffer, axis, 0, count.sizes()[0])
 

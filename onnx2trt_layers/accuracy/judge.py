@@ -6,7 +6,7 @@ from functools import partial
 from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.near_ties import near_tie_check
 from onnx2trt_layers.accuracy.quantized import Quantization
-from onnx2trt_layers.accuracy.repeated_runs import distinct_runs, engine_runs, judge_runs
+from onnx2trt_layers.accuracy.repeated_runs import engine_runs, judge_runs
 from onnx2trt_layers.accuracy.sample_set import Sample
 from onnx2trt_layers.accuracy.trial import Trial
 from onnx2trt_layers.accuracy_report import Comparison
@@ -35,13 +35,18 @@ class Judge:
         )
 
     def engine(self, runner: Runner | BundleRunner, sample: Sample) -> Comparison:
-        if self.near_ties and not sample.ignored and isinstance(runner, BundleRunner):
-            runs = distinct_runs(partial(runner.trace, sample.feeds))
-            judge = partial(self.near_ties.judge, "engine", sample.feeds)
-        else:
-            runs = engine_runs(runner, sample.feeds)
+        def plainly() -> Comparison:
             judge = partial(self._trial(sample).judge, "engine", usual=self._usual.get("engine"))
-        return self._noted(sample, judge_runs(judge, runs))
+            return judge_runs(judge, engine_runs(runner, sample.feeds))
+
+        if not self.near_ties or sample.ignored:
+            return self._noted(sample, plainly())
+        runs = self.near_ties.engine_runs(runner, sample.feeds)
+        comparison = judge_runs(partial(self.near_ties.judge, "engine", sample.feeds), runs)
+        # The copy that shows the choices of one plan may round otherwise than the plan does.
+        if not (comparison.passed or isinstance(runner, BundleRunner)):
+            comparison = plain if (plain := plainly()).passed else comparison
+        return self._noted(sample, comparison)
 
     def _trial(self, sample: Sample) -> Trial:
         if sample not in self._trials:

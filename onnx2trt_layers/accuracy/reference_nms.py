@@ -28,7 +28,9 @@ class _Detector:
         self._nodes, self._like, op = nodes, node.input[1], nodes.op
         self.boxes = op("Reshape", nodes.as_float(node.input[0]), nodes.constant([0, 0, -1, 4]))
         self.scores = op("Reshape", nodes.as_float(node.input[1]), nodes.constant([0, 0, -1]))
-        self.box_count, self._classes = (op("Shape", self.scores, start=i, end=i + 1) for i in (1, 2))
+        self.box_count, self._classes = (
+            op("Shape", self.scores, start=i, end=i + 1) for i in (1, 2)
+        )
         self._labels = _positions(nodes, self._classes)
 
     def drop(self, comparison: str, threshold: float, background: int) -> None:

@@ -28,8 +28,13 @@ def distinct_runs(*ways: Callable[[], Arrays]) -> list[Arrays]:
     return runs
 
 
-def engine_runs(runner: Runner | BundleRunner, feeds: Arrays) -> list[Arrays]:
-    """In each profile that holds the inputs, with both kinds of kernels if it has them."""
+def engine_runs(
+    runner: Runner | BundleRunner, feeds: Arrays, run: Callable[..., dict[str, Array]] | None = None
+) -> list[Arrays]:
+    """In each profile that holds the inputs, with both kinds of kernels if it has them.
+
+    For one plan, `run` may stand in for the runner's own.
+    """
     if isinstance(runner, BundleRunner):
         return distinct_runs(*(partial(runner.run, feeds, None, eager) for eager in (False, True)))
     ways, tuned_for = [], []
@@ -38,7 +43,7 @@ def engine_runs(runner: Runner | BundleRunner, feeds: Arrays) -> list[Arrays]:
         # Each shape's kernels take seconds, and a run picks the first of profiles with one opt.
         if not (profile := runner.profiles[index]).is_static and profile.at_opt() not in tuned_for:
             tuned_for.append(profile.at_opt())
-            ways.append(partial(runner.run, feeds, cuda_graph=True, profile=index))
+            ways.append(partial(run or runner.run, feeds, cuda_graph=True, profile=index))
     return distinct_runs(*ways)
 
 

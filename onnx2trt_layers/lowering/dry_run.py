@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 from onnx2trt_layers.errors import CONTROL_FLOW
 from onnx2trt_layers.frontend.graph import Declared
+from onnx2trt_layers.layers.control.padded import buffer_of, padded
 from onnx2trt_layers.layers.networks import new_network
 from onnx2trt_layers.lowering.refusals import Refused
 from onnx2trt_layers.lowering.scope import Item
-from onnx2trt_layers.network import Dim, DType, Network, Shape, Value, dims, dtypes
+from onnx2trt_layers.network import Dim, DType, Network, Shape, Size, Value, dims, dtypes
+from onnx2trt_layers.network.counts import Count, capacities
 from onnx2trt_layers.network.facts import Facts
 
 MAX_ATTEMPTS = 16
@@ -47,7 +49,8 @@ def varying(net: Network, dtype: DType, shape: Shape) -> Value:
 class Scratch:
     """A network for one trial, with stand-ins for the values of the real one."""
 
-    def __init__(self, real: Network) -> None:
+    def __init__(self, real: Network, *, counts_as_axes: bool = False) -> None:
+        self._counts_as_axes = counts_as_axes
         self.net = new_network(real.target, real.settings)
         self.net.label = real.label
         self.net.inputs.update(real.inputs)
@@ -61,20 +64,32 @@ class Scratch:
         if item.array is not None:
             return net.constant(item.array)
         for size in (*item.shape, *([] if item.known is None else item.known.flat)):
-            for symbol in dims.symbols_of(size) - self._symbols:
-                self._symbols.add(symbol)
-                self._input(dtypes.FLOAT32, (symbol.dim,))
+            self._provide(size)
         if item.known is not None:
             return net.constant(item.known, item.dtype)
 
+        shape = item.shape if self._counts_as_axes else tuple(capacities(item.shape))
+
         def make() -> Value:
-            fed = self._input(item.dtype, item.shape)
+            fed = self._input(item.dtype, shape)
             is_placeholder = isinstance(item.origin, _Varying)
-            sources = frozenset([CONTROL_FLOW]) if is_placeholder else item.sources
+            sources = frozenset([CONTROL_FLOW]) if is_placeholder else buffer_of(item).sources
             net.set_sources(fed.tensor, sources)
             return fed
 
-        return net.defer(item.dtype, item.shape, make)
+        stand_in = net.defer(item.dtype, shape, make)
+        return stand_in if shape == item.shape else padded(stand_in, item.shape)
+
+    def _provide(self, size: Size) -> None:
+        for symbol in dims.symbols_of(size) - self._symbols:
+            self._symbols.add(symbol)
+            if isinstance(symbol, Count) and not self._counts_as_axes:
+                self._provide(symbol.capacity)
+                fed = self._input(dtypes.INT64, ())
+                self.net.set_sources(fed.tensor, frozenset([CONTROL_FLOW]))
+                self.net.sizes.define([symbol], fed.tensor)
+            else:
+                self._input(dtypes.FLOAT32, (symbol.dim,))
 
     def _input(self, dtype: DType, shape: Shape) -> Value:
         return self.net.add_input(f"<stand-in {len(self.net.inputs)}>", dtype, shape)

@@ -48,7 +48,7 @@ def main_scope(
     log.take_errors()
     graph, constants = model.graph, constants or {}
     net.facts.before_convolutions = _before_convolutions(graph)
-    scope = Scope(graph, model.opsets)
+    scope = Scope(graph, model.opsets, pads=net.settings.pad_outputs is not None)
     scope.items.update({name: net.constant(array) for name, array in constants.items()})
     fed = [declared for declared in graph.inputs if declared.name not in constants]
     for declared in fed:

@@ -22,3 +22,5 @@ class Scope:
     #: In the body of a standard operator, the label of the calling node.
     label: str | None = None
     items: dict[str, Item] = field(default_factory=dict)
+    #: Whether a tensor whose length depends on data is padded to its largest length.
+    pads: bool = False

@@ -11,7 +11,18 @@ _OWN_TYPES = {
     *("Cast", "CastLike", "BitCast", "Identity", "Shape", "Size", "Range", "EyeLike"),
     *("If", "Loop", "Scan", "SequenceMap", "Dropout", "OneHot"),
     *("RoiAlign", "MaxRoiPool", "GridSample", "AffineGrid", "DeformConv", "NonMaxSuppression"),
-    *("DFT", "STFT", "CumSum", "CumProd", "Det", "Mod", "Bernoulli", "Multinomial", "Unique"),
+    *(
+        "DFT",
+        "STFT",
+        "CumSum",
+        "CumProd",
+        "Det",
+        "Inverse",
+        "Mod",
+        "Bernoulli",
+        "Multinomial",
+        "Unique",
+    ),
 }
 _QUANTIZED_WORDS = ("Quantize", "Dequantize", "QLinear", "QGemm", "QAttention", "Integer")
 _OWN_TYPE_WORDS = (*_QUANTIZED_WORDS, "Sequence", "Optional", "Random")

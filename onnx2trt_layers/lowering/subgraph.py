@@ -41,6 +41,14 @@ class Subgraph:
     def outputs(self) -> tuple[Declared, ...]:
         return self.graph.outputs
 
+    @property
+    def pads(self) -> bool:
+        return self.outer.pads
+
+    def padding(self) -> Subgraph:
+        """The same, for one engine to hold whatever lengths depend on data in it."""
+        return replace(self, outer=replace(self.outer, pads=True))
+
     def captured(self) -> dict[str, Item]:
         """The outer values that it uses, by name."""
         return {name: self.walk.lookup(self.outer, name) for name in self.graph.captures}

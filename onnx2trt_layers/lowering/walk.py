@@ -15,6 +15,7 @@ from onnx2trt_layers.lowering import plugins, schemas
 from onnx2trt_layers.lowering.arguments import NodeInfo
 from onnx2trt_layers.lowering.budget import Budget
 from onnx2trt_layers.lowering.dry_run import DryRun, Guesses, Scratch
+from onnx2trt_layers.lowering.padded_nodes import lower_padded
 from onnx2trt_layers.lowering.plugin_nodes import creator_for, lower_unknown, no_converter
 from onnx2trt_layers.lowering.precision import Precision
 from onnx2trt_layers.lowering.refusals import Refused, unforeseen
@@ -134,13 +135,27 @@ class Walk:
             raise kind(f"Cannot convert {refusal}", [refusal]) from error
 
     def _convert(self, node: Node, scope: Scope, items: list[Item]) -> None:
-        convert = partial(self._call, node, scope, attributes=self._attributes(node, scope))
-        opset = scope.opsets.get(node.domain, 1)
+        attributes, opset = self._attributes(node, scope), scope.opsets.get(node.domain, 1)
         local = (node.domain, node.op, node.overload) in self._model.functions
-        if scope.label is None and (not local or self._converter(node, opset, users_only=True)):
-            result = self._precision.lower(node, scope.graph, opset, items, convert)
-        else:  # Chosen once: at the call of a standard function, and inside a local one.
-            result = convert(items)
+        is_call = local and not self._converter(node, opset, users_only=True)
+
+        def convert(node: Node, items: list[Item]) -> Sequence[Item]:
+            call = partial(self._call, node, scope, attributes=attributes)
+            # Chosen once: at the call of a standard function, and inside a local one.
+            if scope.label is not None or is_call:
+                return call(items)
+            return self._precision.lower(node, scope.graph, opset, items, call)
+
+        def dry_run(node: Node, items: list[Item]) -> Sequence[Item]:
+            scratch = Scratch(self._net, counts_as_axes=True)
+            stand_ins, plain = list(map(scratch.stand_in, items)), replace(scope, pads=False)
+            with scratch.net.nested():
+                return Walk(scratch.net, self._model)._call(node, plain, stand_ins, attributes)
+
+        if scope.pads and not is_call:
+            result = lower_padded(node, items, attributes, convert, dry_run)
+        else:
+            result = convert(node, items)
         if self._net.label in self._net.facts.form_shapes:  # Ranges must not depend on the form.
             ends = (item for item in (*items[:1], *result) if isinstance(item, Value))
             self._net.facts.shapes += (value.shape for value in ends)
@@ -208,7 +223,9 @@ class Walk:
         bound = {d.name: items[i] if i < len(items) else None for i, d in enumerate(body.inputs)}
         opsets = caller.opsets | function.opsets
         return self.lower_nested(
-            Scope(body, opsets, None, {**function.defaults, **attributes}, label, bound)
+            Scope(
+                body, opsets, None, {**function.defaults, **attributes}, label, bound, caller.pads
+            )
         )
 
     def lower_nested(self, scope: Scope) -> list[Item]:

@@ -286,7 +286,12 @@ def broadcast(a: Size, b: Size) -> Size:
         if merged and not merged[1] and merged[0].op == "broadcast" and other in merged[0].args:
             return one
     ends = (*bounds(a), *bounds(b))
-    return _atom("broadcast", tuple(sorted((a, b), key=hash)), min(ends), max(ends))
+    return _atom("broadcast", tuple(sorted((a, b), key=_spelling)), min(ends), max(ends))
+
+
+def _spelling(size: Size) -> list[tuple[list[int], int]]:
+    """An order that is the same in every process."""
+    return sorted(([*map(_serial, atoms)], factor) for atoms, factor in _terms(size).items())
 
 
 _OPERATIONS: dict[str, Callable[..., int]] = {

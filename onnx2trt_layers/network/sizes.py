@@ -40,13 +40,17 @@ class ShapeTensors:
     def elements(self, tensor: Any, count: int, name: str) -> list[Symbol]:
         """Symbols for the `count` elements of an integer tensor."""
         if tensor.name not in self._symbols:
-            flat = self._int64(tensor)
-            if len(tensor.shape) != 1:
-                flat = self._net.output_of(self._net.layer("shuffle", flat, reshape_dims=(count,)))
             symbols = [Symbol(f"{name}[{i}]", *dims.INT64_RANGE) for i in range(count)]
             self._symbols[tensor.name] = symbols
-            self._elements.update({symbol.dim: (flat, i) for i, symbol in enumerate(symbols)})
+            self.define(symbols, tensor)
         return self._symbols[tensor.name]
+
+    def define(self, symbols: Sequence[Symbol], tensor: Any) -> None:
+        """Says that the symbols are the elements of an integer tensor."""
+        flat, shape = self._int64(tensor), (len(symbols),)
+        if len(tensor.shape) != 1:
+            flat = self._net.output_of(self._net.layer("shuffle", flat, reshape_dims=shape))
+        self._elements.update({symbol.dim: (flat, i) for i, symbol in enumerate(symbols)})
 
     def vector(self, sizes: Sequence[Size]) -> Any:
         """A 1-D int64 shape tensor."""

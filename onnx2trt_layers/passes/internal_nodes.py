@@ -17,6 +17,12 @@ RANDOM = (
     "Bernoulli",
     "Multinomial",
 )
+ELEMENTWISE = frozenset(
+    """Abs Add And Atan Cast Ceil Clip Cos Div Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual
+    HardSigmoid HardSwish Mean Mish IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Min Mod Mul
+    Neg Not Or Pow Reciprocal Relu Round Sigmoid Sign Sin Softplus Sqrt Sub Sum
+    Tan Tanh Where Xor""".split()  # noqa: SIM905
+)
 
 
 def internal_node(

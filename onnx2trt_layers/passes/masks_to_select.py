@@ -11,16 +11,11 @@ from enum import Enum, auto
 
 from onnx2trt_layers.frontend.graph import Graph, Node
 from onnx2trt_layers.network import Size, Value, dims, dtypes
-from onnx2trt_layers.passes.internal_nodes import INTERNAL, internal_node
+from onnx2trt_layers.passes.internal_nodes import ELEMENTWISE, INTERNAL, internal_node
 from onnx2trt_layers.passes.remove_dead_nodes import without_dead_nodes
 
 Lookup = Callable[[str], Value | None]
 
-_ELEMENTWISE = frozenset(
-    """Abs Add And Atan Cast Ceil Clip Cos Div Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual
-    IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Min Mod Mul Neg Not Or Pow Reciprocal Relu Round
-    Sigmoid Sign Sin Softplus Sqrt Sub Sum Tan Tanh Where Xor""".split()  # noqa: SIM905
-)
 #: These keep rows apart whenever their result still has the rows on its first axis.
 _RESHAPES = frozenset(["Flatten", "Reshape", "Squeeze", "Unsqueeze"])
 _REGROUPING = _RESHAPES | {"ArgMax", "ArgMin", "Gather", "Split", "Transpose"}
@@ -145,7 +140,7 @@ class _Selection:
 
     def _keeps_rows_apart(self, node: Node, rank: int, kinds: list[_Kind | None]) -> bool:
         op, rows, shapes = node.op, _Kind.ROWS, list(map(self._shape, node.inputs))
-        if op in _ELEMENTWISE:
+        if op in ELEMENTWISE:
             return all(
                 len(shape) == rank if kind is rows else not kind and _is_shared(shape, rank)
                 for kind, shape in zip(kinds, shapes, strict=True)

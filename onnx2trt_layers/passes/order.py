@@ -24,8 +24,9 @@ Pass: TypeAlias = Callable[[Model], Model]
 FIRST: tuple[Pass, ...] = (upgrade_opset,)
 LAST: tuple[Pass, ...] = (remove_dead_nodes, shortcuts_first)
 #: These need the shapes that lowering finds, so `compiler/stages` runs them, in this order.
-FOR_STAGES = MASKS_TO_SELECT, PAD_SELECTIONS, SPLIT_PRODUCTS = (
+FOR_STAGES = MASKS_TO_SELECT, APPENDS_TO_SCAN_OUTPUTS, PAD_SELECTIONS, SPLIT_PRODUCTS = (
     "masks_to_select",
+    "appends_to_scan_outputs",
     "pad_selections",
     "split_products",
 )

@@ -9,7 +9,7 @@ from onnx2trt_layers.compiler.input_axes import Point, evaluate
 from onnx2trt_layers.compiler.lowered import Lowered, lower
 from onnx2trt_layers.compiler.stages import bounds
 from onnx2trt_layers.compiler.stages.cuts import Cuts, Ruler
-from onnx2trt_layers.compiler.stages.decisions import Decisions
+from onnx2trt_layers.compiler.stages.decisions import Decisions, decisive_tensors
 from onnx2trt_layers.compiler.stages.partition import Part, partition
 from onnx2trt_layers.compiler.stages.staged import Staged
 from onnx2trt_layers.errors import ConversionError
@@ -17,8 +17,7 @@ from onnx2trt_layers.frontend.graph import Declared, Graph, Model, Node
 from onnx2trt_layers.limits import MAX_RANK
 from onnx2trt_layers.network import Array, Dim, dtypes
 from onnx2trt_layers.network.settings import Settings
-from onnx2trt_layers.passes.internal_nodes import data_tensors, is_measure
-from onnx2trt_layers.passes.masks_to_select import selected_rows
+from onnx2trt_layers.passes.internal_nodes import is_measure
 from onnx2trt_layers.passes.order import SPLIT_PRODUCTS, with_changes
 from onnx2trt_layers.passes.split_products import is_product, with_split_operands
 from onnx2trt_layers.quantization.levels import known_scaled
@@ -147,17 +146,13 @@ def _decisions(
     graph: Graph, whole: Lowered, parts: Sequence[Part]
 ) -> tuple[tuple[str, ...], set[Node]]:
     """Makes the decisive tensors outputs of their engines. Gives them, and the exact nodes."""
-    data = data_tensors(graph, (declared.name for declared in graph.inputs))
     makers = {name: part for part in parts for node in part.nodes for name in node.outputs}
-    types = {name: dtype for name, (dtype, _) in whole.net.facts.tensors.items()}
-    floats = {n for n in data & makers.keys() & types.keys() if dtypes.is_float(types[n])}
-    decisions = Decisions(graph, floats)
-    rows = selected_rows(graph)
-    decisive = [n for n in decisions.decisive() if n not in rows and types[n].kind == "f"]
+    types = {n: dtype for n, (dtype, _) in whole.net.facts.tensors.items() if n in makers}
+    decisive = decisive_tensors(graph, types)
     for name in decisive:
         if name not in makers[name].outputs:
             makers[name].outputs.append(name)
-    return tuple(decisive), decisions.rounded_to_sizes()
+    return tuple(decisive), Decisions(graph, types).rounded_to_sizes()
 
 
 def _products(nodes: set[Node], whole: Lowered) -> set[Node]:

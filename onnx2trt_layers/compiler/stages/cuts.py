@@ -6,7 +6,7 @@ length is that size. The node that needs the size then reads it from the ruler's
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from onnx2trt_layers.compiler.input_axes import InputAxes
@@ -15,18 +15,29 @@ from onnx2trt_layers.frontend.graph import Graph, Model, Node
 from onnx2trt_layers.layers.networks import new_network
 from onnx2trt_layers.lowering.model_io import main_scope
 from onnx2trt_layers.lowering.refusals import Refused
-from onnx2trt_layers.lowering.scope import Scope
+from onnx2trt_layers.lowering.subgraph import Subgraph
 from onnx2trt_layers.lowering.walk import Walk
 from onnx2trt_layers.network import Value, dims, dtypes
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.network.sizes import MAX_SHAPE_TENSOR_ELEMENTS
+from onnx2trt_layers.passes.appends_to_scan_outputs import appends_to_scan_outputs
 from onnx2trt_layers.passes.internal_nodes import INTERNAL, internal_node
-from onnx2trt_layers.passes.order import PAD_SELECTIONS
-from onnx2trt_layers.passes.pad_selections import counted, padded, selects_by_data
+from onnx2trt_layers.passes.order import APPENDS_TO_SCAN_OUTPUTS, PAD_SELECTIONS
+from onnx2trt_layers.passes.pad_selections import (
+    alone,
+    count_name,
+    counted,
+    padded,
+    padded_inside,
+    selects_by_data,
+)
 from onnx2trt_layers.passes.remove_dead_nodes import without_dead_nodes
 from onnx2trt_layers.runtime.bundle_steps import RULER_TYPE
+from onnx2trt_layers.runtime.profiles import ShapeRequest
 from onnx2trt_layers.target.target import Target
 
+#: For a Loop that stops on its data: as many trips as any other such size may reach.
+_ROOM_FOR_TRIPS = 4096
 _SIZE_ARITHMETIC = (
     "Add",
     "Cast",
@@ -68,10 +79,10 @@ class Cuts:
         model: Model,
         axes: InputAxes,
         settings: Settings,
-        least: Mapping[str, Sequence[int]],
+        wishes: ShapeRequest,
     ) -> None:
-        """`least` has the lower bounds that the user set, by the names of sizes."""
-        self._model, self._least, self._fallback = model, least, settings.fallback is not None
+        """`wishes` has the bounds that the user set, by the names of sizes."""
+        self._model, self._wishes, self._fallback = model, wishes, settings.fallback is not None
         self._net = new_network(target, replace(settings, precision=None))
         self._walk = Walk(self._net, model)
         self._scope = main_scope(self._net, model, axes.shapes)
@@ -83,13 +94,15 @@ class Cuts:
         self.rulers: dict[str, Ruler] = {}
         self.fallbacks: dict[Node, FallbackNode] = {}
         self.rates: set[str] = set()
-        #: The labels of the nodes that the pass `pad_selections` rewrote.
-        self.padded: list[str] = []
+        #: By pass, the labels of the nodes that it rewrote.
+        self.changes: dict[str, list[str]] = {}
+        self._instead: dict[Node, list[Node]] = {}
         lost: set[str] = set()
-        for node in model.graph.nodes:
-            if not (lost.isdisjoint(node.reads) and self._visit(node)):
-                self._nodes.append(node)  # The real walk will say why.
-                lost.update(node.outputs)
+        for original in model.graph.nodes:
+            for node in self._instead.get(original, [original]):
+                if not (lost.isdisjoint(node.reads) and self._visit(node)):
+                    self._nodes.append(node)  # The real walk will say why.
+                    lost.update(node.outputs)
         self.graph = without_dead_nodes(replace(model.graph, nodes=tuple(self._nodes)))
 
     def value(self, name: str) -> Value | None:
@@ -102,7 +115,7 @@ class Cuts:
     def _add(self, node: Node) -> Refused | None:
         scope = self._scope
         try:
-            self._walk.lower(Scope(Graph((), (), (node,)), scope.opsets, scope, items=scope.items))
+            self._walk.lower(replace(scope, graph=Graph((), (), (node,)), parent=scope))
         except Refused as refused:
             return refused
         self._nodes.append(node)
@@ -114,14 +127,45 @@ class Cuts:
             return True
         if refused.invalid:
             return False
-        if not selects_by_data(node) and self._read_sizes(node):
-            return True
-        if PAD_SELECTIONS not in self._model.skipped_passes and self._pad(node):
-            self.padded.append(node.label)
+        if self._cut(node) or self._rewrite(APPENDS_TO_SCAN_OUTPUTS, self._join_appends, node):
             return True
         return self._fallback and self._leave_to_onnxruntime(node, refused.refusals[0].reason)
 
+    def _cut(self, node: Node) -> bool:
+        if self._scope.pads:  # The user asked for one plan.
+            return False
+        is_sized = not selects_by_data(node) and self._read_sizes(node)
+        return is_sized or self._rewrite(PAD_SELECTIONS, self._pad, node)
+
+    def _rewrite(self, name: str, add: Callable[[Node], bool], node: Node) -> bool:
+        if is_done := name not in self._model.skipped_passes and add(node):
+            self.changes.setdefault(name, []).append(node.label)
+        return is_done
+
+    def _join_appends(self, node: Node) -> bool:
+        changes = appends_to_scan_outputs(node, self._model.graph)
+        parts, count = changes.pop(node, []), len(self._nodes)
+        if parts and all(self._add(part) is None or self._cut(part) for part in parts):
+            self._instead |= changes
+            return True
+        del self._nodes[count:]
+        return False
+
+    def _pad_inside(self, node: Node) -> bool:
+        """No cut can lie inside a branch, a loop or a function."""
+        if node.op == "Loop" and node.domain in ("", INTERNAL):
+            room = self._wishes.max.get(count_name(node), [_ROOM_FOR_TRIPS])[0]
+            node = replace(node, domain=INTERNAL, attributes=node.attributes | {"room": room})
+        try:
+            outputs = Subgraph(alone(node), self._scope, self._walk).padding().dry_run().outputs
+        except Refused:
+            return False
+        shapes = [x.shape if isinstance(x, Value) else () for x in outputs]
+        return self._add_all(padded_inside(node, shapes))
+
     def _pad(self, node: Node) -> bool:
+        if any(node.subgraphs()) or (node.domain, node.op, node.overload) in self._model.functions:
+            return self._pad_inside(node)
         if not selects_by_data(node):
             return (node.domain, node.op) == ("", "Range") and self._add_all(counted(node))
         if node.op == "NonZero":  # Exporters repeat it for each use of a mask.
@@ -200,7 +244,7 @@ class Cuts:
 
     def _ruler(self, name: str, buffer: tuple[str, int] | None = None) -> str:
         tensor = f"{name}/ruler"
-        self.rulers[tensor] = Ruler(name, 1 - min([0, *self._least.get(name, ())]), buffer)
+        self.rulers[tensor] = Ruler(name, 1 - min([0, *self._wishes.min.get(name, ())]), buffer)
         length = dims.Symbol(tensor, 1).dim
         self._scope.items[tensor] = self._net.add_input(tensor, RULER_TYPE, [length])
         return tensor

@@ -1,26 +1,49 @@
 """Finds where a model turns floats into choices, so that a last-bit error changes much."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from onnx2trt_layers.frontend.graph import Graph, Node
-from onnx2trt_layers.passes.internal_nodes import INTERNAL, is_measure
+from onnx2trt_layers.network import DType, dtypes
+from onnx2trt_layers.passes.internal_nodes import INTERNAL, data_tensors, is_measure
+from onnx2trt_layers.passes.masks_to_select import selected_rows
 from onnx2trt_layers.passes.split_products import PRODUCTS
 
 #: A choice is followed back to these, and no further.
 _BARRIERS = {*PRODUCTS, "ConvInteger", "MatMulInteger", "MaskedPut", "Opaque", "Shape", "Size"}
 _ROUNDINGS = ("Ceil", "Floor", "Round")
+_SELECTIONS = {
+    *("NonZero", "Compress", "NonMaxSuppression"),
+    *("EfficientNMS_TRT", "BatchedNMS_TRT", "BatchedNMSDynamic_TRT", "TRTBatchedNMS"),
+}
+
+
+def decisive_tensors(graph: Graph, types: Mapping[str, DType]) -> list[str]:
+    """The floats behind the graph's choices. `types` has those of the tensors to consider."""
+    rows = selected_rows(graph)
+    found = Decisions(graph, types).decisive()
+    return [name for name in found if name not in rows and types[name].kind == "f"]
+
+
+def selects(node: Node) -> bool:
+    """Whether it, or a node inside it, keeps some rows of its data and drops others."""
+    inner = (each for graph in node.subgraphs() for each in graph.all_nodes())
+    return any(each.op in _SELECTIONS for each in (node, *inner))
 
 
 class Decisions:
-    def __init__(self, graph: Graph, floats: Collection[str]) -> None:
-        """`floats` are the float tensors that nodes compute from data."""
-        self._graph, self._floats = graph, floats
+    def __init__(self, graph: Graph, types: Mapping[str, DType]) -> None:
+        sources = {declared.name for declared in graph.inputs}
+        computed = (data_tensors(graph, sources) - sources) & types.keys()
+        self._graph, self._floats = graph, {n for n in computed if dtypes.is_float(types[n])}
         self._producers = {name: node for node in graph.nodes for name in node.outputs if name}
-        self._sizing = list(self._behind(n.inputs[0] for n in graph.nodes if is_measure(n)))
+        self._sizes = [node.inputs[0] for node in graph.nodes if is_measure(node)]
+        self._selections = {node for node in graph.nodes if selects(node)}
 
     def decisive(self) -> list[str]:
-        """The floats that sizes are chosen from, the sums of phases, and the sides of angles."""
-        found = [name for node in self._sizing if self._chooses(node) for name in node.inputs]
+        """What sizes and detections are chosen from, sums of phases, and the sides of angles."""
+        chosen = [x for node in self._graph.nodes if node in self._selections for x in node.outputs]
+        choices = filter(self._chooses, self._behind([*self._sizes, *filter(None, chosen)]))
+        found = [name for node in choices for name in node.reads]
         waves = (node.inputs[0] for node in self._graph.nodes if node.op in ("Sin", "Cos"))
         found += (node.outputs[0] for node in self._behind(waves) if node.op == "CumSum")
         for node in self._graph.nodes:
@@ -30,7 +53,9 @@ class Decisions:
 
     def rounded_to_sizes(self) -> set[Node]:
         """Every node that computes floats which are then rounded to make a size."""
-        roundings = (node for node in self._sizing if node.op in (*_ROUNDINGS, "Cast"))
+        # A count of selected rows moves with every near tie, however exact the floats are.
+        sizing = self._behind(self._sizes, {*_BARRIERS, *(node.op for node in self._selections)})
+        roundings = (node for node in sizing if node.op in (*_ROUNDINGS, "Cast"))
         rounded = [
             n.inputs[0] for n in roundings if self._chooses(n) and n.inputs[0] in self._floats
         ]
@@ -38,7 +63,8 @@ class Decisions:
 
     def _chooses(self, node: Node) -> bool:
         return (
-            node.op in _ROUNDINGS
+            node.op in (*_ROUNDINGS, "TopK")
+            or node in self._selections
             or node.domain == INTERNAL
             or not any(name in self._floats for name in node.outputs)
         )

@@ -24,7 +24,7 @@ from onnx2trt_layers.network import Array
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.passes.internal_nodes import is_measure
 from onnx2trt_layers.passes.masks_to_select import masks_to_select
-from onnx2trt_layers.passes.order import MASKS_TO_SELECT, PAD_SELECTIONS, recorded, with_changes
+from onnx2trt_layers.passes.order import MASKS_TO_SELECT, recorded, with_changes
 from onnx2trt_layers.runtime.bundle_steps import OutOfBounds
 from onnx2trt_layers.runtime.profiles import ShapeRequest
 from onnx2trt_layers.target.target import Target
@@ -84,8 +84,8 @@ class _Planner:
             cuts = self._find_cuts(request)
         elif cuts.graph.nodes == self.model.graph.nodes:
             raise failure
-        if cuts.padded:
-            self.model = with_changes(self.model, PAD_SELECTIONS, cuts.padded)
+        for name, labels in cuts.changes.items():
+            self.model = with_changes(self.model, name, labels)
         if not cuts.fallbacks and not any(map(is_measure, cuts.graph.nodes)):
             model = replace(self.model, graph=cuts.graph)
             return lower(self.target, model, request, self.samples, settings=self.settings)
@@ -102,9 +102,15 @@ class _Planner:
         return staged
 
     def _find_cuts(self, request: ShapeRequest) -> Cuts:
-        inputs = self.model.graph.inputs
-        axes = InputAxes(inputs, bounds.only(request, [d.name for d in inputs]), self.samples)
-        return Cuts(self.target, self.model, axes, self.settings, request.min)
+        return find_cuts(self.target, self.model, request, self.samples, self.settings)
+
+
+def find_cuts(
+    target: Target, model: Model, request: ShapeRequest, samples: Samples, settings: Settings
+) -> Cuts:
+    inputs = model.graph.inputs
+    axes = InputAxes(inputs, bounds.only(request, [d.name for d in inputs]), samples)
+    return Cuts(target, model, axes, settings, request)
 
 
 def lower_again(lowered: Lowered, model: Model, settings: Settings) -> Lowered:

@@ -41,10 +41,10 @@ class Conditional:
     compute both and select.
     """
 
-    def __init__(self, condition: Value, inside: Sequence[Facts]) -> None:
-        """`inside` is what a dry run of each branch showed."""
+    def __init__(self, condition: Value, inside: Sequence[Facts] | None) -> None:
+        """`inside` is what a dry run of each branch showed. With None both are computed."""
         self._net, self._condition = condition.net, reshape(condition, ())
-        self._is_native = self._net.choose(
+        self._is_native = inside is not None and self._net.choose(
             BRANCHES,
             Form(CONDITIONAL, True, avoided=self._fault_with(inside)),
             Form(BOTH_BRANCHES, False),
@@ -98,7 +98,8 @@ class Conditional:
             return self._merge_alike(a, b)
         pairs = list(zip(a.shape, b.shape, strict=True))
         agree = same_shape(a.shape, b.shape)
-        if self._condition.known is None and agree != 0:
+        is_one_empty = (0 in a.shape) != (0 in b.shape)  # As when nothing was detected.
+        if self._condition.known is None and agree != 0 and not is_one_empty:
             reason = f"the branches give the shapes {list(a.shape)} and {list(b.shape)}"
             enforce(self._net, agree, f"{reason}, which must be equal")
             shape = [m if isinstance(m, int) else n for m, n in pairs]

@@ -8,11 +8,13 @@ from typing import Any, TypeAlias
 from onnx2trt_layers.errors import CONTROL_FLOW, Invalid, Unsupported
 from onnx2trt_layers.layers.control.conditional import enforce, same_shape
 from onnx2trt_layers.layers.elementwise.cast import cast
+from onnx2trt_layers.layers.elementwise.operations import minimum
 from onnx2trt_layers.layers.elementwise.select import select
-from onnx2trt_layers.layers.indexing.fill import arange
+from onnx2trt_layers.layers.indexing.fill import arange, full
+from onnx2trt_layers.layers.indexing.scatter import scatter_rows
 from onnx2trt_layers.layers.movement.broadcasting import same_type
 from onnx2trt_layers.layers.movement.shuffle import Shuffle, reshape, unsqueeze
-from onnx2trt_layers.layers.movement.slice import item_at, stack
+from onnx2trt_layers.layers.movement.slice import item_at, narrow, stack
 from onnx2trt_layers.network import Network, Size, Value, dims, dtypes
 from onnx2trt_layers.network.axes import normalize_axis
 from onnx2trt_layers.target import faults
@@ -115,6 +117,14 @@ class Loop:
         layer = self._loop.add_loop_output(tensor, kind, axis)
         layer.set_input(1, length)
         return self._value(layer, item, (*item.shape[:axis], count, *item.shape[axis:]))
+
+    def collect(self, item: Value, trip: Value, room: Size) -> Value:
+        """As `stack` for the first `room` trips, however many there are. `trip` counts from 0."""
+        rows = self.carry(full(self._net, (room + 1, *item.shape), 0, item.dtype))
+        with self._net.nested():
+            row = reshape(minimum(trip, room), [1])
+            self.update(rows, scatter_rows(rows, row, unsqueeze(item, [0])))
+        return narrow(self.last(rows), 0, 0, room)
 
     def _value(self, layer: Any, like: Value, shape: Sequence[Size]) -> Value:
         net = self._net

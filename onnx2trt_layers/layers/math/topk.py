@@ -10,6 +10,7 @@ from onnx2trt_layers.layers.indexing.fill import arange, full
 from onnx2trt_layers.layers.indexing.gather import gather_elements
 from onnx2trt_layers.layers.math.reduce import axes_mask, extremes, reduce
 from onnx2trt_layers.layers.movement.folding import computable
+from onnx2trt_layers.layers.movement.padding import pad
 from onnx2trt_layers.layers.movement.shuffle import along, reshape
 from onnx2trt_layers.layers.movement.slice import concat, narrow
 from onnx2trt_layers.network import Size, Value, dims, dtypes
@@ -42,6 +43,14 @@ def top_k(x: Value, k: Size, axis: int, *, largest: bool = True) -> tuple[Value,
         return reshape(best, shape), reshape(indices, shape)
     if isinstance(k, int) and k > MAX_K:
         return _in_rounds(x, k, axis, largest)
+    least, most = dims.bounds(k)
+    if (
+        least < 1 and most <= MAX_K
+    ):  # The layer takes no K of 0, which a count of detections can be.
+        more = [dims.maximum(most - n, 0) if i == axis else 0 for i, n in enumerate(x.shape)]
+        worst = net.constant(extremes(x.dtype)[not largest], x.dtype)
+        best, indices = _add_layer(pad(x, [0] * x.rank, more, fill=worst), most, axis, largest)
+        return narrow(best, axis, 0, k), narrow(indices, axis, 0, k)
     return _add_layer(x, k, axis, largest)
 
 

@@ -1,9 +1,9 @@
 """Greedy suppression of overlapping boxes, for a window of the best candidates at a time.
 
 A trip of the loop compares the window's boxes with those kept so far, and with each other. It then
-repeats "keep what no kept box before it overlaps" for all of them at once. The guesses lie on either
-side of the greedy result in turn, so where two in a row agree, they are right. The next window
-starts at the first box that is still open. Most pictures need one trip.
+repeats "keep what no kept box before it overlaps" for all of them at once. The guesses keep too
+many and too few in turn, so where two in a row agree, they are right. The next window starts at the
+first box that is still open. Most pictures need one trip.
 """
 
 from collections.abc import Callable, Sequence
@@ -117,7 +117,9 @@ def suppress(
         left = select((keys < last_key) | later, keys, -np.inf)
         best, positions = _best(left, size, _levels(length, size, candidates.classes))
         earlier = narrow(kept, 1, 0, room)
-        covered = _suppresses(candidates, overlap, earlier, positions) & unsqueeze(earlier > -1, [1])
+        covered = _suppresses(candidates, overlap, earlier, positions) & unsqueeze(
+            earlier > -1, [1]
+        )
         alive = (best > -np.inf) & ~reduce("MAX", covered, [2])
         places = arange(net, size, INT32)
         is_before = places < unsqueeze(places, [1])
@@ -130,7 +132,9 @@ def suppress(
         spare = net.constant(room, INT32)
         slots = select(new & (slots < limit), slots, spare)
         longer = _put(kept, slots, select(slots < spare, positions, -1))
-        key, position = (gather_elements(x, settled - 1, 1, in_range=True) for x in (best, positions))
+        key, position = (
+            gather_elements(x, settled - 1, 1, in_range=True) for x in (best, positions)
+        )
         loop.update(kept, longer)
         loop.update(last_key, key)
         loop.update(last_position, position)
@@ -179,18 +183,27 @@ def _within_class_limit(
 def _greedy(alive: Value, rivals: Value) -> tuple[Value, Value]:
     """A guess at what is kept, and for how many leading boxes [rows, 1] it is right."""
     size, guess = alive.shape[1], alive
-    if FORM == "f16": rivals = cast(rivals, FLOAT16)
-    if FORM in ("f32", "mul", "mulT"): rivals = cast(rivals, FLOAT32)
-    if FORM == "mul16": rivals = cast(rivals, FLOAT16)
+    if FORM == "f16":
+        rivals = cast(rivals, FLOAT16)
+    if FORM in ("f32", "mul", "mulT"):
+        rivals = cast(rivals, FLOAT32)
+    if FORM == "mul16":
+        rivals = cast(rivals, FLOAT16)
     if FORM in ("boolT", "mulT"):
         from onnx2trt_layers.layers import transpose
+
         rivals = transpose(rivals, [0, 2, 1])
     for _ in range(_GUESSES):
-        if FORM == "bool": hit = reduce("MAX", rivals & unsqueeze(guess, [1]), [2])
-        elif FORM == "boolT": hit = reduce("MAX", rivals & unsqueeze(guess, [2]), [1])
-        elif FORM in ("mul", "mul16"): hit = reduce("MAX", rivals * unsqueeze(cast(guess, rivals.dtype), [1]), [2]) > .5
-        elif FORM == "mulT": hit = reduce("MAX", rivals * unsqueeze(cast(guess, rivals.dtype), [2]), [1]) > .5
-        else: hit = squeeze(matmul(rivals, unsqueeze(cast(guess, rivals.dtype), [2])), [2]) > .5
+        if FORM == "bool":
+            hit = reduce("MAX", rivals & unsqueeze(guess, [1]), [2])
+        elif FORM == "boolT":
+            hit = reduce("MAX", rivals & unsqueeze(guess, [2]), [1])
+        elif FORM in ("mul", "mul16"):
+            hit = reduce("MAX", rivals * unsqueeze(cast(guess, rivals.dtype), [1]), [2]) > 0.5
+        elif FORM == "mulT":
+            hit = reduce("MAX", rivals * unsqueeze(cast(guess, rivals.dtype), [2]), [1]) > 0.5
+        else:
+            hit = squeeze(matmul(rivals, unsqueeze(cast(guess, rivals.dtype), [2])), [2]) > 0.5
         previous, guess = guess, alive & ~hit
     places = arange(alive.net, size, INT32)
     return guess, reduce("MIN", select(guess ^ previous, places, size), [1], keep=True)
