@@ -2,22 +2,28 @@
 
 from typing import Any
 
+from onnx2trt_layers.compiler.refitting import Refit
 from onnx2trt_layers.compiler.timing_cache import keeping_timings, timing_cache_file
 from onnx2trt_layers.errors import BuildFailure, UsageError
 from onnx2trt_layers.network import Network
 from onnx2trt_layers.network.settings import BuilderSettings
 from onnx2trt_layers.runtime.description import with_description
+from onnx2trt_layers.runtime.plan_tag import with_recipe
 from onnx2trt_layers.runtime.profiles import Profile
 from onnx2trt_layers.runtime.signature import Signature
 from onnx2trt_layers.target import log
 from onnx2trt_layers.target.target import Target
 
 
-def build_plan(net: Network, signature: Signature, *profiles: Profile) -> memoryview:
-    builder = net.definition.builder
+def build_plan(
+    net: Network, signature: Signature, *profiles: Profile, refit: Refit | None = None
+) -> memoryview:
+    builder, tag = net.definition.builder, signature.tag(net.settings)
     config = builder.create_builder_config()
-    net.definition.name = signature.tag(net.settings)
-    net.definition.name = with_description(net.definition.name, net, signature, profiles)
+    if refit is not None:
+        refit.mark(config)
+        tag = with_recipe(tag, refit.recipe.entry())
+    net.definition.name = with_description(tag, net, signature, profiles)
     log.take_errors()
     configure(net.target, config, net.settings.builder)
     for profile in profiles:

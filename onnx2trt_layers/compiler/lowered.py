@@ -14,6 +14,7 @@ import numpy as np
 
 from onnx2trt_layers.compiler.building import build_plan
 from onnx2trt_layers.compiler.input_axes import InputAxes, Point, evaluate
+from onnx2trt_layers.compiler.refitting import Refit
 from onnx2trt_layers.compiler.shape_ranges import Ranges, RangeSearch
 from onnx2trt_layers.errors import BuildFailure, ConversionError
 from onnx2trt_layers.frontend.graph import Model
@@ -96,8 +97,13 @@ class Lowered:
         """Raises if a size that depends on data leaves its bounds. One network has none."""
 
     def build(self) -> memoryview:
+        refit = None
+        if self.net.settings.builder.refittable:
+            refit = Refit(self.net, self.model, self.profiles)
+            if (plan := refit.of_earlier_plan()) is not None:
+                return plan
         _log.info("Building the engine")
-        return build_plan(self.net, self.signature, *self.profiles)
+        return build_plan(self.net, self.signature, *self.profiles, refit=refit)
 
 
 def lower(

@@ -16,7 +16,9 @@ def new_network(
 ) -> Network:
     """An empty network, or one that adds to the user's own INetworkDefinition."""
     definition = target.create_network() if definition is None else definition
-    return Network(target, definition, settings or Settings(), Operators(binary, unary))
+    net = Network(target, definition, settings or Settings(), Operators(binary, unary))
+    net.weights.refittable = net.settings.builder.refittable
+    return net
 
 
 def trial_build(fill: Callable[[Network], Value]) -> Capability:

@@ -97,7 +97,7 @@ def _precision(net: Network) -> str | None:
     return "+".join([*sorted(quantized), *usual]) or None
 
 
-def _plans_in(content: Plan) -> list[Plan]:
+def plans_in(content: Plan) -> list[Plan]:
     if not is_bundle(content):
         return [content]
     return _plans_of(Bundle.unpack(content))
@@ -113,7 +113,7 @@ def _plans_of(bundle: Bundle) -> list[Plan]:
 
 def checked_builder(content: Plan, subject: str) -> Builder:
     """The TensorRT that built a plan or a bundle, which must be whole."""
-    return [builder_of(plan, subject) for plan in _plans_in(content)][-1]
+    return [builder_of(plan, subject) for plan in plans_in(content)][-1]
 
 
 def describe_engine(content: Plan, load: Callable[[], Any]) -> Description:

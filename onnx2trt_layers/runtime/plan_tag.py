@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from onnx2trt_layers.errors import EngineError
+from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.target.tensorrt import Plan
 
@@ -55,6 +55,19 @@ def find_tag(plan: Plan) -> str:
         return _PREFIX + text[: json.JSONDecoder().raw_decode(text)[1]]
     except ValueError:
         return ""
+
+
+def with_recipe(plan_name: str, recipe: Mapping[str, Any]) -> str:
+    """The tag of a refittable plan."""
+    tag: dict[str, Any] = read_tag(plan_name) | {"refit": recipe}
+    if len(_PREFIX + json.dumps(tag)) >= _LONGEST_NAME:
+        tag.get("settings", {}).pop("keep_fp32", None)
+    if len(name := _PREFIX + json.dumps(tag)) >= _LONGEST_NAME:
+        raise UsageError(
+            "A refittable plan must remember the settings of each node, and these are too many. "
+            "Use patterns in --keep-fp32, or leave out --tune, --picks or --max-error."
+        )
+    return name
 
 
 def read_tag(plan_name: str) -> dict[str, Any]:

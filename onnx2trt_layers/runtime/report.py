@@ -78,6 +78,8 @@ class Report:
     fp32_nodes: tuple[str, ...] = ()
     #: What `tune` found.
     tuning: Tuning | None = None
+    #: Whether `refit` made it by replacing weights, with no build.
+    refitted: bool = False
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data that `json.dumps` takes."""

@@ -1,0 +1,83 @@
+"""How a refittable engine was converted, so that a model with other weights gets the same layers.
+
+It is kept in the plan's tag. docs/refit.md describes the format.
+"""
+
+import base64
+import json
+import zlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.runtime.profiles import Profile, Range
+
+#: The fields that the user or a search sets. The others follow from the model.
+_SETTINGS = (
+    "precision",
+    "forms",
+    "fallback",
+    "cache_length",
+    "pad_outputs",
+    "fp32_nodes",
+    "plain_nodes",
+)
+_BY_CHOICE_AND_NODE = ("node_forms", "typical_forms")
+_BUILDER = ("workspace", "optimization_level", "tf32")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    #: The digests of the model's graph, and of the network if TensorRT can refit the plan.
+    graph: str
+    network: str | None
+    #: A checksum of the weights that the plan was built with. A refit does not change it.
+    first_weights: int
+    compute_capabilities: tuple[str, ...]
+    profiles: tuple[Profile, ...]
+    settings: Settings
+
+    def entry(self) -> dict[str, Any]:
+        settings = self.settings
+        details = {
+            "compute_capabilities": self.compute_capabilities,
+            "profiles": [(profile.shapes, profile.values) for profile in self.profiles],
+            "settings": {name: getattr(settings, name) for name in _SETTINGS},
+            "builder": {name: getattr(settings.builder, name) for name in _BUILDER},
+            "picks": {name: [*getattr(settings, name).items()] for name in _BY_CHOICE_AND_NODE},
+            "keep_fp32": settings.keep_fp32,
+            "unfused": sorted(settings.unfused),
+        }
+        packed = zlib.compress(json.dumps(details, default=int).encode(), 9)
+        return {
+            "graph": self.graph,
+            "network": self.network,
+            "first_weights": self.first_weights,
+            "details": base64.b85encode(packed).decode(),
+        }
+
+    @classmethod
+    def of_entry(cls, entry: dict[str, Any], given: Settings) -> "Recipe":
+        """Of `given` it keeps what no plan can hold, such as the user's converters."""
+        details = json.loads(zlib.decompress(base64.b85decode(entry["details"])))
+        picks: dict[str, Any] = {
+            name: {tuple(place): form for place, form in listed}
+            for name, listed in details["picks"].items()
+        }
+        settings = replace(
+            given,
+            **details["settings"],
+            **picks,
+            builder=replace(given.builder, **details["builder"], refittable=True),
+            keep_fp32=tuple(details["keep_fp32"]),
+            unfused=frozenset(details["unfused"]),
+            static_profile=False,  # The profiles include those that the conversion added.
+            token_profile=False,
+        )
+        profiles = tuple(Profile(*map(_ranges, sides)) for sides in details["profiles"])
+        digests = entry["graph"], entry["network"], entry["first_weights"]
+        return cls(*digests, tuple(details["compute_capabilities"]), profiles, settings)
+
+
+def _ranges(listed: dict[str, Any]) -> dict[str, Range]:
+    return {name: Range(*map(tuple, ends)) for name, ends in listed.items()}
