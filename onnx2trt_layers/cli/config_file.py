@@ -93,16 +93,18 @@ def _parse(path: Path) -> dict[str, Any]:
             content = file.read(_MAX_BYTES + 1)
         if len(content) > _MAX_BYTES:
             raise UsageError(f"'{path}' is larger than 1 MiB, so it is no file of flags.")
-        return tomllib.loads(content.decode(json.detect_encoding(content)))
+        return tomllib.loads(text := content.decode(json.detect_encoding(content)))
     except OSError as error:
         raise UsageError(f"Cannot read '{path}': {error.strerror}.") from None
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise UsageError(f"Line {line} of '{path}' is not UTF-8. Save the file as that.") from None
     except (ValueError, RecursionError) as error:
+        place = re.search(r"at line (\d+)", str(error))
+        shown = ", in " + repr(text.split("\n")[int(place[1]) - 1][:80]) if place else ""
         raise UsageError(
-            f"'{path}' is not valid TOML: {error}. Write a flag a line, as fp16 = true or "
-            "cache = 'a\\folder', with text in straight quotes."
+            f"'{path}' is not valid TOML: {error}{shown}. Write a flag a line, as fp16 = true "
+            "or cache = 'a\\folder', with text in straight quotes."
         ) from None
 
 
@@ -209,7 +211,7 @@ class _Reader:
     def _samples(self, text: str) -> list[str]:
         if not re.search("[=:]", text) or os.path.exists(self._path(text)):
             return self._matches(text)
-        return [re.sub(r"(?<=[=:])[^=:,]+(?=,|$)", lambda file: self._path(file[0]), text)]
+        return [re.sub(r"(?<=[=:])(?![\\/])[^=:,]+(?=,|$)", lambda file: self._path(file[0]), text)]
 
     def _matches(self, pattern: str) -> list[str]:
         """No shell expands a `*` here."""
@@ -222,7 +224,8 @@ class _Reader:
     def _path(self, text: str) -> str:
         if re.search(r"[\0-\x1f]", text):
             raise UsageError(f"The path {text!r} holds an escape. Put it in single quotes.")
-        return str(self._folder / os.path.expanduser(text.strip()))
+        name = os.fsdecode(text.strip().encode())  # Whatever the locale, as in a container.
+        return str(self._folder / os.path.expanduser(name))
 
 
 def _dashed(key: str) -> str:
