@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from onnx2trt_layers.compiler.input_axes import InputAxes
 from onnx2trt_layers.errors import ConversionError, EngineError, Unsupported
 from onnx2trt_layers.frontend.graph import Graph, Model, Node
+from onnx2trt_layers.layers.control.padded import holds_counts
 from onnx2trt_layers.layers.networks import new_network
 from onnx2trt_layers.lowering.model_io import main_scope
 from onnx2trt_layers.lowering.refusals import Refused
@@ -159,6 +160,8 @@ class Cuts:
         try:
             outputs = Subgraph(alone(node), self._scope, self._walk).padding().dry_run().outputs
         except Refused:
+            return False
+        if any(holds_counts(x) for items in outputs if isinstance(items, list) for x in items):
             return False
         shapes = [x.shape if isinstance(x, Value) else () for x in outputs]
         return self._add_all(padded_inside(node, shapes))

@@ -67,7 +67,7 @@ def test_suppression_for_each_image_that_is_padded_gives_one_plan(batches):
         amounts = g.op("Concat", [0, 0], g.op("Sub", [6], g.op("Shape", kept)), [0], axis=0)
         return going, g.op("Pad", g.op("Gather", own, kept), amounts), g.op("Size", kept)
 
-    lowered = check(*g.finish(*loop(g, size_of(g, boxes, 0), True, [], body)), staged=True)
+    lowered = check(*g.finish(*loop(g, size_of(g, boxes, 0), np.True_, [], body)), staged=True)
     assert not isinstance(lowered, Staged)
 
 
@@ -85,7 +85,7 @@ def test_the_detections_of_each_image_are_appended(as_sequence, batches):
         return going, g.op("Concat", found, rows, axis=0)
 
     start = g.op("SequenceEmpty") if as_sequence else np.zeros((0, 4), np.float32)
-    (found,) = loop(g, size_of(g, boxes, 0), True, [start], body)
+    (found,) = loop(g, size_of(g, boxes, 0), np.True_, [start], body)
     found = g.op("ConcatFromSequence", found, axis=0) if as_sequence else found
     check(*g.finish(found), staged=True)
 
@@ -111,13 +111,13 @@ def growing(limit, sizes=(0.1, 2, 50), g=None, bound=12.0):
         grown = g.op("Add", g.op("Abs", state), 0.5)
         return g.op("Less", g.op("ReduceSum", grown, keepdims=0), bound), grown, grown, trip
 
-    return g.finish(*loop(g, limit, True, [x], body))
+    return g.finish(*loop(g, limit, np.True_, [x], body))
 
 
 @pytest.mark.parametrize("limit", [5, 1000, 2**63 - 1, None, "input"])
 def test_a_loop_that_stops_early_has_scan_outputs(limit):
     g = Graph(17)
-    limit = g.input(np.int64(4), np.int64(9), np.int64(0)) if limit == "input" else limit
+    limit = g.input(np.int64(4), np.int64(9), np.int64(1)) if limit == "input" else limit
     check(*growing(limit, g=g), staged=True)
 
 
@@ -144,7 +144,7 @@ def test_a_sequence_of_dynamic_length(stops_early):
 
     first = g.const(g.data((2, 4)))
     start = [first, g.op("SequenceConstruct", first)]
-    total, items = loop(g, size_of(g, x, 0), True, start, body)
+    total, items = loop(g, size_of(g, x, 0), np.True_, start, body)
     joined = [
         g.op("ConcatFromSequence", items, axis=axis, new_axis=new)
         for axis, new in ((0, 1), (-1, 1), (0, 0), (1, 0))
