@@ -24,6 +24,7 @@ from onnx2trt_layers.lowering.model_io import lower_model
 from onnx2trt_layers.lowering.plugins import Plugin
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.options import model_options
+from onnx2trt_layers.pipeline.refit import as_built, refit_engine
 from onnx2trt_layers.runtime.engine import Engine, load_engine
 from onnx2trt_layers.runtime.profiles import GivenShapes, ShapeRequest
 from onnx2trt_layers.runtime.runner import unusable_gpu
@@ -193,6 +194,43 @@ def verify(
             return conversion.verify(job, loaded)
         except AccuracyError as failure:
             return failure.report
+
+
+def refit(
+    model: ModelSource,
+    engine: Engine | PathLike,
+    *,
+    inputs: Samples | None = None,
+    verify: bool = True,
+    rtol: float | None = None,
+    atol: float | None = None,
+    max_error: float | None = None,
+    converters: Iterable[Plugin] = (),
+    passes: Iterable[Plugin] = (),
+    skip_passes: Iterable[str] = (),
+    external_data: PathLike | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
+    device: int | str | None = None,
+) -> Engine:
+    """A checked copy of an engine that was converted with `refit=True`, with `model`'s weights.
+
+    The model must have the same graph. The engine brings its shape ranges and other settings.
+    """
+    options = model_options(
+        converters=converters,
+        passes=passes,
+        skip_passes=skip_passes,
+        external_data=external_data,
+        constants=constants,
+    )
+    options = replace(
+        options, inputs=inputs, verify=verify, tolerance=Tolerance(rtol, atol), max_error=max_error
+    )
+    old = _loaded(engine, "auto")
+    with cuda.on_device(number := _device_for(old, device)):
+        new = refit_engine(steps.load(model, as_built(options, old)), old, conversion.convert)
+    new.device = number
+    return new
 
 
 def _loaded(engine: Engine | PathLike, tensorrt: str) -> Engine:

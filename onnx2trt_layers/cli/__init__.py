@@ -8,6 +8,7 @@ from onnx2trt_layers.cli.commands import Command, ConvertCommand
 from onnx2trt_layers.cli.convert import convert
 from onnx2trt_layers.cli.listings import check, inspect, ops
 from onnx2trt_layers.cli.outcome import report_error
+from onnx2trt_layers.cli.refit import refit
 from onnx2trt_layers.cli.verify import verify
 from onnx2trt_layers.errors import Error
 from onnx2trt_layers.version import __version__
@@ -33,7 +34,7 @@ def _show_version(asked: bool) -> None:
 
 app = _new_app()
 app.command(cls=ConvertCommand)(convert)
-for _command in (verify, check, inspect, bench, ops):
+for _command in (verify, refit, check, inspect, bench, ops):
     app.command(cls=Command)(_command)
 
 

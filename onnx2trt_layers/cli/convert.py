@@ -1,8 +1,7 @@
 """The `convert` command."""
 
-import shlex
 import traceback
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -30,6 +29,7 @@ from onnx2trt_layers.cli.outcome import (
     reporting_errors,
     showing_progress,
 )
+from onnx2trt_layers.cli.verify import verify_command
 from onnx2trt_layers.diagnosis.isolation import Crash
 from onnx2trt_layers.errors import Error, UsageError
 from onnx2trt_layers.limits import TUNING_SECONDS
@@ -214,9 +214,9 @@ def _convert(request: _Request) -> dict[str, Any]:
             if debug.report is not None:
                 debug.write_report(job, engine.report.accuracy, engine.report)
         if not request.as_json:
-            verify_command = _verify_command(place.model, written[0], request)
+            advice = verify_command(place.model, written[0], request.flags, request.check)
             with printing():
-                print_report(engine.report, written, verify_command, place.picks)
+                print_report(engine.report, written, advice, place.picks)
     except Error as error:
         return {"model": str(place.model), **report_error(error)}
     return {
@@ -226,23 +226,3 @@ def _convert(request: _Request) -> dict[str, Any]:
         "picks_file": str(picks[0]) if picks else None,
         **engine.report.to_dict(),
     }
-
-
-def _verify_command(model: Path, engine: Path, request: _Request) -> str:
-    """With the flags that the plan does not remember."""
-    flags, check = request.flags, request.check
-    given: dict[str, Iterable[object]] = {
-        "--inputs": check.inputs or (),
-        "--set": flags.constants or (),
-        "--plugin": flags.plugins or (),
-        "--skip-pass": flags.skip_passes or (),
-        "--pad-outputs": [flags.pad_outputs],
-        "--external-data": [flags.external_data],
-        "--rtol": [check.rtol],
-        "--atol": [check.atol],
-        "--max-error": [check.max_error],
-    }
-    words = [
-        w for flag, values in given.items() for v in values if v is not None for w in (flag, v)
-    ]
-    return shlex.join(map(str, ["onnx2trt-layers", "verify", model, engine, *words]))

@@ -1,6 +1,5 @@
 """The `refit` command."""
 
-import shlex
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,8 @@ from onnx2trt_layers.cli import options
 from onnx2trt_layers.cli.crashes import catching_crashes
 from onnx2trt_layers.cli.destinations import load_job
 from onnx2trt_layers.cli.flag_groups import with_groups
-from onnx2trt_layers.cli.outcome import print_json, report_error, showing_progress
+from onnx2trt_layers.cli.outcome import print_json, printing, report_error, showing_progress
+from onnx2trt_layers.cli.verify import verify_command
 from onnx2trt_layers.errors import Error
 from onnx2trt_layers.files import check_writable
 
@@ -34,6 +34,8 @@ def refit(
     plugins: options.Plugins = None,
     skip_passes: options.SkipPasses = None,
     external_data: options.ExternalData = None,
+    device: options.Device = None,
+    verbose: options.Verbose = False,
     as_json: options.Json = False,
 ) -> None:
     """Give an engine the weights of a model with the same graph, and check it.
@@ -45,9 +47,13 @@ def refit(
     failed.
     """
     flags = options.ModelFlags(
-        constants=constants, plugins=plugins, skip_passes=skip_passes, external_data=external_data
+        constants=constants,
+        plugins=plugins,
+        skip_passes=skip_passes,
+        external_data=external_data,
+        verbose=verbose,
     )
-    work = partial(_refit, model, engine, output or engine, flags, check, verify, as_json)
+    work = partial(_refit, model, engine, output or engine, flags, check, verify, device, as_json)
     result = catching_crashes(work, model, flags.options)
     if as_json:
         print_json(**result)
@@ -61,16 +67,19 @@ def _refit(
     flags: options.ModelFlags,
     check: options.CheckFlags,
     verify: bool,
+    device: str | None,
     as_json: bool,
 ) -> dict[str, Any]:
     from onnx2trt_layers.cli.rendering import print_report
     from onnx2trt_layers.diagnosis import conversion
     from onnx2trt_layers.pipeline.refit import as_built, refit_engine
     from onnx2trt_layers.runtime.engine import load_engine
+    from onnx2trt_layers.target import cuda
 
     files: dict[str, Any] = {"model": str(model), "engine": str(output)}
     try:
-        with showing_progress():
+        with showing_progress(flags.verbose):
+            cuda.select_device(device)
             check_writable(output)
             old = load_engine(path)
             job = load_job(
@@ -78,10 +87,11 @@ def _refit(
             )
             engine = refit_engine(job, old, conversion.convert)
             engine.save(output)
+        assert engine.report is not None
+        if not as_json:
+            advice = verify_command(model, output, flags, check)
+            with printing():
+                print_report(engine.report, [output], advice, output)
     except Error as error:
         return files | report_error(error)
-    assert engine.report is not None
-    if not as_json:
-        verify_command = shlex.join(["onnx2trt-layers", "verify", str(model), str(output)])
-        print_report(engine.report, [output], verify_command, output)
     return {"status": 0, **files, **engine.report.to_dict()}

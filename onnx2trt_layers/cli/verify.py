@@ -1,5 +1,7 @@
 """The `verify` command."""
 
+import shlex
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -79,3 +81,24 @@ def _verify(
     except Error as error:
         return files | report_error(error)
     return files | {"status": 0, "accuracy": accuracy_dict(accuracy)}
+
+
+def verify_command(
+    model: Path, engine: Path, flags: options.ModelFlags, check: options.CheckFlags
+) -> str:
+    """With the flags that the plan does not remember."""
+    given: dict[str, Iterable[object]] = {
+        "--inputs": check.inputs or (),
+        "--set": flags.constants or (),
+        "--plugin": flags.plugins or (),
+        "--skip-pass": flags.skip_passes or (),
+        "--pad-outputs": [flags.pad_outputs],
+        "--external-data": [flags.external_data],
+        "--rtol": [check.rtol],
+        "--atol": [check.atol],
+        "--max-error": [check.max_error],
+    }
+    words = [
+        w for flag, values in given.items() for v in values if v is not None for w in (flag, v)
+    ]
+    return shlex.join(map(str, ["onnx2trt-layers", "verify", model, engine, *words]))

@@ -86,10 +86,10 @@ class Options:
 
 def model_options(
     *,
-    precision: str | None,
-    keep_fp32: Iterable[str],
-    quantization: str,
-    deconvolution: str,
+    precision: str | None = None,
+    keep_fp32: Iterable[str] = (),
+    quantization: str = "auto",
+    deconvolution: str = "auto",
     converters: Iterable[Plugin],
     passes: Iterable[Plugin] = (),
     skip_passes: Iterable[str],
