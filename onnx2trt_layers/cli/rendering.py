@@ -1,5 +1,6 @@
 """Reports for a person to read."""
 
+import math
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,31 +12,60 @@ from rich.filesize import decimal
 from onnx2trt_layers.accuracy.summary import coverage_lines, summarize
 from onnx2trt_layers.accuracy_report import AccuracyReport
 from onnx2trt_layers.runtime.profiles import Range, spell_range
-from onnx2trt_layers.runtime.report import AppliedPass, Note, Report, TensorReport, Tuning
+from onnx2trt_layers.runtime.report import (
+    AppliedPass,
+    Int8Report,
+    Note,
+    Report,
+    TensorReport,
+    Tuning,
+)
 from onnx2trt_layers.text import alike, counted, printable
 
 _NAMED_NODES = 3
 
 
-def print_report(report: Report, written: Sequence[Path], verify_command: str, picks: Path) -> None:
+def print_report(
+    report: Report,
+    written: Sequence[Path],
+    verify_command: str,
+    picks: Path,
+    quantized: Path | None = None,
+) -> None:
     rows = [_tensor_row("input", tensor) for tensor in report.inputs]
     rows += [_tensor_row("output", tensor) for tensor in report.outputs]
     lines = [*table(_folded(rows)), *_further_profiles(report), ""]
+    lines += [*_int8_lines(report.int8), ""] if report.int8 else ()
     if report.accuracy is None:
         lines.append("Accuracy was not checked.")
     else:
-        lines += accuracy_lines(report.accuracy)
+        lines += accuracy_lines(report.accuracy, " on the quantized model" * bool(report.int8))
     lines += map(_applied, report.passes)
     lines += map(_note, report.notes)
     lines += _tuning_lines(report.tuning, picks) if report.tuning else ()
     origin = report.tensorrt + (", from the cache" if report.cached else "")
     lines += [f"Wrote {path} ({decimal(report.engine_bytes)}, {origin})." for path in written]
+    lines += [f"Wrote {quantized}, the quantized model."] if quantized and report.int8 else []
     if report.accuracy is None or report.accuracy.device is None:
         lines += [
             "TensorRT's kernels are unchecked, and now and then they are wrong. On a GPU, run:",
             f"  {verify_command}",
         ]
     typer.echo(printable("\n".join(lines)))
+
+
+def _int8_lines(int8: Int8Report) -> Iterator[str]:
+    nodes, samples = len(int8.int8_nodes), int8.calibration_samples
+    yield f"Quantized {nodes} node{'s' * (nodes > 1)}, calibrated on {samples} of the samples."
+    if int8.float_nodes:
+        yield f"Left in float to meet --max-error: {_some(int8.float_nodes)}."
+    yield f"Against the float model, on {int8.held_out_samples} that calibration did not see:"
+    place = f"engine on {int8.device}" if int8.device else "quantized model on CPU"
+    rows = [["run", "output", "max error", "relative L2", "top-1 agreement"]]
+    for each in int8.outputs:
+        top1 = "" if each.top1 is None else f"{math.floor(each.top1 * 1000) / 10:g}%"
+        rows.append([place, each.name, f"{each.max_abs:.2g}", f"{each.relative_l2:.2g}", top1])
+    yield from table(rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows])
 
 
 def _tuning_lines(tuning: Tuning, picks: Path) -> Iterator[str]:
@@ -101,7 +131,7 @@ def _span(ends: Range | None) -> str:
     return "" if ends is None else spell_range(ends)
 
 
-def accuracy_lines(accuracy: AccuracyReport) -> Iterator[str]:
+def accuracy_lines(accuracy: AccuracyReport, subject: str = "") -> Iterator[str]:
     summaries = summarize(accuracy)
     has_scores = any(each.top1 for each in summaries)
     rows = [["check", "output", "runs", "max error", "relative L2", *["top-1"] * has_scores, ""]]
@@ -117,7 +147,7 @@ def accuracy_lines(accuracy: AccuracyReport) -> Iterator[str]:
         ]
         for e in summaries
     ]
-    yield f"Checked against {accuracy.reference}:"
+    yield f"Checked against {accuracy.reference}{subject}:"
     yield from table(rows)
     yield from coverage_lines(accuracy)
     yield from (f"Warning: {warning}" for warning in accuracy.warnings)

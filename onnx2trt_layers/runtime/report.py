@@ -58,6 +58,30 @@ class Tuning:
 
 
 @dataclass(frozen=True)
+class FloatDistance:
+    """How far an output is from the float model's."""
+
+    name: str
+    max_abs: float
+    relative_l2: float
+    #: For an output that looks like scores, the part of its rows that have the same best one.
+    top1: float | None
+
+
+@dataclass(frozen=True)
+class Int8Report:
+    calibration_samples: int
+    #: Those that `outputs` was measured on.
+    held_out_samples: int
+    #: The GPU that ran the engine for that. If None, onnxruntime ran the quantized model.
+    device: str | None
+    int8_nodes: tuple[str, ...]
+    #: The nodes that were left in float to meet `max_error`.
+    float_nodes: tuple[str, ...]
+    outputs: tuple[FloatDistance, ...]
+
+
+@dataclass(frozen=True)
 class Report:
     tensorrt: str
     inputs: tuple[TensorReport, ...]
@@ -80,6 +104,8 @@ class Report:
     tuning: Tuning | None = None
     #: Whether `refit` made it by replacing weights, with no build.
     refitted: bool = False
+    #: What `int8` did, and what it cost in accuracy.
+    int8: Int8Report | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data that `json.dumps` takes."""

@@ -1,0 +1,201 @@
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import helper, numpy_helper
+
+import onnx2trt_layers as o2t
+from onnx2trt_layers.diagnosis import conversion
+from onnx2trt_layers.pipeline import steps
+from onnx2trt_layers.pipeline.int8 import make_int8_engine
+from onnx2trt_layers.pipeline.options import Options
+from onnx2trt_layers.runtime.profiles import ShapeRequest
+from tests.support.graphs import Graph
+from tests.support.quantized import builds_int8_convolutions
+
+
+def classifier(opset=21, batches=(1, 2), dtype=np.float32):
+    g = Graph(opset)
+
+    def weights(*shape):
+        return (g.data(shape) / 6).astype(dtype)
+
+    x = g.input(*((n, 4, 6, 6) for n in batches), dtype=dtype, name="x")
+    y = g.op("Relu", g.op("Conv", x, weights(8, 4, 3, 3), weights(8), pads=[1] * 4))
+    y = g.op("Add", g.op("Conv", y, weights(8, 8, 3, 3), pads=[1] * 4), y)
+    y = g.op("Flatten", g.op("GlobalAveragePool", y))
+    return g.finish(g.op("Gemm", y, weights(5, 8), weights(5), transB=1))[0]
+
+
+def pictures(count=8, dtype=np.float32):
+    return [
+        {"x": x.astype(dtype)} for x in np.random.default_rng(1).normal(size=(count, 1, 4, 6, 6))
+    ]
+
+
+def int8(model, samples, options=None, **changes):
+    options = replace(
+        options or Options(), inputs=samples, int8=True, **{"verify": False, **changes}
+    )
+    return make_int8_engine(steps.load(model, options), conversion.convert)
+
+
+def outputs(model, samples):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    content = model if isinstance(model, bytes) else model.SerializeToString()
+    session = onnxruntime.InferenceSession(content, options)
+    return np.concatenate([session.run(None, sample)[0] for sample in samples]).astype(np.float64)
+
+
+def notes(engine):
+    return " ".join(note.text for note in engine.report.notes)
+
+
+def test_the_pattern_is_the_one_that_tensorrt_fuses():
+    engine = int8(classifier(), pictures(), verify=True)
+    assert engine.report.accuracy.passed
+    graph = onnx.load_from_string(engine.quantized_model).graph
+    stored = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
+    writers = {node.output[0]: node for node in graph.node}
+    for node in (node for node in graph.node if node.op_type in ("Conv", "Gemm")):
+        x, weights = (writers[name] for name in node.input[:2])
+        assert x.op_type == weights.op_type == "DequantizeLinear"
+        assert stored[weights.input[1]].shape == stored[weights.input[0]].shape[:1]
+        for zero in (stored[x.input[2]], stored[weights.input[2]]):
+            assert zero.dtype == np.int8
+            assert not zero.any()
+        assert all(stored[bias].dtype == np.float32 for bias in node.input[2:])
+    residual = next(node for node in graph.node if node.op_type == "Add")
+    assert [writers[name].op_type for name in residual.input] == ["Conv", "DequantizeLinear"]
+    assert writers[graph.output[0].name].op_type == "Gemm"
+    assert ("will not be faster" in notes(engine)) != builds_int8_convolutions()
+
+
+def test_the_distance_is_measured_on_samples_that_calibration_did_not_see():
+    samples = pictures()
+    samples[3] = {"x": samples[3]["x"] * 30}  # Calibrated on, it would be within the range.
+    engine = int8(classifier(), samples)
+    report, held_out = engine.report.int8, samples[3::4]
+    got, right = outputs(engine.quantized_model, held_out), outputs(classifier(), held_out)
+    assert (report.calibration_samples, report.held_out_samples) == (6, 2)
+    (found,) = report.outputs
+    assert found.max_abs == pytest.approx(np.abs(got - right).max(), 1e-4)
+    assert found.relative_l2 == pytest.approx(
+        np.linalg.norm(got - right) / np.linalg.norm(right), 1e-4
+    )
+    assert found.relative_l2 > 0.5
+    assert found.top1 == np.mean(got.argmax(1) == right.argmax(1))
+    assert "A lower --max-error" in notes(engine)
+
+
+def with_an_outlier():
+    """One large input of the second product, which its weights ignore, takes up the whole range."""
+    g = Graph()
+    y = g.op("MatMul", g.input((4, 8), name="x"), g.data((8, 8)) / 3)
+    y = g.op("Add", y, np.float32([500] + [0] * 7))
+    y = g.op("MatMul", y, g.data((8, 8)) * np.float32([0] + [0.3] * 7)[:, None])
+    return g.finish(g.op("MatMul", y, g.data((8, 8)) / 3))[0], [
+        {"x": g.data((4, 8))} for _ in range(16)
+    ]
+
+
+def test_max_error_leaves_the_sensitive_node_in_float():
+    model, samples = with_an_outlier()
+    engine = int8(model, samples, verify=True, max_error=0.5)
+    assert engine.report.int8.float_nodes == ("MatMul_2",)
+    assert engine.report.int8.int8_nodes == ("MatMul_0", "MatMul_3")
+    errors = outputs(engine.quantized_model, samples[3::4]) - outputs(model, samples[3::4])
+    assert np.abs(errors).max() <= 0.5
+
+
+def test_a_limit_that_no_int8_node_meets_gives_a_float_engine():
+    engine = int8(*with_an_outlier(), verify=True, max_error=0.005)
+    assert engine.quantized_model is None
+    assert "this is a float engine" in notes(engine)
+
+
+def test_keep_fp32_keeps_nodes_from_it():
+    options = Options().with_settings(keep_fp32=("Conv_0", "Gemm"))
+    assert int8(classifier(), pictures(), options).report.int8.int8_nodes == ("Conv_2",)
+
+
+def in_constant_nodes(model):
+    """As Paddle exports it, and with no names."""
+    graph = model.graph
+    nodes = [helper.make_node("Constant", [], [t.name], value=t) for t in graph.initializer]
+    nodes += graph.node
+    for node in nodes:
+        node.name = ""
+    return helper.make_model(
+        helper.make_graph(nodes, "g", graph.input, graph.output),
+        opset_imports=model.opset_import,
+        ir_version=7,
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "dtype"),
+    [
+        (in_constant_nodes(classifier(opset=11)), np.float32),
+        (classifier(opset=17, dtype=np.float16), np.float16),
+    ],
+    ids=["opset 11", "fp16"],
+)
+def test_models_as_exporters_leave_them(model, dtype):
+    report = int8(model, pictures(dtype=dtype)).report.int8
+    assert len(report.int8_nodes) == 3
+    assert report.outputs[0].relative_l2 < 0.05
+
+
+def test_a_scaled_bias_keeps_its_scale():
+    g = Graph()
+    y = g.op("MatMul", g.input((4, 8), name="x"), g.data((8, 8)))
+    model = g.finish(g.op("Gemm", y, g.data((8, 3)), g.data(3), beta=50.0))[0]
+    report = int8(model, [{"x": g.data((4, 8))} for _ in range(16)]).report.int8
+    assert report.outputs[0].relative_l2 < 0.05
+
+
+@pytest.mark.parametrize(
+    ("batches", "asked", "count"), [((1, 2), None, 16), ((2,), None, 8), ((1, 2), 4, 4)]
+)
+def test_one_file_of_many_samples_is_cut_into_batches(batches, asked, count):
+    stacked = {"x": np.concatenate([each["x"] for each in pictures(16)])}
+    profiles = (ShapeRequest.of(asked and {"x": (asked, 4, 6, 6)}),)
+    report = int8(classifier(batches=batches), stacked, profiles=profiles).report.int8
+    assert report.calibration_samples + report.held_out_samples == count
+
+
+def test_the_ranges_cover_every_sample():
+    samples = pictures(20)
+    samples[9] = {"x": np.repeat(samples[9]["x"], 40, 0)}
+    assert int8(classifier(), samples).profiles[0].shapes["x"].max[0] >= 40
+
+
+@pytest.mark.parametrize(
+    ("samples", "message"),
+    [
+        (None, "needs samples"),
+        (pictures(1), "at least 2"),
+        ([*pictures(3), {"x": np.zeros((1, 4, 5, 6), "f")}], "does not fit 'x'"),
+        ([{"x": np.full((1, 4, 6, 6), np.inf, "f")}] * 4, "NaN or infinity"),
+    ],
+)
+def test_unfit_samples_are_refused(samples, message):
+    with pytest.raises(o2t.UsageError, match=message):
+        int8(classifier(), samples)
+
+
+def test_a_model_without_weights_is_refused():
+    g = Graph()
+    with pytest.raises(o2t.UsageError, match="nothing to quantize"):
+        int8(g.finish(g.op("Relu", g.input((1, 4, 6, 6), name="x")))[0], pictures())
+
+
+def test_the_cache_knows_the_samples_and_a_quantized_model_needs_none(tmp_path):
+    first, again, other = (int8(classifier(), pictures(n), cache=tmp_path) for n in (8, 8, 40))
+    assert [each.report.cached for each in (first, again, other)] == [False, True, False]
+    assert (again.quantized_model, again.report.int8) == (first.quantized_model, first.report.int8)
+    assert "quantized already" in notes(int8(first.quantized_model, None))
