@@ -7,7 +7,7 @@ from onnx2trt_layers.cli.bench import bench
 from onnx2trt_layers.cli.commands import Command, ConvertCommand
 from onnx2trt_layers.cli.convert import convert
 from onnx2trt_layers.cli.listings import check, inspect, ops
-from onnx2trt_layers.cli.outcome import report_error
+from onnx2trt_layers.cli.outcome import print_lines, report_error
 from onnx2trt_layers.cli.refit import refit
 from onnx2trt_layers.cli.verify import verify
 from onnx2trt_layers.errors import Error
@@ -28,7 +28,7 @@ def _new_app() -> typer.Typer:
 
 def _show_version(asked: bool) -> None:
     if asked:
-        typer.echo(f"onnx2trt-layers {__version__}")
+        print_lines([f"onnx2trt-layers {__version__}"])
         raise typer.Exit
 
 

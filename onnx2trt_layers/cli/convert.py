@@ -71,7 +71,7 @@ class _Request:
 def convert(
     models: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="MODEL...", help="The ONNX files, unless --config lists them."),
+        typer.Argument(metavar="MODEL", help="The ONNX files, unless --config lists them."),
     ] = None,
     output: Annotated[
         Path | None,
