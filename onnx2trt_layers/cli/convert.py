@@ -32,6 +32,7 @@ from onnx2trt_layers.cli.outcome import (
 from onnx2trt_layers.cli.verify import verify_command
 from onnx2trt_layers.diagnosis.isolation import Crash
 from onnx2trt_layers.errors import Error, UsageError
+from onnx2trt_layers.files import write_atomically
 from onnx2trt_layers.limits import TUNING_SECONDS
 from onnx2trt_layers.text import printable
 
@@ -59,10 +60,20 @@ class _Request:
     also_read: Collection[Path] = ()
 
     @property
+    def results(self) -> list[Path]:
+        place, is_tuned = self.place, self.tune is not None
+        return [*place.files, *[place.picks] * is_tuned, *[place.quantized] * self.int8]
+
+    @property
     def debug_files(self) -> list[Path]:
         return list(filter(None, (self.debug.report, self.debug.save_inputs, self.reduce)))
 
     def options(self) -> "Options":
+        if self.int8 and (self.debug.report or self.reduce):
+            raise UsageError(
+                "--report and --reduce need the quantized model. Convert with --int8 --no-verify "
+                "first, and then give them with the .int8.onnx file that it writes."
+            )
         chosen = self.builder.applied_to(self.flags.options(self.check))
         return replace(chosen, verify=self.verify, int8=self.int8, tune=self.tune, cache=self.cache)
 
@@ -140,7 +151,7 @@ def _check_together(requests: list[_Request]) -> None:
     if all(replace(each, place=first.place) == first for each in requests):
         first.options()  # A wrong flag is told once.
     refuse_clashes([request.place for request in requests])
-    engines = {path.resolve() for request in requests for path in request.place.files}
+    engines = {path.resolve() for request in requests for path in request.results}
     others = [path.resolve() for request in requests for path in request.debug_files]
     if len({*engines, *others}) < len(engines) + len(others):
         raise UsageError(
@@ -151,7 +162,7 @@ def _check_together(requests: list[_Request]) -> None:
 
 def _attempt_all(requests: list[_Request]) -> dict[str, Any]:
     results = []
-    if any(path.exists() for each in requests for path in (*each.place.files, *each.debug_files)):
+    if any(path.exists() for each in requests for path in (*each.results, *each.debug_files)):
         read = _files_of(requests)
         requests = [replace(request, also_read=read) for request in requests]
     for number, request in enumerate(requests, 1):
@@ -192,37 +203,47 @@ def _convert(request: _Request) -> dict[str, Any]:
     from onnx2trt_layers.target import cuda
 
     place, debug, written = request.place, request.debug, []
+    picks = quantized = None
     try:
         with showing_progress(request.flags.verbose):
             cuda.select_device(request.device)
             place.check()
-            outputs = [*place.files, *debug.check_paths(place.files, request.reduce)]
-            picks = [place.picks] if request.tune is not None else []
-            outputs += picks
+            outputs = [*request.results, *debug.check_paths(request.results, request.reduce)]
             read = [*request.also_read, *filter(None, [request.flags.config])]
             job = load_job(place.model, request.options, outputs, read)
             with debug.on_failure(job, request.reduce):
                 engine = conversion.convert(job)
             assert engine.report is not None
+            if engine.quantized_model is not None:
+                write_atomically(quantized := place.quantized, engine.quantized_model)
             if place.engine is not None:
                 engine.save(place.engine)
                 written.append(place.engine)
             if place.repository is not None:
                 written.append(triton.write_model(place.repository, place.model.stem, engine))
-            for path in picks:
-                engine.save_picks(path)
+            if request.tune is not None:
+                engine.save_picks(picks := place.picks)
             if debug.report is not None:
                 debug.write_report(job, engine.report.accuracy, engine.report)
         if not request.as_json:
-            advice = verify_command(place.model, written[0], request.flags, request.check)
+            advice = _how_to_verify(request, written[0], quantized)
             with printing():
-                print_report(engine.report, written, advice, place.picks)
+                print_report(engine.report, written, advice, place.picks, quantized)
     except Error as error:
         return {"model": str(place.model), **report_error(error)}
     return {
         "status": 0,
         "model": str(place.model),
         "engine": str(written[0]),
-        "picks_file": str(picks[0]) if picks else None,
+        "picks_file": picks and str(picks),
+        "quantized_model": quantized and str(quantized),
         **engine.report.to_dict(),
     }
+
+
+def _how_to_verify(request: _Request, engine: Path, quantized: Path | None) -> str:
+    flags, check = request.flags, request.check
+    if quantized is not None:  # It holds its weights and constants, and the limit was on floats.
+        flags = replace(flags, constants=None, external_data=None)
+        check = replace(check, inputs=None, max_error=None)
+    return verify_command(quantized or request.place.model, engine, flags, check)

@@ -29,9 +29,17 @@ class Destination:
     @property
     def picks(self) -> Path:
         """Where --tune writes."""
+        return self._beside_plan(".picks.json")
+
+    @property
+    def quantized(self) -> Path:
+        """Where --int8 writes."""
+        return self._beside_plan(".int8.onnx")
+
+    def _beside_plan(self, ending: str) -> Path:
         plan = self.files[0]
         name = plan.stem if plan.suffix == ".engine" else plan.name
-        return plan.with_name(f"{name}.picks.json")
+        return plan.with_name(name + ending)
 
     def check(self) -> None:
         """Catches the usual mistakes before a long build, not after it."""

@@ -19,6 +19,10 @@ _log = logging.getLogger(__name__)
 
 @outside_the_logger()
 def convert(job: Job) -> Engine:
+    if job.options.int8:
+        from onnx2trt_layers.pipeline.int8 import make_int8_engine  # It loads onnxruntime.
+
+        return make_int8_engine(job, convert)
     folder = job.options.cache
     return _make(job) if folder is None else through_cache(job, folder, _make)
 

@@ -96,6 +96,7 @@ def test_each_tool_has_its_own_unit(flags, size):
     ("flags", "message"),
     [
         ("--fp8", "Quantize the model first"),
+        ("--int8 --report=r.html", "the .int8.onnx file"),
         ("--best", "Use --fp16"),
         ("--inputIOFormats=fp16:chw", "keep the model's types"),
         ("--memPoolSize=dlaSRAM:1", "Only the workspace"),
