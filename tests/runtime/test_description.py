@@ -125,3 +125,10 @@ def test_the_plan_decides_which_tensorrt_loads_it(foreign_plan):
             o2t.UsageError, match=r"TensorRT 10\.8\.0\.43\. .*pip install tensorrt$"
         ):
             o2t.load_engine(other)
+
+
+def test_the_precision_names_quantized_layers():
+    body = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) w = DequantizeLinear(k, s, z)"
+    weights = {"s": np.float32(0.1), "z": np.int8(0), "k": np.ones((32, 16), np.int8)}
+    model = parse(f"(float[8,32] x) => (y) {{ {body} y = MatMul(d, w) }}", **weights)
+    assert o2t.convert(model, quantization="native", verify=False).precision == "int8+fp32"

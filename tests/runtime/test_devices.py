@@ -122,3 +122,10 @@ def test_a_run_follows_its_arrays_to_another_gpu(plan):
         np.testing.assert_array_equal(y.numpy(), -X)
     with pytest.raises(o2t.UsageError, match="on the engine's GPU"):
         engine.run([o2t.to_gpu(X, device=1)], outputs={"y": o2t.to_gpu(X, device=0)})
+
+
+@pytest.mark.gpu
+def test_a_conversion_keeps_its_gpu():
+    engine = o2t.convert(NEG, device="cuda:0")
+    assert (engine.device, engine.report.accuracy.device) == (0, cuda.device_name())
+    assert o2t.verify(NEG, engine).passed

@@ -26,6 +26,7 @@ PROBED = {
         "EAGER create_runtime_config dynamic_shapes_kernel_specialization_strategy "
         "set_execution_context_allocation_strategy"
     ),
+    "INCLUDE_REFIT": "",
     "IRuntimeCache": "create_runtime_cache deserialize set_runtime_cache",
     "add_attention_v2": (
         "ATTENTION_INPUT ATTENTION_OUTPUT AttentionNormalizationOp CausalMaskKind LOWER_RIGHT "
