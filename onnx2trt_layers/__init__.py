@@ -18,7 +18,7 @@ from onnx2trt_layers.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from onnx2trt_layers.accuracy_report import AccuracyReport
-    from onnx2trt_layers.api import convert, populate_network, verify
+    from onnx2trt_layers.api import convert, populate_network, refit, verify
     from onnx2trt_layers.lowering.registry import converter
     from onnx2trt_layers.passes.user_passes import graph_pass
     from onnx2trt_layers.runtime.device_arrays import to_gpu
@@ -46,6 +46,7 @@ __all__ = [
     "graph_pass",
     "load_engine",
     "populate_network",
+    "refit",
     "to_gpu",
     "verify",
 ]
