@@ -8,8 +8,9 @@ import typer
 from typer.core import TyperCommand
 
 from onnx2trt_layers.cli.config_file import SHAPES, Flag, Flags, read_config, without
-from onnx2trt_layers.cli.convert import convert, convert_all
+from onnx2trt_layers.cli.convert import convert
 from onnx2trt_layers.cli.outcome import reporting_errors
+from onnx2trt_layers.cli.several_models import convert_all
 from onnx2trt_layers.cli.trtexec_flags import spread_inputs, translate
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.files import make_folder
