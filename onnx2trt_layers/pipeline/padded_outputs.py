@@ -52,7 +52,9 @@ def _padded(model: Model, outputs: dict[str, Value], length: int) -> onnx.ModelP
                     helper.make_node("Cast", [count], [counts[size]], to=TensorProto.INT32)
                 )
         graph.node.extend([*nodes.made, helper.make_node("Identity", [x], [name])])
-        info.type.tensor_type.ClearField("shape")
+        info.type.CopyFrom(
+            helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), None)
+        )
     graph.output.extend(
         helper.make_tensor_value_info(name, TensorProto.INT32, [1]) for name in counts.values()
     )
