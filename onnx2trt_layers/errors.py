@@ -13,6 +13,8 @@ from onnx2trt_layers.accuracy_report import AccuracyReport
 
 #: Counts among the sources of whatever a conditional or a loop computes, which no shape can use.
 CONTROL_FLOW = "<control flow>"
+#: The hint where a tensor is too large.
+SMALLER_SHAPES = "Use smaller shapes"
 
 
 class Error(Exception):
@@ -104,11 +106,11 @@ class NeedsConstant(Unsupported):
         self.sources = sources - {CONTROL_FLOW}
         if self.sources:
             names = ", ".join(f"'{name}'" for name in sorted(self.sources))
-            hint = f"It depends on the input {names}: make it an initializer, as --set does"
+            hint = f"It depends on the input {names}: change the model so that it does not"
         elif sources:
             hint = "A loop or a branch computes it: give the loop a small, fixed number of trips"
         else:
-            hint = "It depends on dynamic axes: fix them with --shapes"
+            hint = "It depends on dynamic axes: export the model with fixed ones"
         super().__init__(reason, hint=hint)
 
 

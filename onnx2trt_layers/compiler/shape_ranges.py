@@ -220,7 +220,7 @@ class RangeSearch:
             return UsageError(f"The model does not accept the {_ENDS[end]} shapes {shown}{cause}.")
         return ConversionError(
             f"Found no shapes that the model accepts (tried {shown} first){cause}. "
-            "Set them with --shapes, or give sample inputs with --inputs."
+            "If you know some, give them with --shapes or --inputs; else export the model again."
         )
 
 

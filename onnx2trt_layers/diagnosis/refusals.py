@@ -35,7 +35,7 @@ class Verdict:
 def find_refusals(job: Job) -> Verdict:
     for branch in each_branch(job):
         try:
-            steps.lower(branch)
+            steps.lower_or_advise(branch)
         except Refused as refused:
             return _with_stand_ins(branch, refused.refusals)
     return Verdict()

@@ -2,7 +2,14 @@
 
 from collections.abc import Sequence
 
-from onnx2trt_layers.errors import ConversionError, ConverterBug, Invalid, Refusal, Unsupported
+from onnx2trt_layers.errors import (
+    SMALLER_SHAPES,
+    ConversionError,
+    ConverterBug,
+    Invalid,
+    Refusal,
+    Unsupported,
+)
 
 
 class Refused(ConversionError):
@@ -34,7 +41,7 @@ def unforeseen(error: Exception) -> tuple[type[ConversionError], Unsupported]:
     """What to raise, and to say, for an exception that none of our code expected."""
     if isinstance(error, MemoryError):
         reason = "it is too large for the memory that is free"
-        return ConversionError, Unsupported(reason, hint="Use smaller shapes")
+        return ConversionError, Unsupported(reason, hint=SMALLER_SHAPES)
     if isinstance(error, OverflowError):
         return ConversionError, Invalid(f"one of its numbers is too large ({error})")
     hint = "This is a bug in onnx2trt-layers: please report it, with the model if you can"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from onnx2trt_layers.errors import Invalid, Unsupported
+from onnx2trt_layers.errors import SMALLER_SHAPES, Invalid, Unsupported
 from onnx2trt_layers.limits import MAX_ELEMENTS, MAX_RANK
 from onnx2trt_layers.network import dims
 from onnx2trt_layers.network.dims import Size
@@ -35,5 +35,5 @@ def check_volume(shape: Sequence[Size]) -> None:
     if isinstance(volume, int) and volume > MAX_ELEMENTS:
         raise Unsupported(
             f"a tensor of shape {list(shape)} is too large: the limit is {MAX_ELEMENTS} elements",
-            hint="Use smaller shapes",
+            hint=SMALLER_SHAPES,
         )

@@ -27,9 +27,11 @@ from onnx2trt_layers.frontend.loading import ModelSource
 from onnx2trt_layers.frontend.protos import all_tensors
 from onnx2trt_layers.layers.math.matmul import ADDED_ZEROS
 from onnx2trt_layers.lowering.precision import is_named
+from onnx2trt_layers.lowering.refusals import Refused
 from onnx2trt_layers.network import dtypes
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.passes.order import load_model
+from onnx2trt_layers.pipeline.advice import with_advice
 from onnx2trt_layers.pipeline.constants import typed_constants, with_constants
 from onnx2trt_layers.pipeline.error_limit import limit_failure, over_limit, within_limit
 from onnx2trt_layers.pipeline.job import Job
@@ -114,7 +116,7 @@ def make_engine(job: Job) -> Engine:
 
 
 def make_checked(job: Job) -> Made:
-    lowered = lower(job)
+    lowered = lower_or_advise(job)
     check = prepare_check(job, lowered) if job.options.verify else None
     if check is None:
         return Made(*build_or_repair(job, lowered, None))
@@ -188,6 +190,20 @@ def lower(job: Job, settings: Settings | None = None) -> Lowered:
     return lowered
 
 
+def lower_or_advise(job: Job) -> Lowered:
+    """As `lower`, but a refusal names the flags with which the model converts."""
+    try:
+        return lower(job)
+    except Refused as refused:
+        failure = refused.with_traceback(None)  # It holds the network, and so the weights.
+    raise with_advice(job, failure, _lower_as_asked)
+
+
+def _lower_as_asked(job: Job) -> None:
+    """Without the further profiles, and the runs that FP16 needs."""
+    _lower_each_profile(job, job.options.settings)
+
+
 def build(job: Job) -> tuple[Lowered, Plan]:
     """The steps up to the check, with no repair."""
     return lower_and_build(partial(lower, job), plan_precision(job))
@@ -195,7 +211,7 @@ def build(job: Job) -> tuple[Lowered, Plan]:
 
 def verify(job: Job, plan: Plan | None) -> AccuracyReport:
     """Checks the replay, and `plan` too where it can run."""
-    lowered = lower(job)
+    lowered = lower_or_advise(job)
     check = prepare_check(job, lowered)
     lowered = _with_confined_nans(job, check, lowered)
     report = _passed(job, check, _run_check(job, check, lowered, plan))

@@ -19,6 +19,8 @@ from onnx2trt_layers.runtime.onnxruntime_stage import Session
 _IR_VERSION = 10
 #: The unit of the sizes that dynamic axes get in a trial run, and whether its data is all zeros.
 _TRIALS = ((8, False), (8, True), (16, False), (32, False))
+#: A loop may never end on made-up inputs.
+_TRIAL_SECONDS = 3
 
 #: An output's type, and each of its axes as a size; None where the inputs' shapes do not tell it.
 Result = tuple[DType, list[dims.Size | None]]
@@ -48,7 +50,7 @@ def model_of(model: Model, node: Node, operands: Mapping[str, Value]) -> bytes:
 
 def results_of(model: bytes, fed: Mapping[str, Value]) -> list[Result]:
     """Learns them from trial runs. A wrong guess stops a later run at the next engine's inputs."""
-    session = Session(model)
+    session = Session(model, _TRIAL_SECONDS)
     sizes = list(dict.fromkeys(size for value in fed.values() for size in value.shape))
     runs: list[tuple[Evaluator, list[Any]]] = []
     failure = EngineError("no trial shapes fit")
