@@ -31,10 +31,11 @@ _log = logging.getLogger(__name__)
 _LARGEST_SETTING = 16
 #: With more axes than this, it takes too long to find out which may stay dynamic.
 _MOST_AXES = 6
+_FOR_ONNXRUNTIME = ("no converter", "on data", "from data", "is not supported", "TensorRT has no")
 
 
 def with_advice(job: Job, refused: Refused, lower: Callable[[Job], object]) -> Refused:
-    # No flag mends an invalid node, and onnxruntime would try to hold what is too large.
+    # No flag mends a node that is invalid or too large.
     if refused.invalid or any(each.hint == SMALLER_SHAPES for each in refused.refusals):
         return refused
     _log.info("Looking for flags that help")
@@ -59,6 +60,10 @@ class _Search:
         self._job, self._lower = replace(job, samples=job.samples[:1]), lower
         self._nodes = frozenset(each.node for each in refused.refusals)
         self._needed, self._has_more_samples = refused.needed_constants, len(job.samples) > 1
+        # It must not be handed a node that is refused for asking too much.
+        self._suits_onnxruntime = bool(self._needed) or any(
+            words in each.reason for each in refused.refusals for words in _FOR_ONNXRUNTIME
+        )
 
     def remedies(self) -> Iterator[_Remedy]:
         """For each node the first that helps. A stage on the CPU is the last resort."""
@@ -119,7 +124,7 @@ class _Search:
         return _Remedy(text + ", and only samples of those sizes" * self._has_more_samples, nodes)
 
     def _falling_back(self, job: Job) -> _Remedy | None:
-        if job.options.settings.fallback is not None:
+        if job.options.settings.fallback is not None or not self._suits_onnxruntime:
             return None
         nodes = self._cured(replace(job, options=job.options.with_settings(fallback="onnxruntime")))
         return _Remedy("--fallback onnxruntime, which runs it on the CPU", nodes)

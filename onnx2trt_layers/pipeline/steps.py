@@ -36,6 +36,7 @@ from onnx2trt_layers.pipeline.constants import typed_constants, with_constants
 from onnx2trt_layers.pipeline.error_limit import limit_failure, over_limit, within_limit
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.options import Options
+from onnx2trt_layers.pipeline.padded_outputs import with_padded_outputs
 from onnx2trt_layers.pipeline.picks import note_unused_picks, with_picks
 from onnx2trt_layers.pipeline.repair import repaired, repairs_of
 from onnx2trt_layers.pipeline.reporting import make_report
@@ -82,7 +83,7 @@ def load(source: ModelSource, options: Options, target: Target | None = None) ->
     if options.settings.builder.timing_cache and timing_cache_file(target, Path()) is None:
         _log.warning("The timing cache is not used: TensorRT-RTX times nothing as it builds.")
     job = Job(target, model, samples, replace(options, constants={}))
-    return with_constants(job, constants) if constants else job
+    return with_padded_outputs(with_constants(job, constants) if constants else job)
 
 
 def _with_shapes_by_input(options: Options, model: Model, has_samples: bool) -> Options:
