@@ -15,6 +15,7 @@ from onnx2trt_layers.pipeline.options import Options
 from tests.support.decoders import genai_decoder
 from tests.support.files import command, parse, save
 from tests.support.graphs import Graph
+from tests.support.quantized import builds_int8_convolutions, dequantized_weights, through
 
 data = Graph().data
 
@@ -177,6 +178,16 @@ def test_a_cache_that_cannot_stay_in_place(convert):
     message = message_of(convert(genai_decoder(np.float32, depth=1), *flags, "--bf16"))
     assert "Export the model in 16 bits, and leave out --fp16 and --bf16" in message
     assert passes(convert(genai_decoder(np.float16, depth=1), *flags))
+
+
+def test_int8_layers_that_this_tensorrt_lacks(convert):
+    if builds_int8_convolutions():
+        pytest.skip("this TensorRT has them")
+    g = Graph()
+    x = through(g, g.input((1, 4, 5, 6)), 0.02, np.int8(0))
+    model, _ = g.finish(g.op("Conv", x, dequantized_weights(g, (4, 4, 3, 3))))
+    assert "quantization to auto or exact" in message_of(convert(model, "--quantization", "native"))
+    assert passes(convert(model, "--quantization", "exact"))
 
 
 def test_an_input_without_a_rank(convert):
