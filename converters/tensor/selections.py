@@ -126,7 +126,7 @@ def padded_suppression(
         eligible = rows > layers.reshape(score_threshold, ())
     row_count = dims.maximum(classes, 1)
     kept = suppress(
-        Candidates(rows, eligible, corners, lambda row, at: row // row_count * count + at),
+        Candidates(rows, eligible, corners, lambda row, at: row / row_count * count + at),
         Overlap(layers.cast(layers.reshape(overlap, ()), FLOAT32)),
         dims.maximum(most, 1),
         layers.cast(layers.minimum(layers.maximum(limit, 0), most), INT32),

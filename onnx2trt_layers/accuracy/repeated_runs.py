@@ -39,7 +39,7 @@ def engine_runs(
         return distinct_runs(*(partial(runner.run, feeds, None, eager) for eager in (False, True)))
     ways, tuned_for = [], []
     for index in runner.profiles_for(feeds):
-        ways.append(partial(runner.run, feeds, profile=index))
+        ways.append(partial(run or runner.run, feeds, profile=index))
         # Each shape's kernels take seconds, and a run picks the first of profiles with one opt.
         if not (profile := runner.profiles[index]).is_static and profile.at_opt() not in tuned_for:
             tuned_for.append(profile.at_opt())

@@ -210,17 +210,18 @@ def _gather(call: _Call) -> list[Value]:
 
 
 def _scatter(call: _Call) -> list[Value]:
-    """The padding is written to a spare slice."""
+    """The padding is written to spare slices, of which there are as many as it has."""
     data, indices, updates = call.inputs
     is_nd, net, buffer = call.node.op == "ScatterND", data.net, buffer_of(data)
     lengths, axis = _indexed(call), 0 if is_nd else call.axis()
     spare = [buffer.shape[axis], *[0] * (len(lengths) - 1)]
-    places_ = masked(indices, 0)
+    given = masked(indices, 0)
     ends = buffer_of(net.constant(lengths if is_nd else lengths[0], indices.dtype))
-    places_ = pads.padded(layers.select(places_ < 0, places_ + ends, places_), indices.shape)
-    targets = masked(places_, net.constant(spare if is_nd else spare[0], indices.dtype))
+    given = pads.padded(layers.select(given < 0, given + ends, given), indices.shape)
+    targets = masked(given, net.constant(spare if is_nd else spare[0], indices.dtype))
     shape = (*targets.shape[:-1], *buffer.shape[len(lengths) :]) if is_nd else targets.shape
-    longer = pads.fitted(buffer, _with(buffer.shape, axis, spare[0] + 1))
+    slices = dims.maximum(dims.product(targets.shape[:-1]) if is_nd else targets.shape[axis], 1)
+    longer = pads.fitted(buffer, _with(buffer.shape, axis, spare[0] + slices))
     return call.run(longer, targets, pads.fitted(buffer_of(updates), shape))
 
 

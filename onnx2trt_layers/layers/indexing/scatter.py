@@ -1,6 +1,7 @@
 """The scatter layer. Indices must be in range and not negative; see `gather.from_start`.
 
-Where two updates have one target, the layer does not say which of them wins.
+Where two updates have one target, the layer does not say which of them wins. Give it no more
+updates than the data has elements: with dynamic shapes, TensorRT-RTX 1.6.1 leaves out the rest.
 """
 
 from collections.abc import Sequence

@@ -91,7 +91,7 @@ class Candidates:
 
     def class_at(self, positions: Value) -> Value:
         classes = dims.maximum(self.classes, 1)
-        return positions - positions // classes * classes
+        return positions - positions / classes * classes
 
 
 def suppress(
@@ -107,7 +107,7 @@ def suppress(
     keys = select(candidates.eligible, ordered, -np.inf)
     loop = Loop(net)
     # No state is computed from its own old value alone: see `faults.SCALAR_TRIP_COUNTER`.
-    kept = loop.carry(full(net, [rows, room + 1], -1, INT32))  # The last slot takes the rest.
+    kept = loop.carry(full(net, [rows, room + size], -1, INT32))  # What is dropped goes behind.
     last_key = loop.carry(full(net, [rows, 1], np.inf, FLOAT32))
     last_position = loop.carry(full(net, [rows, 1], -1, INT32))
     going = loop.carry(net.constant(True))
@@ -129,9 +129,8 @@ def suppress(
         guess, settled = _greedy(alive, rivals)
         new = guess & (places < settled)
         slots = _count(earlier) + cumulative_sum(cast(new, INT32), 1, exclusive=True)
-        spare = net.constant(room, INT32)
-        slots = select(new & (slots < limit), slots, spare)
-        longer = _put(kept, slots, select(slots < spare, positions, -1))
+        new = new & (slots < limit)
+        longer = _put(kept, select(new, slots, places + room), select(new, positions, -1))
         key, position = (
             gather_elements(x, settled - 1, 1, in_range=True) for x in (best, positions)
         )
@@ -183,25 +182,19 @@ def _within_class_limit(
 def _greedy(alive: Value, rivals: Value) -> tuple[Value, Value]:
     """A guess at what is kept, and for how many leading boxes [rows, 1] it is right."""
     size, guess = alive.shape[1], alive
-    if FORM == "f16":
-        rivals = cast(rivals, FLOAT16)
-    if FORM in ("f32", "mul", "mulT"):
-        rivals = cast(rivals, FLOAT32)
-    if FORM == "mul16":
-        rivals = cast(rivals, FLOAT16)
-    if FORM in ("boolT", "mulT"):
-        from onnx2trt_layers.layers import transpose
-
-        rivals = transpose(rivals, [0, 2, 1])
+    rivals = cast(rivals, FLOAT16) if FORM == "f16" else rivals
     for _ in range(_GUESSES):
         if FORM == "bool":
             hit = reduce("MAX", rivals & unsqueeze(guess, [1]), [2])
-        elif FORM == "boolT":
-            hit = reduce("MAX", rivals & unsqueeze(guess, [2]), [1])
-        elif FORM in ("mul", "mul16"):
-            hit = reduce("MAX", rivals * unsqueeze(cast(guess, rivals.dtype), [1]), [2]) > 0.5
-        elif FORM == "mulT":
-            hit = reduce("MAX", rivals * unsqueeze(cast(guess, rivals.dtype), [2]), [1]) > 0.5
+        elif FORM == "flat":
+            from onnx2trt_layers.layers import expand
+            sh = [alive.size, size]
+            hit = reshape(reduce("MAX", reshape(rivals, sh) & reshape(expand(unsqueeze(guess, [1]), rivals.shape), sh), [1]), alive.shape)
+        elif FORM == "gath":
+            own = arange(alive.net, alive.size, INT32) / size
+            hit = reshape(reduce("MAX", reshape(rivals, [alive.size, size]) & gather(guess, own, 0, in_range=True), [1]), alive.shape)
+        elif FORM == "sum":
+            hit = count_true(rivals & unsqueeze(guess, [1]), 2) > 0
         else:
             hit = squeeze(matmul(rivals, unsqueeze(cast(guess, rivals.dtype), [2])), [2]) > 0.5
         previous, guess = guess, alive & ~hit
@@ -228,5 +221,5 @@ def _best(keys: Value, k: int, levels: int) -> tuple[Value, Value]:
     starts = unsqueeze(arange(net, rows, INT32) * groups, [1])
     members = gather(reshape(keys, [rows * groups, group]), chosen + starts, 0, in_range=True)
     best, places = top_k(reshape(members, [rows, k * group]), k, 1)
-    outer = places // group
+    outer = places / group
     return best, (gather_elements(chosen, outer, 1, in_range=True) - outer) * group + places

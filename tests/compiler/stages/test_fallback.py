@@ -11,37 +11,35 @@ from tests.support.harness import check, refusal
 FALLBACK = {"staged": True, "settings": Settings(fallback="onnxruntime")}
 
 
-def inverted():
-    """onnxruntime's matrix inverse has no converter."""
+def hashed():
+    """onnxruntime's Murmur hash has no converter."""
     g = Graph()
-    x = g.input((2, 3, 3), (5, 3, 3))
-    inverse = g.op(
-        "Inverse", g.op("Add", x, np.eye(3, dtype=np.float32) * 5), domain="com.microsoft"
-    )
-    return g.finish(g.op("Mul", inverse, g.op("Tanh", x)))
+    x = g.input((2, 3), (5, 3), dtype=np.int32)
+    hashes = g.op("MurmurHash3", g.op("Neg", x), positive=0, domain="com.microsoft")
+    return g.finish(g.op("Max", hashes, x))
 
 
 def test_it_is_off_unless_asked_for():
-    assert "no converter for com.microsoft.Inverse" in refusal(*inverted(), staged=True)
+    assert "no converter for com.microsoft.MurmurHash3" in refusal(*hashed(), staged=True)
 
 
 def test_a_node_runs_in_onnxruntime_between_engines():
-    lowered = check(*inverted(), **FALLBACK)
+    lowered = check(*hashed(), **FALLBACK)
     assert [step.kind for step in lowered.steps] == ["engine", "onnxruntime", "engine"]
     assert lowered.profile.values == {}  # Its batch was found to be its input's.
 
 
 def test_the_report_lists_each_node():
-    report = onnx2trt_layers.convert(inverted()[0], fallback="onnxruntime").report
+    report = onnx2trt_layers.convert(hashed()[0], fallback="onnxruntime").report
     assert report.accuracy.passed
     (note,) = (note for note in report.notes if note.nodes)
-    assert note.nodes == ("Inverse_1",)
-    assert "com.microsoft.Inverse runs in onnxruntime" in note.text
+    assert note.nodes == ("MurmurHash3_1",)
+    assert "com.microsoft.MurmurHash3 runs in onnxruntime" in note.text
 
 
 def test_the_flag(tmp_path):
     path = tmp_path / "model.onnx"
-    path.write_bytes(inverted()[0].SerializeToString())
+    path.write_bytes(hashed()[0].SerializeToString())
     result = command("convert", path, "--fallback", "onnxruntime")
     assert result.exit_code == 0
     assert "runs in onnxruntime" in result.output
@@ -64,4 +62,4 @@ def test_a_node_that_nothing_can_run():
 
 def test_an_unknown_fallback():
     with pytest.raises(UsageError, match="The fallback is one of 'onnxruntime'"):
-        onnx2trt_layers.convert(inverted()[0], fallback="torch")
+        onnx2trt_layers.convert(hashed()[0], fallback="torch")
