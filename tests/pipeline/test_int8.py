@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,9 +10,9 @@ from onnx import helper, numpy_helper
 import onnx2trt_layers as o2t
 from onnx2trt_layers.diagnosis import conversion
 from onnx2trt_layers.pipeline import steps
-from onnx2trt_layers.pipeline.int8 import make_int8_engine
 from onnx2trt_layers.pipeline.options import Options
 from onnx2trt_layers.runtime.profiles import ShapeRequest
+from tests.support.files import command, save
 from tests.support.graphs import Graph
 from tests.support.quantized import builds_int8_convolutions
 
@@ -39,7 +40,7 @@ def int8(model, samples, options=None, **changes):
     options = replace(
         options or Options(), inputs=samples, int8=True, **{"verify": False, **changes}
     )
-    return make_int8_engine(steps.load(model, options), conversion.convert)
+    return conversion.convert(steps.load(model, options))
 
 
 def outputs(model, samples):
@@ -199,3 +200,16 @@ def test_the_cache_knows_the_samples_and_a_quantized_model_needs_none(tmp_path):
     assert [each.report.cached for each in (first, again, other)] == [False, True, False]
     assert (again.quantized_model, again.report.int8) == (first.quantized_model, first.report.int8)
     assert "quantized already" in notes(int8(first.quantized_model, None))
+
+
+def test_one_command(tmp_path):
+    (folder := tmp_path / "samples").mkdir()
+    for number, sample in enumerate(pictures()):
+        np.save(folder / f"{number}.npy", sample["x"])
+    result = command(
+        "convert", save(classifier(), tmp_path), "--int8", "--fp16", "--inputs", folder
+    )
+    assert result.exit_code == 0, result.stderr
+    assert re.search(r"did not see:\n.*top-1 agreement\n.* 100%\n", result.stdout)
+    assert o2t.load_engine(tmp_path / "model.engine").precision.endswith("fp16")
+    assert o2t.verify(tmp_path / "model.int8.onnx", inputs=pictures(1)).passed

@@ -7,6 +7,7 @@ import pytest
 from onnx import numpy_helper
 
 import onnx2trt_layers as o2t
+from onnx2trt_layers.api import refit
 from onnx2trt_layers.compiler.recipe import Recipe
 from onnx2trt_layers.compiler.refitting import Refit
 from onnx2trt_layers.diagnosis import conversion
@@ -15,11 +16,12 @@ from onnx2trt_layers.frontend.protos import all_tensors, copy_of
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.options import Options
-from onnx2trt_layers.pipeline.refit import REBUILT, REFITTED, as_built, following, refit_engine
+from onnx2trt_layers.pipeline.refit import REBUILT, REFITTED, following
 from onnx2trt_layers.runtime.profiles import ShapeRequest
 from onnx2trt_layers.runtime.runner import unusable_gpu
 from onnx2trt_layers.target.refit_trial import why_not_refittable
 from tests.support.decoders import genai_decoder, merged_decoder
+from tests.support.files import command, save
 from tests.support.graphs import Graph
 from tests.support.harness import target, trt
 
@@ -86,9 +88,19 @@ def shaped(*sizes):
         (folded()[0], shaped(4), None),
         (folded()[0], shaped(2, 8), None),
         (genai_decoder(), REFITTABLE.with_settings(token_profile=True), None),
+        (genai_decoder(), REFITTABLE.with_settings(cache_length=200), None),
         (in_stages()[0], REFITTABLE, None),
     ],
-    ids=["plain", "fp16", "repaired", "static profile", "two profiles", "tokens", "stages"],
+    ids=[
+        "plain",
+        "fp16",
+        "repaired",
+        "static profile",
+        "two profiles",
+        "tokens",
+        "cache",
+        "stages",
+    ],
 )
 def test_new_weights_get_the_same_layers(model, options, precision):
     old, new = digests(model, retrained(model), options, precision)
@@ -131,10 +143,6 @@ def test_a_graph_is_all_but_its_weights_and_inner_names():
     same, *others = (graph_digest(load_model(m)) for m in [renamed, *other_graphs()])
     assert same == graph_digest(load_model(folded()[0]))
     assert len({same, *others}) == 1 + len(others)
-
-
-def refit(model, engine):
-    return refit_engine(steps.load(model, as_built(Options(), engine)), engine, conversion.convert)
 
 
 def can_refit():
@@ -197,3 +205,23 @@ def test_settings_that_no_tag_can_hold_are_refused():
     options = replace(REFITTABLE.with_settings(unfused=frozenset(names)), verify=False)
     with pytest.raises(o2t.UsageError, match="these are too many"):
         conversion.convert(steps.load(folded()[0], options))
+
+
+def test_the_command_replaces_the_engine_only_if_all_goes_well(tmp_path):
+    old, engine = save(folded()[0], tmp_path), tmp_path / "model.engine"
+    assert command("convert", old, "--refit", "--fp16", "--no-verify").exit_code == 0
+    new, first = save(retrained(folded()[0]), tmp_path, "new.onnx"), engine.read_bytes()
+    failures = [
+        ([save(other_graphs()[0], tmp_path, "other.onnx"), engine], 2, "graph is not the one"),
+        ([new, engine, "--rtol", 0, "--atol", 0], 3, "check failed"),
+        ([new, engine, "-o", new], 2, "would replace"),
+    ]
+    for words, status, message in failures:
+        result = command("refit", *words)
+        assert (result.exit_code, engine.read_bytes()) == (status, first)
+        assert message in result.stderr
+    report = json.loads(command("refit", new, engine, "--json").stdout)
+    assert report["accuracy"]["passed"]
+    assert report["refitted"] == can_refit()
+    assert engine.read_bytes() != first
+    assert o2t.load_engine(engine).precision == "fp16"
