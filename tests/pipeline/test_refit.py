@@ -162,9 +162,10 @@ def assert_computes(engine, model, feeds):
         (folded, REFITTABLE),
         (folded, shaped(2).with_settings(precision="fp16")),
         (in_stages, REFITTABLE),
+        (in_stages, REFITTABLE.with_settings(pad_outputs=6)),
         (merged_decoder, REFITTABLE),
     ],
-    ids=["plain", "fp16 with a static profile", "stages", "two branches"],
+    ids=["plain", "fp16 with a static profile", "stages", "padded", "two branches"],
 )
 def test_an_engine_takes_new_weights_again_and_again(case, options):
     model, feeds = case()
@@ -176,7 +177,7 @@ def test_an_engine_takes_new_weights_again_and_again(case, options):
         assert engine.report.refitted == can_refit()
         assert engine.report.notes[-1].text.startswith(REFITTED if can_refit() else REBUILT)
         assert (engine.profiles, engine.precision) == (first.profiles, first.precision)
-    if not unusable_gpu(trt):
+    if not (unusable_gpu(trt) or options.settings.pad_outputs):
         assert_computes(o2t.load_engine(engine.plan), new, feeds)
         assert_computes(first, model, feeds)
 
