@@ -16,14 +16,15 @@ import onnx2trt_layers
 from benchmarks.workers import GpuTurns, run_isolated
 from onnx2trt_layers.runtime.bundle import is_bundle
 
+_PICTURE = {"images": (1, 3, 480, 640)}
 #: A model of `models/torch_detectors.py`, and the keywords of `convert`.
 RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "yolo": ("yolo", {}),
     "yolo --fp16": ("yolo", {"precision": "fp16"}),
     "faster-rcnn": ("faster-rcnn", {}),
-    "faster-rcnn --pad-outputs 100": ("faster-rcnn", {"pad_outputs": 100}),
+    "faster-rcnn --pad-outputs 100": ("faster-rcnn", {"pad_outputs": 100, "shapes": _PICTURE}),
     "retinanet": ("retinanet", {}),
-    "retinanet --pad-outputs 300": ("retinanet", {"pad_outputs": 300}),
+    "retinanet --pad-outputs 300": ("retinanet", {"pad_outputs": 300, "shapes": _PICTURE}),
 }
 
 
@@ -31,7 +32,7 @@ def measure(job: tuple[str, GpuTurns]) -> str:
     from models import torch_detectors
 
     (name, options), turns = RUNS[job[0]], job[1]
-    shape = (1, 3, 640, 640) if name == "yolo" else (1, 3, 800, 1088)
+    shape = (1, 3, 640, 640) if name == "yolo" else _PICTURE["images"]
     feeds = {"images": np.random.default_rng(0).random(shape, np.float32)}
     with tempfile.TemporaryDirectory() as folder, turns.untimed():
         torch_detectors.write(name, path := Path(folder, "model.onnx"))

@@ -26,14 +26,19 @@ def _settled(module: Any, run: Callable[[], Any]) -> None:
 
 
 def _torchvision(model: Any) -> Export:
-    image = torch.rand(1, 3, 800, 1088)
+    """The size of the picture is dynamic, and the model resizes it."""
+    image = torch.rand(1, 3, 480, 640)
     _settled(model, lambda: model.backbone(model.transform(image)[0].tensors))
 
     def forward(model: Any, images: Any) -> Any:
         (found,) = model(images)
         return found["boxes"], found["scores"], found["labels"]
 
-    return Export(Wrapped(model, forward), {"images": (image, {})}, ("boxes", "scores", "labels"))
+    return Export(
+        Wrapped(model, forward),
+        {"images": (image, {2: "height", 3: "width"})},
+        ("boxes", "scores", "labels"),
+    )
 
 
 def faster_rcnn() -> Export:

@@ -37,6 +37,11 @@ class ShapeTensors:
         found = (self._elements.get(symbol.dim) for symbol in dims.symbols_of(size))
         return frozenset().union(*(self._net.sources(entry[0]) for entry in found if entry))
 
+    def element_behind(self, symbol: Symbol) -> tuple[str, int] | None:
+        """The name of the vector that holds it, and its place there."""
+        entry = self._elements.get(symbol.dim)
+        return None if entry is None else (entry[0].name, entry[1])
+
     def elements(self, tensor: Any, count: int, name: str) -> list[Symbol]:
         """Symbols for the `count` elements of an integer tensor."""
         if tensor.name not in self._symbols:

@@ -72,7 +72,10 @@ def test_a_near_tie_may_go_either_way_but_not_a_far_one():
     model, (feeds, _) = stretcher(2)
     feeds["x0"][0, 0, 0] = 0  # Its duration is exactly 1.
     staged = lowered_with(model)
-    near_ties, length = NearTieCheck(staged, staged.decisive, Tolerance()), staged.trace(feeds)["frames"]
+    near_ties, length = (
+        NearTieCheck(staged, staged.decisive, Tolerance()),
+        staged.trace(feeds)["frames"],
+    )
     for factor, passes in ((1 + 1e-6, True), (1.01, False)):
         hooks = {"Mul_1_out0": lambda _, array, factor=factor: array * factor}
         traced = staged.trace(feeds, output_hooks=hooks)

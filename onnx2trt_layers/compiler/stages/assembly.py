@@ -68,6 +68,7 @@ def assemble(
         raise ConversionError("No node is left for TensorRT. Run the model in onnxruntime.")
     _note_stages(whole, len(engines), list(limits.values()))
     inputs = {declared.name for declared in graph.inputs}
+    of_axes = [{symbol: end[symbol] for symbol in whole.ends[0]} for end in ends]
     return Staged(
         model,
         whole.net,
@@ -75,7 +76,7 @@ def assemble(
         whole.axes,
         _own_ranges(whole.profile, inputs, limits.values()),
         constants={},
-        ranges=[replace(whole.ranges[0], ends=ends, probes=_distinct_probes(whole, inputs))],
+        ranges=[replace(whole.ranges[0], ends=of_axes, probes=_distinct_probes(whole, inputs))],
         steps=tuple(steps),
         engines=engines,
         fallbacks=fallbacks,

@@ -5,11 +5,13 @@ from collections.abc import Collection, Mapping, Sequence
 from onnx2trt_layers.compiler.input_axes import COUNT_AXIS, DATA_AXIS, Point
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.compiler.shape_ranges import LARGEST_DEFAULT_TENSOR
+from onnx2trt_layers.compiler.stages.computed_sizes import ends_with_computed_sizes
 from onnx2trt_layers.compiler.stages.cuts import Ruler
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.frontend.graph import Declared
 from onnx2trt_layers.network import Size, dims
-from onnx2trt_layers.network.dims import Evaluator
+from onnx2trt_layers.network.dims import Evaluator, Symbol
+from onnx2trt_layers.network.facts import Facts
 from onnx2trt_layers.runtime.bundle_steps import RULER_TYPE, Bound
 from onnx2trt_layers.runtime.profiles import ShapeRequest
 
@@ -36,8 +38,8 @@ def for_rulers(request: ShapeRequest, rulers: Mapping[str, Ruler]) -> ShapeReque
 
 
 def widen_counts(whole: Lowered, rulers: Mapping[str, Ruler]) -> list[Point]:
-    """The ends of the ranges, where each count reaches as far as its buffer if it can."""
-    low, opt, high = (dict(end) for end in whole.ends)
+    """The ends of the ranges, where each count goes from 0 to its buffer's length if it can."""
+    low, opt, high = ends_with_computed_sizes(whole)
     facts, axes = whole.net.facts, {axis.symbol.dim: axis for axis in whole.axes.axes}
     volumes = set(map(dims.product, facts.shapes))
 
@@ -52,6 +54,8 @@ def widen_counts(whole: Lowered, rulers: Mapping[str, Ruler]) -> list[Point]:
             continue
         buffer, along = ruler.buffer
         symbol, capacity = axes[length].symbol, facts.tensors[buffer][1][along]
+        if axes[length].wishes[0] is None and _allows(facts, low | {symbol: symbol.low}, symbol):
+            low[symbol] = symbol.low  # The search's trials fail if it outgrows an empty buffer.
         room = dims.maximum(capacity + ruler.offset, low[symbol])
         if axes[length].wishes[2] is not None:
             high[symbol] = min(high[symbol], Evaluator(high)(room) or high[symbol])
@@ -63,6 +67,11 @@ def widen_counts(whole: Lowered, rulers: Mapping[str, Ruler]) -> list[Point]:
             high[symbol] = most
         opt[symbol] = min(opt[symbol], high[symbol], Evaluator(opt)(room) or opt[symbol])
     return [low, opt, high]
+
+
+def _allows(facts: Facts, point: Point, symbol: Symbol) -> bool:
+    value_of = Evaluator(point)
+    return all(value_of(c) != 0 for c in facts.requirements if symbol in dims.symbols_of(c))
 
 
 def span(size: Size, ends: Sequence[Point]) -> tuple[int, int, int] | None:

@@ -50,7 +50,9 @@ def top_k(x: Value, k: Size, axis: int, *, largest: bool = True) -> tuple[Value,
         more = [dims.maximum(most - n, 0) if i == axis else 0 for i, n in enumerate(x.shape)]
         worst = net.constant(extremes(x.dtype)[not largest], x.dtype)
         best, indices = _add_layer(pad(x, [0] * x.rank, more, fill=worst), most, axis, largest)
-        return narrow(best, axis, 0, k), narrow(indices, axis, 0, k)
+        # Cut as int32 and then widened, the positions get a type that the builder rejects.
+        indices = narrow(cast(indices, dtypes.INT64), axis, 0, k)
+        return narrow(best, axis, 0, k), cast(indices, dtypes.INT32)
     return _add_layer(x, k, axis, largest)
 
 

@@ -188,11 +188,26 @@ def _greedy(alive: Value, rivals: Value) -> tuple[Value, Value]:
             hit = reduce("MAX", rivals & unsqueeze(guess, [1]), [2])
         elif FORM == "flat":
             from onnx2trt_layers.layers import expand
+
             sh = [alive.size, size]
-            hit = reshape(reduce("MAX", reshape(rivals, sh) & reshape(expand(unsqueeze(guess, [1]), rivals.shape), sh), [1]), alive.shape)
+            hit = reshape(
+                reduce(
+                    "MAX",
+                    reshape(rivals, sh) & reshape(expand(unsqueeze(guess, [1]), rivals.shape), sh),
+                    [1],
+                ),
+                alive.shape,
+            )
         elif FORM == "gath":
             own = arange(alive.net, alive.size, INT32) / size
-            hit = reshape(reduce("MAX", reshape(rivals, [alive.size, size]) & gather(guess, own, 0, in_range=True), [1]), alive.shape)
+            hit = reshape(
+                reduce(
+                    "MAX",
+                    reshape(rivals, [alive.size, size]) & gather(guess, own, 0, in_range=True),
+                    [1],
+                ),
+                alive.shape,
+            )
         elif FORM == "sum":
             hit = count_true(rivals & unsqueeze(guess, [1]), 2) > 0
         else:

@@ -167,3 +167,27 @@ def test_suppression_of_boxes_that_a_threshold_chose_even_if_it_chose_none():
     operands = g.op("Unsqueeze", boxes, [0]), g.op("Unsqueeze", scores, [0, 1])
     kept = g.op("Gather", g.op("NonMaxSuppression", *operands, [99], [0.1]), 2, axis=1)
     check(*g.finish(g.op("Gather", boxes, kept), g.op("Shape", kept)), staged=True, exact=True)
+
+
+def test_a_size_that_is_computed_in_floats_passes_to_a_later_stage():
+    """As torchvision resizes a picture to fit: its longer side becomes 2,000."""
+    g = Graph(17)
+    x = g.input((1, 1, 2, 900), (1, 1, 3, 2), (1, 1, 40, 1))
+    sides = g.op("Cast", g.op("Shape", x, start=2), to=1)
+    fitting = g.op("Ceil", g.op("Div", g.op("Mul", sides, 2000.0), g.op("ReduceMax", sides)))
+    sizes = g.op("Concat", [1, 1], g.op("Min", g.op("Cast", fitting, to=7), [2000, 9]), axis=0)
+    rows = g.op("ReduceMax", g.op("Resize", x, None, None, sizes), axes=[0, 1, 3], keepdims=0)
+    chosen = g.op("Gather", rows, g.op("NonZero", g.op("Greater", rows, 0.0)))
+    check(*g.finish(chosen), staged=True)
+
+
+def test_counts_may_be_zero_beside_one_that_may_not():
+    g = Graph(17)
+    x = g.input((1, 1, 6, 5), (1, 1, 4, 7))
+    halved = g.op("Cast", g.op("Mul", g.op("Cast", g.op("Shape", x), to=1), 0.5), to=7)
+    x = g.op("Reshape", g.op("Resize", x, None, None, g.op("Max", halved, [1])), [-1])
+    first = g.op("Compress", x, g.op("Greater", x, -9.0))
+    second = g.op("Compress", first, g.op("Greater", first, -8.0))
+    third = g.op("Compress", second, g.op("Greater", second, 9.0))
+    lowered = check(*g.finish(g.op("Gather", second, [0]), third), staged=True, build=False)
+    assert [ends.min for ends in lowered.profile.values.values()][1:] == [(1,), (0,)]
