@@ -3,17 +3,19 @@
 It needs PyTorch and torchvision. Name runs to leave out the others.
 """
 
+import logging
 import statistics
 import sys
 import tempfile
-import time
+import timeit
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import onnx2trt_layers
-from benchmarks.workers import GpuTurns, run_isolated
+from benchmarks.workers import run_isolated
+from onnx2trt_layers.network import Array
 from onnx2trt_layers.runtime.bundle import is_bundle
 
 _PICTURE = {"images": (1, 3, 480, 640)}
@@ -28,39 +30,47 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def measure(job: tuple[str, GpuTurns]) -> str:
+def picture(name: str) -> dict[str, Array]:
+    shape = (1, 3, 640, 640) if RUNS[name][0] == "yolo" else _PICTURE["images"]
+    return {"images": np.random.default_rng(0).random(shape, np.float32)}
+
+
+def convert(job: tuple[str, Path]) -> str:
+    """Saves the engine if it passes its check, and says what the check found."""
     from models import torch_detectors
 
-    (name, options), turns = RUNS[job[0]], job[1]
-    shape = (1, 3, 640, 640) if name == "yolo" else _PICTURE["images"]
-    feeds = {"images": np.random.default_rng(0).random(shape, np.float32)}
-    with tempfile.TemporaryDirectory() as folder, turns.untimed():
-        torch_detectors.write(name, path := Path(folder, "model.onnx"))
-        try:
-            engine = onnx2trt_layers.convert(path, inputs=[feeds], **options)
-        except onnx2trt_layers.Error as failure:
-            return str(failure)
-        found, times = np.count_nonzero(engine.run(feeds)["scores"]), []
-    with turns.timed():
-        for _ in range(40):
-            start = time.perf_counter()
-            engine.run(feeds)
-            times.append((time.perf_counter() - start) * 1000)
+    (name, target), (model, options) = job, RUNS[job[0]]
+    logging.basicConfig(level=logging.INFO, format=f"%(relativeCreated)6d ms {name}: %(message)s")
+    torch_detectors.write(model, path := target.with_suffix(".onnx"))
+    try:
+        engine = onnx2trt_layers.convert(path, inputs=[picture(name)], **options)
+    except onnx2trt_layers.Error as failure:
+        logging.error(failure)
+        return "failed"
+    engine.save(target)
     assert engine.report is not None
     assert engine.report.accuracy is not None
     runs = [run for run in engine.report.accuracy.comparisons if run.stage == "engine"]
     error = max(output.relative_l2 for run in runs for output in run.outputs)
-    kind = "bundle" if is_bundle(engine._plan) else "plan"
-    return f"{kind} | {found} | {error:.0e} | {statistics.median(times):.1f}"
+    found = np.count_nonzero(engine.run(picture(name))["scores"])
+    row = f"{'bundle' if is_bundle(engine._plan) else 'plan'} | {found} | {error:.0e}"
+    logging.info("Passed: %s", row)
+    return row
+
+
+def milliseconds(engine: onnx2trt_layers.Engine, feeds: dict[str, Array]) -> float:
+    """Of a whole call, from and to NumPy arrays."""
+    return statistics.median(timeit.repeat(lambda: engine.run(feeds), number=1, repeat=40)) * 1000
 
 
 def main(*names: str) -> None:
-    names = names or tuple(RUNS)
     print("| Model | File | Detections | Relative L2 | A call, ms |\n|---|---|---|---|---|")
-    with GpuTurns() as turns:
-        jobs = [(name, turns) for name in names]
-        rows = run_isolated(measure, jobs, len(jobs), 500, str, lambda row: False)
-        for name, row in zip(names, rows, strict=True):
+    with tempfile.TemporaryDirectory() as folder:
+        jobs = [(name, Path(folder, f"{i}.engine")) for i, name in enumerate(names or RUNS)]
+        rows = list(run_isolated(convert, jobs, len(jobs), 900, str, lambda row: True))
+        for (name, path), row in zip(jobs, rows, strict=True):
+            if path.exists():
+                row += f" | {milliseconds(onnx2trt_layers.load_engine(path), picture(name)):.1f}"
             print(f"| {name} | {row} |", flush=True)
 
 

@@ -63,8 +63,8 @@ def compare(engine: onnx2trt_layers.Engine, feeds: dict[str, Array]) -> str:
     images, numbers, labels = (tensors["scores"] > LEAST_SCORE).nonzero().T
     boxes, scores = tensors["boxes"][images, numbers], tensors["scores"][images, numbers, labels]
     theirs = partial(torchvision.ops.batched_nms, boxes, scores, images * CLASSES + labels, IOU)
-    found = {name: torch.from_dlpack(x).clone() for name, x in engine.run(tensors).items()}
-    ours = partial(engine.run, tensors, outputs=found)
+    found = {name: torch.from_dlpack(x) for name, x in engine.run(tensors).items()}
+    ours = partial(engine.run, tensors, stream=torch.cuda.current_stream())
     times = map(statistics.median, in_turns([partial(milliseconds, f) for f in (ours, theirs)]))
     # In FP64: it moves each class to a place of its own, which in FP32 rounds the corners.
     kept = torchvision.ops.batched_nms(

@@ -10,7 +10,7 @@ from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid, Unsupported
 from onnx2trt_layers.layers.math.nonzero import coordinates, distinct_rows, true_positions
 from onnx2trt_layers.layers.nn.boxes import from_centres, in_order
-from onnx2trt_layers.layers.nn.nms import CLASS_WINDOW, WINDOW, Candidates, Overlap, suppress
+from onnx2trt_layers.layers.nn.nms import CLASS_WINDOW, Candidates, Overlap, suppress
 from onnx2trt_layers.lowering import converter
 from onnx2trt_layers.network import Network, Value, dims
 from onnx2trt_layers.network.dtypes import BOOL, FLOAT32, INT32, INT64
@@ -130,7 +130,7 @@ def padded_suppression(
         Overlap(layers.cast(layers.reshape(overlap, ()), FLOAT32)),
         dims.maximum(most, 1),
         layers.cast(layers.minimum(layers.maximum(limit, 0), most), INT32),
-        WINDOW if classes == 1 else CLASS_WINDOW,
+        None if classes == 1 else CLASS_WINDOW,
     )
     slots, found = true_positions(kept > -1)
     slots = layers.narrow(slots, 0, 0, batch * classes * most)

@@ -47,9 +47,9 @@ class DecisiveOutputs:
         swapped = {f"{name}/buffer": swap for name, swap in swaps.items()}
         return self._trimmed(self.copy.replay(feeds, noise, {**hooks, **swapped}))
 
-    def run(self, feeds: Arrays, *, cuda_graph: bool, profile: int) -> dict[str, Array]:
+    def run(self, feeds: Arrays, **how: Any) -> dict[str, Array]:
         """Only the decisive tensors, from the GPU."""
-        tensors = self._trimmed(self._runner.run(feeds, cuda_graph=cuda_graph, profile=profile))
+        tensors = self._trimmed(self._runner.run(feeds, **how))
         return {name: tensors[name] for name in self._names}
 
     def _trimmed(self, tensors: Arrays) -> dict[str, Array]:

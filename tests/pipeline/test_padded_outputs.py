@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from onnx2trt_layers import ConversionError, convert
+from onnx2trt_layers.accuracy.decisive_outputs import DecisiveOutputs, decisive_in
 from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.passes.order import load_model
@@ -135,6 +136,19 @@ def test_a_detector_is_one_plan_with_one_count(length, tmp_path):
     ours = steps.lower(steps.load(model, options)).replay(feeds[0])
     assert 5 < len(right) == ours[f"{boxes}_count"]  # Also where they do not all fit.
     assert np.array_equal(ours[boxes][: len(right)], right[:length])
+
+
+def test_the_copy_that_shows_the_choices_builds():
+    g = Graph(18)
+    rows = g.op("Tanh", selection(g, dynamic=True)[0])
+    model, feeds = g.finish(
+        g.op("NonZero", g.op("Greater", rows, g.op("ReduceMean", rows, keepdims=0)))
+    )
+    options = Options(settings=Settings(pad_outputs=9), inputs=feeds)
+    lowered = steps.lower(steps.load(model, options))
+    copy = DecisiveOutputs(lowered, decisive_in(lowered))
+    assert copy.copy.build()
+    assert copy.replay(feeds[0], None, {}, {})[rows].shape == (3, 4)
 
 
 def test_an_operator_without_a_rule_is_refused():

@@ -19,23 +19,22 @@ from onnx2trt_layers.layers.indexing.fill import arange, full
 from onnx2trt_layers.layers.indexing.gather import gather, gather_elements
 from onnx2trt_layers.layers.indexing.scatter import scatter_rows
 from onnx2trt_layers.layers.math.cumulative import cumulative_sum
-from onnx2trt_layers.layers.math.matmul import matmul
 from onnx2trt_layers.layers.math.nonzero import count_true
 from onnx2trt_layers.layers.math.reduce import reduce
 from onnx2trt_layers.layers.math.topk import top_k
 from onnx2trt_layers.layers.movement.padding import pad
-from onnx2trt_layers.layers.movement.shuffle import reshape, squeeze, unsqueeze
+from onnx2trt_layers.layers.movement.shuffle import reshape, unsqueeze
 from onnx2trt_layers.layers.movement.slice import item_at, narrow
 from onnx2trt_layers.network import Size, Value, dims
-from onnx2trt_layers.network.dtypes import FLOAT16, FLOAT32, INT32
+from onnx2trt_layers.network.dtypes import FLOAT32, INT32
 from onnx2trt_layers.network.network import Operand
 
-#: The candidates in a window: of a whole image, and of one class among several.
-WINDOW, CLASS_WINDOW = 512, 128
+#: The candidates in a window, whose cost is its square: for one image, for each of several, and
+#: for each class of an image.
+WINDOW, BATCH_WINDOW, CLASS_WINDOW = 1024, 256, 128
 _GUESSES = 6
 #: The top-K layer walks a row in one block of threads, so a long row is thinned by groups first.
 _GROUP = 10
-FORM = "bool"
 
 
 @dataclass(frozen=True)
@@ -95,13 +94,14 @@ class Candidates:
 
 
 def suppress(
-    candidates: Candidates, overlap: Overlap, room: Size, limit: Operand, window: int = WINDOW
+    candidates: Candidates, overlap: Overlap, room: Size, limit: Operand, window: int | None = None
 ) -> Value:
     """The positions [rows, room] of at most `limit` kept boxes in each row: best first, then -1.
 
     Of equal scores the earlier one is the better.
     """
     net, (rows, length) = candidates.scores.net, candidates.scores.shape
+    window = window or (WINDOW if rows == 1 else BATCH_WINDOW)
     size = max(min(window, dims.bounds(length)[1]), 1)
     ordered = maximum(cast(candidates.scores, FLOAT32), float(np.finfo(np.float32).min))
     keys = select(candidates.eligible, ordered, -np.inf)
@@ -182,37 +182,8 @@ def _within_class_limit(
 def _greedy(alive: Value, rivals: Value) -> tuple[Value, Value]:
     """A guess at what is kept, and for how many leading boxes [rows, 1] it is right."""
     size, guess = alive.shape[1], alive
-    rivals = cast(rivals, FLOAT16) if FORM == "f16" else rivals
     for _ in range(_GUESSES):
-        if FORM == "bool":
-            hit = reduce("MAX", rivals & unsqueeze(guess, [1]), [2])
-        elif FORM == "flat":
-            from onnx2trt_layers.layers import expand
-
-            sh = [alive.size, size]
-            hit = reshape(
-                reduce(
-                    "MAX",
-                    reshape(rivals, sh) & reshape(expand(unsqueeze(guess, [1]), rivals.shape), sh),
-                    [1],
-                ),
-                alive.shape,
-            )
-        elif FORM == "gath":
-            own = arange(alive.net, alive.size, INT32) / size
-            hit = reshape(
-                reduce(
-                    "MAX",
-                    reshape(rivals, [alive.size, size]) & gather(guess, own, 0, in_range=True),
-                    [1],
-                ),
-                alive.shape,
-            )
-        elif FORM == "sum":
-            hit = count_true(rivals & unsqueeze(guess, [1]), 2) > 0
-        else:
-            hit = squeeze(matmul(rivals, unsqueeze(cast(guess, rivals.dtype), [2])), [2]) > 0.5
-        previous, guess = guess, alive & ~hit
+        previous, guess = guess, alive & ~reduce("MAX", rivals & unsqueeze(guess, [1]), [2])
     places = arange(alive.net, size, INT32)
     return guess, reduce("MIN", select(guess ^ previous, places, size), [1], keep=True)
 
