@@ -40,8 +40,8 @@ def write_model(repository: Path, name: str, engine: Engine) -> Path:
     config = "\n".join([*_config(name, engine.report), ""])
     if is_bundle(engine._plan):
         raise ConversionError(
-            "Triton loads one plan, and this model is cut into stages or branches. Use -o instead, "
-            "or for a merged decoder --set."
+            "Triton loads one plan, and this model is cut into stages or branches. Convert a "
+            "detector with --pad-outputs N and a merged decoder with --set, or use -o instead."
         )
     plan, config_file = triton_files(repository, name)
     make_folder(plan.parent)
