@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from models import detector
 from onnx2trt_layers.cli import app
 from onnx2trt_layers.runtime.runner import unusable_gpu
 from tests.support.files import EXAMPLE, ROOT, command
@@ -31,6 +32,7 @@ def pages_with(language):
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     shutil.copy(EXAMPLE, tmp_path / "model.onnx")
+    detector.write(tmp_path / "detector.onnx")
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
