@@ -153,6 +153,8 @@ class _Reader:
             return {flag.name: list(self._words(flag, word, key, value))}
         if word not in foreign_flags.ALL:
             raise self._unknown(key, word, value)
+        if word in foreign_flags.SWITCHES and not isinstance(value, bool):
+            raise UsageError(f"'{key}' is true or false, not {value!r}.")
         given = [] if value is False else [word] if value is True else [f"{word}={value}"]
         return {self._known[each.partition("=")[0]].name: [each] for each in translate(given)}
 

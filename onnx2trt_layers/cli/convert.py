@@ -28,6 +28,7 @@ from onnx2trt_layers.files import write_atomically
 from onnx2trt_layers.limits import TUNING_SECONDS
 
 if TYPE_CHECKING:
+    from onnx2trt_layers.pipeline.job import Job
     from onnx2trt_layers.pipeline.options import Options
 
 
@@ -146,22 +147,28 @@ def _convert(request: Request) -> dict[str, Any]:
             outputs = [*request.results, *debug.check_paths(request.results, request.reduce)]
             read = [*request.also_read, *filter(None, [request.flags.config])]
             job = load_job(place.model, request.options, outputs, read)
+            if request.int8:
+                from onnx2trt_layers.pipeline.int8 import (
+                    refuse_foreign_model,  # It loads onnxruntime.
+                )
+
+                refuse_foreign_model(place.quantized)
             with debug.on_failure(job, request.reduce):
                 engine = conversion.convert(job)
             assert engine.report is not None
-            if engine.quantized_model is not None:
-                write_atomically(quantized := place.quantized, engine.quantized_model)
             if place.engine is not None:
                 engine.save(place.engine)
                 written.append(place.engine)
             if place.repository is not None:
                 written.append(triton.write_model(place.repository, place.model.stem, engine))
+            if engine.quantized_model is not None:
+                write_atomically(quantized := place.quantized, engine.quantized_model)
             if request.tune is not None:
                 engine.save_picks(picks := place.picks)
             if debug.report is not None:
                 debug.write_report(job, engine.report.accuracy, engine.report)
         if not request.as_json:
-            advice = _how_to_verify(request, written[0], quantized)
+            advice = _how_to_verify(request, job, written[0], quantized)
             with printing():
                 print_report(engine.report, written, advice, place.picks, quantized)
     except Error as error:
@@ -176,9 +183,12 @@ def _convert(request: Request) -> dict[str, Any]:
     }
 
 
-def _how_to_verify(request: Request, engine: Path, quantized: Path | None) -> str:
+def _how_to_verify(request: Request, job: "Job", engine: Path, quantized: Path | None) -> str:
+    from onnx2trt_layers.passes.user_passes import name_of
+
     flags, check = request.flags, request.check
-    if quantized is not None:  # It holds its weights and constants, and the limit was on floats.
-        flags = replace(flags, constants=None, external_data=None)
+    if quantized is not None:  # It holds its weights and edits, and the limit was on floats.
+        done = [*(flags.skip_passes or ()), *map(name_of, job.options.passes)]
+        flags = replace(flags, constants=None, external_data=None, skip_passes=done)
         check = replace(check, inputs=None, max_error=None)
     return verify_command(quantized or request.place.model, engine, flags, check)

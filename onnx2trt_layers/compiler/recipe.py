@@ -23,7 +23,7 @@ _SETTINGS = (
     "plain_nodes",
 )
 _BY_CHOICE_AND_NODE = ("node_forms", "typical_forms")
-_BUILDER = ("workspace", "optimization_level", "tf32")
+_BUILDER = ("workspace", "optimization_level", "tf32", "detailed")
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,10 @@ _NOTE = (
 )
 
 
-def with_static_profile(lowered: Lowered, lower_with: Callable[[Settings], Lowered]) -> Lowered:
-    """For the shapes that the first profile is tuned for."""
+def with_static_profile(
+    lowered: Lowered, lower_with: Callable[[Settings], Lowered], index: int
+) -> Lowered:
+    """For the shapes that the first profile is tuned for. It becomes the profile `index`."""
     if isinstance(lowered, Staged) or lowered.profile.is_static:
         return lowered
     net, profile = lowered.net, lowered.profile.at_opt()
@@ -28,8 +30,10 @@ def with_static_profile(lowered: Lowered, lower_with: Callable[[Settings], Lower
         picked = {(pick.choice, pick.node): pick.form for pick in static.picks}
         settings = replace(serving_all(net.settings, [static]), typical_forms=picked)
         both = lower_with(settings)
-        both.net.notes[_NOTE.format(len(both.profiles))] = []
-        return replace(both, further_profiles=[*both.further_profiles, both.profile.at_opt()])
+        both.net.notes[_NOTE.format(index)] = []
+        further = list(both.further_profiles)
+        further.insert(index - 1, both.profile.at_opt())
+        return replace(both, further_profiles=further)
     return lowered
 
 

@@ -4,8 +4,10 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
+import onnx
 
 from onnx2trt_layers.accuracy.evaluation import ReferenceFailure
 from onnx2trt_layers.accuracy.float_distance import Arrays, Case, distances, is_within
@@ -18,6 +20,7 @@ from onnx2trt_layers.frontend.loading import read_model
 from onnx2trt_layers.lowering.precision import is_named
 from onnx2trt_layers.network import dtypes
 from onnx2trt_layers.passes.order import load_model
+from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.quantizer import Quantizer
 from onnx2trt_layers.pipeline.trials import fewest
@@ -37,6 +40,11 @@ _SHARES_OF_LIMIT = (1, 0.7, 0.4)
 _LARGE_ERROR = 0.1
 _QUANTIZED_WORDS = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits")
 
+#: Joined messages merge, so this adds an entry to a model's metadata.
+_MARK = onnx.ModelProto(
+    metadata_props=[onnx.StringStringEntryProto(key="quantized_by", value="onnx2trt-layers --int8")]
+).SerializeToString()
+
 Convert = Callable[[Job], Engine]
 
 
@@ -52,16 +60,18 @@ def make_int8_engine(job: Job, convert: Convert) -> Engine:
     quantizer = Quantizer(job.model, calibrating)
     nodes = _nodes_to_quantize(job, quantizer)
     checked = _for_check(held_out, calibrating)
+    if job.model.original is not None and job.options.verify:  # Only this shows a wrong pass.
+        convert(replace(job, samples=checked, options=replace(job.options, max_error=None)))
     for share in _SHARES_OF_LIMIT:
         kept = [] if limit is None else _sensitive(quantizer, nodes, cases, limit * share)
         if not (chosen := [node for node in nodes if node not in kept]):
             break
-        content = quantizer.quantize(chosen)
-        engine = convert(_quantized_job(job, content, checked))
+        content = quantizer.quantize(chosen) + _MARK
+        engine = convert(quantized := _quantized_job(job, content, checked))
         assert engine.report is not None
         _log.info("Comparing with the float model")
         device = engine.report.accuracy and engine.report.accuracy.device
-        found = distances(engine.run if device else _reference(read_model(content)), cases)
+        found = distances(engine.run if device else _on_cpu(quantized), cases)
         if limit is None or all(each.max_abs <= limit for each in found):
             counts = len(calibrating), len(held_out)
             int8 = Int8Report(*counts, device or None, tuple(chosen), tuple(kept), found)
@@ -70,6 +80,19 @@ def make_int8_engine(job: Job, convert: Convert) -> Engine:
             return _warned(_warned(engine, costly), _why_not_faster(engine.report))
     engine = convert(replace(job, samples=checked))
     return _warned(engine, "No node can be in INT8 within --max-error, so this is a float engine.")
+
+
+def refuse_foreign_model(path: Path) -> None:
+    """Models are often published with such a file beside them."""
+    if path.is_file() and not path.read_bytes().endswith(_MARK):
+        raise UsageError(
+            f"--int8 would replace '{path}', which it did not write. Move that, or give another -o."
+        )
+
+
+def _on_cpu(job: Job) -> Callable[[Arrays], Arrays]:
+    """Only the replay shows what a 16-bit precision adds."""
+    return steps.lower(job).replay if job.options.settings.precision else _reference(job.model)
 
 
 def _divided(job: Job) -> tuple[list[Arrays], list[Arrays]]:

@@ -180,14 +180,19 @@ def lower(job: Job, settings: Settings | None = None) -> Lowered:
         joined = join_profiles([*usual, *larger], chosen)
         if single:
             joined.net.notes[token_profile.NOTE] = []
-        for index in range(len(usual), len(joined.profiles)):
-            joined.net.notes[larger_shapes.NOTE.format(index)] = []
         return joined
 
     first, is_one = job.options.profiles[0], len(job.options.profiles) == 1
     lowered = lower_with(settings or plan_precision(job))
-    if is_one and lowered.net.settings.static_profile and (job.samples or first.opt):
-        return with_static_profile(lowered, lower_with)
+    if not is_one:
+        return lowered
+    # Programs select profiles by number, so those for larger shapes come last.
+    usual = 1 + (token_profile.NOTE in lowered.net.notes)
+    larger = len(lowered.profiles) - usual
+    if lowered.net.settings.static_profile and (job.samples or first.opt):
+        lowered = with_static_profile(lowered, lower_with, usual)
+    for index in range(len(lowered.profiles) - larger, len(lowered.profiles)):
+        lowered.net.notes[larger_shapes.NOTE.format(index)] = []
     return lowered
 
 

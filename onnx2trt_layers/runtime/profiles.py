@@ -142,9 +142,7 @@ def _way_out(misfits: Sequence[_Misfit]) -> str:
     if any(len(each.numbers) != len(each.ends.min) for each in misfits):
         return ""
     fixed, lows, highs = (dict[str, Sequence[int]]() for _ in range(3))
-    is_in_doubt = False
     for name, _, numbers, (low, _, high) in misfits:
-        is_in_doubt |= any(a == b != n for a, n, b in zip(low, numbers, high, strict=True))
         if low == high:
             fixed[name] = numbers
             continue
@@ -154,8 +152,7 @@ def _way_out(misfits: Sequence[_Misfit]) -> str:
             highs[name] = numbers
     given = {"--shapes": fixed, "--min-shapes": lows, "--max-shapes": highs}
     flags = " ".join(spell_flag(flag, shapes) for flag, shapes in given.items() if shapes)
-    start = "If the model allows that, convert" if is_in_doubt else "Convert"
-    return f" {start} again with {flags} or a wider range."
+    return f" If the model allows that, convert again with {flags} or a wider range."
 
 
 def spell_flag(flag: str, shapes: Shapes) -> str:

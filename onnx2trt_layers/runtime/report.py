@@ -73,7 +73,7 @@ class Int8Report:
     calibration_samples: int
     #: Those that `outputs` was measured on.
     held_out_samples: int
-    #: The GPU that ran the engine for that. If None, onnxruntime ran the quantized model.
+    #: The GPU that ran the engine for that. If None, the quantized model ran on the CPU.
     device: str | None
     int8_nodes: tuple[str, ...]
     #: The nodes that were left in float to meet `max_error`.

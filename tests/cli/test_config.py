@@ -141,6 +141,7 @@ def test_other_commands_take_the_flags_that_they_have():
         ("[[models]]\nmodel = 'one.onnx'\nfp61 = true", "For 'one.onnx': There is no flag 'fp61'"),
         ("[[models]]\nfp16 = true", "needs its file"),
         ("fp16 = 'false'", "'fp16' is true or false"),
+        ("noTF32 = 'false'", "'noTF32' is true or false"),
         ("fp16 = True", "(at line 1, column 8), in 'fp16 = True'"),
         ("\nfp16 =\xa0true", r"in 'fp16 =\xa0true'"),
         ("model = 'one.onnx'\nrtol = 'small'", "c.toml': Invalid value for '--rtol'"),

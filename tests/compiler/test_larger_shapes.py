@@ -10,7 +10,7 @@ from onnx2trt_layers.compiler.stages.staged import Staged
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.options import Options
 from onnx2trt_layers.runtime.profiles import ShapeRequest, holding
-from tests.support.files import parse
+from tests.support.files import EXAMPLE, parse
 from tests.support.graphs import Graph
 
 data = Graph().data
@@ -196,3 +196,11 @@ def test_a_table_that_only_a_trial_shows_does_not_shorten_the_encoder():
         table=data((200, 2)),
     )
     assert takes(profiles_of(model), ids=(1, 100), audio=(1, 1500, 2))
+
+
+def test_the_profile_for_typical_shapes_keeps_its_number():
+    typical = (1, 32, 32, 3)
+    report = convert(EXAMPLE, opt_shapes={"image": typical}, verify=False).report
+    largest = [profile.shapes["image"].max for profile in report.profiles]
+    assert largest == [(16, 1024, 1024, 3), typical, (4, 2048, 2048, 3)]
+    assert any(note.text.startswith("Profile 2 takes sizes") for note in report.notes)

@@ -213,3 +213,47 @@ def test_one_command(tmp_path):
     assert re.search(r"did not see:\n.*top-1 agreement\n.* 100%\n", result.stdout)
     assert o2t.load_engine(tmp_path / "model.engine").precision.endswith("fp16")
     assert o2t.verify(tmp_path / "model.int8.onnx", inputs=pictures(1)).passed
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save(classifier(), tmp_path, "m.onnx")
+    np.save("x.npy", np.concatenate([sample["x"] for sample in pictures()]))
+    return tmp_path
+
+
+def test_it_replaces_only_a_quantized_model_of_its_own(folder):
+    words = "convert", "m.onnx", "--int8", "--inputs", "x.npy", "--no-verify"
+    (folder / "m.int8.onnx").write_text("published")
+    assert "which it did not write" in command(*words).stderr
+    assert (folder / "m.int8.onnx").read_text() == "published"
+    for _ in range(2):
+        assert command(*words, "--triton", "repository").exit_code == 0
+    assert onnx.load("repository/m/1/model.plan.int8.onnx").graph.node
+
+
+def test_a_wrong_pass_fails_the_check():
+    def to_sigmoid(graph):
+        next(node for node in graph.nodes if node.op == "Relu").op = "Sigmoid"
+
+    with pytest.raises(o2t.AccuracyError, match="One of your passes"):
+        o2t.convert(classifier(), int8=True, inputs=pictures(), passes=[to_sigmoid])
+
+
+def test_the_printed_verify_command_does_not_repeat_a_pass(folder):
+    (folder / "edit.py").write_text(
+        "import onnx2trt_layers\n@onnx2trt_layers.graph_pass\n"
+        "def rename(graph):\n    graph.tensors()['Flatten_5_out0'].name = 'features'\n"
+    )
+    result = command("convert", "m.onnx", "--int8", "--inputs", "x.npy", "--plugin", "edit.py")
+    assert result.exit_code == 0
+    assert ("--skip-pass rename" in result.stdout) == ("onnx2trt-layers verify" in result.stdout)
+
+
+def test_the_distance_from_the_float_model_counts_a_narrow_precision():
+    plain, narrow = (
+        int8(classifier(), pictures(), Options().with_settings(precision=precision)).report.int8
+        for precision in (None, "bf16")
+    )
+    assert narrow.outputs[0].max_abs != plain.outputs[0].max_abs
