@@ -84,9 +84,13 @@ def joining_loop(
         raise Invalid("it never ends")
     count = most if going.is_all(True) else layers.select(going, most, 0)
     if trips is None or (scans and body.pads and (count.known is None or holds_counts(count))):
-        # A count of all trips' rows could not show that some trips found no room.
-        are_ragged = joins and any(map(is_padded, _dry_run(net, body, states)))
-        rows = _room(most, None if are_ragged else room) if scans else 0
+        items = tensors(_dry_run(net, body, states)[len(states) + 1 :], "a scan output")
+        # Where the items' length varies, their sum could not show that some trips found no room.
+        lengths = (
+            x.shape[x.axis(w.axis)] for x, w in zip(items, ways, strict=True) if not w.is_new
+        )
+        is_checked = all(isinstance(length, int) for length in lengths)
+        rows = _room(most, room if is_checked else None) if scans else 0
         return _while_loop(body, buffer_of(limit), going, states, ways, rows)
     return _for_loop(body, buffer_of(count), states, ways)
 

@@ -197,9 +197,15 @@ def nms_rewrites(graph: GraphProto | None = None) -> dict[str, Rewrite]:
     """`graph` may declare the shape of a count."""
     outputs = () if graph is None else graph.output
     batched = partial(_batched, {x.name for x in outputs if len(x.type.tensor_type.shape.dim) == 2})
-    return {
+    rewrites: dict[str, Rewrite] = {
         "*.EfficientNMS_TRT": _efficient,
         "*.BatchedNMS_TRT": batched,
         "*.BatchedNMSDynamic_TRT": batched,
         "*.TRTBatchedNMS": _mmdeploy,
     }
+    return {name: partial(_with_numbers, rewrite) for name, rewrite in rewrites.items()}
+
+
+def _with_numbers(rewrite: Rewrite, nodes: Nodes, node: NodeProto, given: dict[str, Any]) -> Any:
+    """An attribute may be a list of one number."""
+    return rewrite(nodes, node, {k: v[0] if isinstance(v, list) else v for k, v in given.items()})

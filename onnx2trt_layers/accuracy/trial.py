@@ -39,6 +39,8 @@ _SPARSE = 0.05
 _ON_EDGE = 0.25
 #: How many times the overall and the largest error of a usual run another one may have.
 _LIKE_USUAL = 1.5, 3
+#: How far the replay may be from the reference, once the mapping has passed on other inputs.
+_DRIFT = Tolerance(base=2e-3)
 
 
 class Trial:
@@ -87,6 +89,7 @@ class Trial:
             errors = (
                 _like_usual(errors, usual)
                 or (None if gpu else self._judge_by_layer(errors))
+                or (self._like_replay(errors, outputs) if gpu and usual else None)
                 or tuple(
                     error if error.passed else self._second_look(error, outputs[error.name], gpu)
                     for error in self._compare(outputs, lambda: self._runs(gpu))
@@ -97,6 +100,23 @@ class Trial:
             for error, expected in zip(errors, self._expected.values(), strict=True)
         )
         return Comparison(stage, {name: array.shape for name, array in self.feeds.items()}, errors)
+
+    def _runs_of(self, name: str) -> Iterator[Array]:
+        return (run[name] for run in self._runs(gpu=True))
+
+    def _like_replay(self, errors: Errors, outputs: Arrays) -> Errors | None:
+        """onnxruntime's own sums drift over millions of elements, which smaller runs never have."""
+        replayed = self._shown(self.replayed())
+        for name in (error.name for error in errors if not error.passed):
+            ours = replayed[name]
+            drift = compare(name, ours, self._expected[name], _DRIFT, partial(list, [ours]))
+            runs = partial(self._runs_of, name)
+            if not (
+                drift.passed and compare(name, outputs[name], ours, self._tolerance, runs).passed
+            ):
+                return None
+        detail = "it matches the replay, from which onnxruntime's long sums drift a little"
+        return tuple(e if e.passed else replace(e, passed=True, detail=detail) for e in errors)
 
     def _second_look(self, error: OutputError, actual: Array, gpu: bool) -> OutputError:
         """Takes all the noisy runs, where rounding acts so seldom that a few may not show it."""

@@ -77,6 +77,7 @@ class Parameters:
         self._plugin_versions = plugin_versions
         hints = typing.get_type_hints(function, include_extras=True)
         _, *parameters = inspect.signature(function).parameters.values()
+        self._numbers = {name for name, hint in hints.items() if hint in (int, float)}
         self.inputs: list[_Input] = []
         self.more_inputs: _Input | None = None
         #: By name, whether the attribute has a default in the signature.
@@ -104,7 +105,10 @@ class Parameters:
         defaults: Mapping[str, Any],
     ) -> tuple[list[Any], dict[str, Any]]:
         if self._plugin_versions:
-            attributes = plugin_fields(attributes, self._plugin_versions)
+            attributes = {
+                name: _one_number(name, value) if name in self._numbers else value
+                for name, value in plugin_fields(attributes, self._plugin_versions).items()
+            }
         for name in attributes:
             if not self.takes(name):
                 raise Unsupported(f"the attribute '{name}' is not supported")
@@ -127,6 +131,14 @@ class Parameters:
                 raise Invalid(f"the attribute '{name}' is missing")
         keywords = {name: given[name] for name in self.attributes if name in given}
         return args, keywords | ({"node": info} if self.takes_node else {})
+
+
+def _one_number(name: str, value: Any) -> Any:
+    """To a plugin, a number and a list of one are the same. YOLOv7's exporter writes the list."""
+    numbers = np.ravel(value)
+    if numbers.size != 1 or numbers.dtype.kind not in "biuf":
+        raise Invalid(f"the attribute '{name}' must be one number, not {value!r}")
+    return numbers.item()
 
 
 def _input(parameter: inspect.Parameter, hints: Mapping[str, Any]) -> _Input:

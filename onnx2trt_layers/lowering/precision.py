@@ -87,6 +87,8 @@ class Precision:
             self._net.note(f"Computed in FP32, not the model's {half.name}: {reason}.")
             return self._in_type(FLOAT32, half, items, slots, convert)
         assert narrow is not None
+        if not reason and node in self._sensitive(graph).boxes:
+            reason = "the coordinates of boxes"
         masking = node in self._sensitive(graph).masking
         operands = [
             v for v, slot in zip(items, slots, strict=False) if slot and isinstance(v, Value)

@@ -4,6 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from onnx2trt_layers.frontend.graph import Graph, Node
+from onnx2trt_layers.passes.internal_nodes import SUPPRESSIONS
+from onnx2trt_layers.passes.split_products import PRODUCTS
 
 COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 #: Their types are their meaning, or they hold coordinates or long sums.
@@ -51,6 +53,8 @@ class Sensitivity:
     statistics: set[Node]
     #: Softmaxes and the nodes that only mask their scores. There, very negative is just "no".
     masking: set[Node]
+    #: What makes the boxes of a suppression. Exporters move each class far away from the others.
+    boxes: set[Node]
 
 
 def keeps_own_types(node: Node) -> bool:
@@ -93,7 +97,22 @@ def find_sensitive(graph: Graph) -> Sensitivity:
                 *_centring(square, producers),
                 *_until_applied(node, readers, computed),
             }
-    return Sensitivity(statistics, masking)
+    return Sensitivity(statistics, masking, _making_boxes(graph))
+
+
+def _making_boxes(graph: Graph) -> set[Node]:
+    """Back to the layers that have weights."""
+    wanted, found = set[str](), set()
+    for node in reversed(graph.nodes):
+        inner = (each for subgraph in node.subgraphs() for each in subgraph.all_nodes())
+        if node.op in SUPPRESSIONS:
+            wanted.update(node.inputs[:1])
+        elif any(each.op in SUPPRESSIONS for each in inner) or (
+            node.op not in (*PRODUCTS, "Shape", "Size") and not wanted.isdisjoint(node.outputs)
+        ):
+            found.add(node)
+            wanted.update(node.reads)
+    return found
 
 
 def _is_square(node: Node) -> bool:

@@ -17,6 +17,14 @@ RANDOM = (
     "Bernoulli",
     "Multinomial",
 )
+#: Their first input is boxes.
+SUPPRESSIONS = (
+    "NonMaxSuppression",
+    "EfficientNMS_TRT",
+    "BatchedNMS_TRT",
+    "BatchedNMSDynamic_TRT",
+    "TRTBatchedNMS",
+)
 ELEMENTWISE = frozenset(
     """Abs Add And Atan Cast Ceil Clip Cos Div Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual
     HardSigmoid HardSwish Mean Mish IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Min Mod Mul

@@ -11,6 +11,7 @@ from onnx2trt_layers.errors import ConversionError, UsageError
 from onnx2trt_layers.frontend.graph import Declared
 from onnx2trt_layers.lowering.refusals import Refused
 from onnx2trt_layers.network import dtypes
+from onnx2trt_layers.passes.order import PAD_SELECTIONS
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.constants import with_constants
 from onnx2trt_layers.pipeline.job import Job
@@ -40,8 +41,9 @@ def find_switch(job: Job) -> Declared | None:
     # Its branches may agree in shape while the cache is empty, and one plan would take only that.
     if flags[0].name == "use_cache_branch":
         return flags[0]
+    skipped = job.model.skipped_passes | {PAD_SELECTIONS}  # Padding would compute both branches.
     try:
-        steps.lower(job)
+        steps.lower(replace(job, model=replace(job.model, skipped_passes=skipped)))
     except Refused as refused:
         return flags[0] if flags[0].name in refused.needed_constants else None
     return None

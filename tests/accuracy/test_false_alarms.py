@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 
 import onnx2trt_layers
+from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.trial import Trial
 from onnx2trt_layers.compiler import lowered
 from onnx2trt_layers.passes.order import load_model
 from tests.support.files import parse
 from tests.support.graphs import Graph
+from tests.support.harness import lower_for
 
 MODELS = {
     "one element a channel": "(float[n, 3, h, w] x) => (y) { y = MeanVarianceNormalization(x) }",
@@ -118,3 +121,16 @@ def test_a_16_bit_value_that_is_compared_with_its_own_copy(op):
     model, _ = g.finish(g.op(op, copy, product))
     report = onnx2trt_layers.verify(model)
     assert report.passed, report.explain()
+
+
+def test_an_engine_is_not_blamed_for_onnxruntimes_long_sums():
+    """The replay's outputs stand in for an engine's, which are judged at larger shapes."""
+    g = Graph()
+    model, feeds = g.finish(
+        g.op("MeanVarianceNormalization", g.input((1, 1, 4, 4), (4, 1, 900, 900)))
+    )
+    network, reference = lower_for(model, feeds), Reference(load_model(model))
+    small, large = (Trial(network, feed, reference.run(feed), Tolerance()) for feed in feeds)
+    usual, right = small.judge("engine", small.replayed()), large.replayed()
+    assert large.judge("engine", right, usual).passed
+    assert not large.judge("engine", {name: y * 1.001 for name, y in right.items()}, usual).passed

@@ -186,7 +186,10 @@ def _note_stages(whole: Lowered, engines: int, limits: Sequence[Bound]) -> None:
         "open it with load_engine."
     )
     for bound in limits:
+        is_demanding = bound.min > 0 and bound.name.endswith("/count")
         whole.net.note(
             f"The size '{bound.name}' depends on data, and may be {bound.min} to {bound.max}. "
             f"Set another limit with --max-shapes '{bound.name}:N'."
+            + " A run that finds fewer fails, unless --pad-outputs is used."
+            * is_demanding
         )

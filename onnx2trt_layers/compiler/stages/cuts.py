@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from onnx2trt_layers.compiler.input_axes import InputAxes
+from onnx2trt_layers.compiler.stages.decisions import selects
 from onnx2trt_layers.errors import ConversionError, EngineError, Unsupported
 from onnx2trt_layers.frontend.graph import Graph, Model, Node
 from onnx2trt_layers.layers.control.padded import holds_counts
@@ -97,6 +98,8 @@ class Cuts:
         self.rates: set[str] = set()
         #: By pass, the labels of the nodes that it rewrote.
         self.changes: dict[str, list[str]] = {}
+        #: For nodes with subgraphs, what stands in the way once lengths are padded.
+        self.obstacles: dict[str, Refused] = {}
         self._instead: dict[Node, list[Node]] = {}
         lost: set[str] = set()
         for original in model.graph.nodes:
@@ -128,9 +131,14 @@ class Cuts:
             return True
         if refused.invalid:
             return False
-        if self._cut(node) or self._rewrite(APPENDS_TO_SCAN_OUTPUTS, self._join_appends, node):
-            return True
-        return self._fallback and self._leave_to_onnxruntime(node, refused.refusals[0].reason)
+        is_done = (
+            self._cut(node)
+            or self._rewrite(APPENDS_TO_SCAN_OUTPUTS, self._join_appends, node)
+            or (self._fallback and self._leave_to_onnxruntime(node, refused.refusals[0].reason))
+        )
+        if is_done:
+            self.obstacles.pop(node.label, None)
+        return is_done
 
     def _cut(self, node: Node) -> bool:
         if self._scope.pads:  # The user asked for one plan.
@@ -146,11 +154,13 @@ class Cuts:
     def _join_appends(self, node: Node) -> bool:
         changes = appends_to_scan_outputs(node, self._model.graph)
         parts, count = changes.pop(node, []), len(self._nodes)
-        if parts and all(self._add(part) is None or self._cut(part) for part in parts):
-            self._instead |= changes
-            return True
-        del self._nodes[count:]
-        return False
+        for part in parts:
+            if (refused := self._add(part)) is not None and not self._cut(part):
+                self.obstacles.setdefault(node.label, refused.with_traceback(None))
+                del self._nodes[count:]
+                return False
+        self._instead |= changes
+        return bool(parts)
 
     def _pad_inside(self, node: Node) -> bool:
         """No cut can lie inside a branch, a loop or a function."""
@@ -159,7 +169,9 @@ class Cuts:
             node = replace(node, domain=INTERNAL, attributes=node.attributes | {"room": room})
         try:
             outputs = Subgraph(alone(node), self._scope, self._walk).padding().dry_run().outputs
-        except Refused:
+        except Refused as refused:
+            if selects(node) or node.domain == INTERNAL:
+                self.obstacles[node.label] = refused.with_traceback(None)
             return False
         if any(holds_counts(x) for items in outputs if isinstance(items, list) for x in items):
             return False

@@ -4,17 +4,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from onnx2trt_layers.frontend.graph import Graph, Node
 from onnx2trt_layers.network import DType, dtypes
-from onnx2trt_layers.passes.internal_nodes import INTERNAL, data_tensors, is_measure
+from onnx2trt_layers.passes.internal_nodes import INTERNAL, SUPPRESSIONS, data_tensors, is_measure
 from onnx2trt_layers.passes.masks_to_select import selected_rows
 from onnx2trt_layers.passes.split_products import PRODUCTS
 
 #: A choice is followed back to these, and no further.
 _BARRIERS = {*PRODUCTS, "ConvInteger", "MatMulInteger", "MaskedPut", "Opaque", "Shape", "Size"}
 _ROUNDINGS = ("Ceil", "Floor", "Round")
-_SELECTIONS = {
-    *("NonZero", "Compress", "NonMaxSuppression"),
-    *("EfficientNMS_TRT", "BatchedNMS_TRT", "BatchedNMSDynamic_TRT", "TRTBatchedNMS"),
-}
+_SELECTIONS = {"NonZero", "Compress", *SUPPRESSIONS}
 
 
 def decisive_tensors(graph: Graph, types: Mapping[str, DType]) -> list[str]:

@@ -78,6 +78,8 @@ class _Planner:
     def lower(self, request: ShapeRequest, failure: Refused) -> Lowered:
         _log.info("Looking for sizes that depend on data")
         cuts = self._find_cuts(request)
+        if cuts.obstacles:
+            raise _with_obstacles(failure, cuts)
         skips = MASKS_TO_SELECT in self.model.skipped_passes
         if not skips and (dense := masks_to_select(self.model.graph, cuts.value)) is not None:
             self.model = recorded(MASKS_TO_SELECT, self.model, replace(self.model, graph=dense))
@@ -103,6 +105,13 @@ class _Planner:
 
     def _find_cuts(self, request: ShapeRequest) -> Cuts:
         return find_cuts(self.target, self.model, request, self.samples, self.settings)
+
+
+def _with_obstacles(failure: Refused, cuts: Cuts) -> Refused:
+    """The first walk blames the selections in control flow, which padding has no trouble with."""
+    found = list(cuts.obstacles.values())
+    needed = failure.needed_constants.union(*(each.needed_constants for each in found))
+    return Refused([refusal for each in found for refusal in each.refusals], needed, invalid=False)
 
 
 def find_cuts(

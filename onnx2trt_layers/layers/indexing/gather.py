@@ -9,6 +9,7 @@ from onnx2trt_layers.layers.elementwise.cast import cast
 from onnx2trt_layers.layers.elementwise.select import select
 from onnx2trt_layers.layers.movement.extents import entry_extents
 from onnx2trt_layers.layers.movement.folding import may_fold
+from onnx2trt_layers.layers.movement.padding import pad
 from onnx2trt_layers.layers.movement.shuffle import static_shape
 from onnx2trt_layers.layers.movement.slice import narrow, strided_slice
 from onnx2trt_layers.network import Dim, Size, Value, dims, dtypes
@@ -17,6 +18,10 @@ from onnx2trt_layers.network import Dim, Size, Value, dims, dtypes
 def gather(x: Value, indices: Value, axis: int, *, in_range: bool = False) -> Value:
     """`in_range` promises that no index is negative or too large, whatever the inputs are."""
     axis = x.axis(axis)
+    if x.net.running is not None and isinstance(length := x.shape[axis], Dim):
+        # TensorRT checks shapes in a branch that is not taken too, and in a loop of no trips.
+        more = [dims.maximum(1 - length, 0) if i == axis else 0 for i in range(x.rank)]
+        x = pad(x, [0] * x.rank, more)
     indices = indices if in_range else from_start(indices, [x.shape[axis]])
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     if x.known is not None and indices.array is not None and may_fold(shape, x, indices):

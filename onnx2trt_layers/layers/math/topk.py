@@ -44,12 +44,13 @@ def top_k(x: Value, k: Size, axis: int, *, largest: bool = True) -> tuple[Value,
     if isinstance(k, int) and k > MAX_K:
         return _in_rounds(x, k, axis, largest)
     least, most = dims.bounds(k)
-    if (
-        least < 1 and most <= MAX_K
-    ):  # The layer takes no K of 0, which a count of detections can be.
-        more = [dims.maximum(most - n, 0) if i == axis else 0 for i, n in enumerate(x.shape)]
+    # The layer takes no K of 0, which a count of detections can be.
+    if least < 1 and (most <= MAX_K or dims.bounds(x.shape[axis])[0] < 1):
+        taken = most if most <= MAX_K else dims.maximum(k, 1)
+        room = most if most <= MAX_K else 1
+        more = [dims.maximum(room - n, 0) if i == axis else 0 for i, n in enumerate(x.shape)]
         worst = net.constant(extremes(x.dtype)[not largest], x.dtype)
-        best, indices = _add_layer(pad(x, [0] * x.rank, more, fill=worst), most, axis, largest)
+        best, indices = _add_layer(pad(x, [0] * x.rank, more, fill=worst), taken, axis, largest)
         # Cut as int32 and then widened, the positions get a type that the builder rejects.
         indices = narrow(cast(indices, dtypes.INT64), axis, 0, k)
         return narrow(best, axis, 0, k), cast(indices, dtypes.INT32)

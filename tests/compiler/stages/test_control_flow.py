@@ -5,7 +5,11 @@ import pytest
 from onnx import helper
 
 from onnx2trt_layers import UsageError, convert
+from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.compiler.stages.staged import Staged
+from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.pipeline import steps
+from onnx2trt_layers.pipeline.options import Options
 from tests.support.graphs import Graph
 from tests.support.harness import check, lower_for, refusal
 from tests.support.subgraphs import if_, loop, size_of
@@ -160,7 +164,60 @@ def test_a_sequence_of_dynamic_length(stops_early):
 
 def test_top_k_of_a_count_that_may_be_zero():
     g = Graph(17)
-    x = g.input(np.float32([3, -1, 2, 5]), np.float32([-1, 2, -3, -4]), np.float32([-1] * 4))
-    positive = g.op("Compress", x, g.op("Greater", x, 0.0))
+    positive = positives(g)
     k = g.op("Min", [2], g.op("Shape", positive))
     check(*g.finish(*g.op("TopK", positive, k, outputs=2)), staged=True)
+
+
+def positives(g):
+    x = g.input(np.float32([3, -1, 2, 5]), np.float32([-1, 2, -3, -4]), np.float32([-1] * 4))
+    return g.op("Compress", x, g.op("Greater", x, 0.0))
+
+
+def test_detections_are_sorted_though_there_may_be_none():
+    g = Graph(17)
+    found = positives(g)
+    check(*g.finish(*g.op("TopK", found, g.op("Shape", found), outputs=2)), staged=True)
+
+
+def test_a_branch_guards_against_no_detections():
+    g = Graph(17)
+    found = positives(g)
+    is_empty = g.op("Equal", g.op("Size", found), 0)
+    first = if_(g, is_empty, lambda g: g.const(-1.0), lambda g: g.op("Gather", found, 0))
+    check(*g.finish(first), staged=True)
+
+
+def test_a_loop_over_no_detections():
+    g = Graph(17)
+    found = positives(g)
+
+    def body(g, trip, going, total):
+        return going, g.op("Add", total, g.op("Gather", found, trip))
+
+    check(*g.finish(*loop(g, g.op("Size", found), np.True_, [0.0], body)), staged=True)
+
+
+def test_the_refusal_names_the_node_that_padding_does_not_help():
+    g = Graph(17)
+    boxes, scores = candidates(g, (9,), (9,))
+
+    def triangle(g):
+        return g.op("Trilu", g.op("Gather", boxes, suppressed(g, boxes, scores)))
+
+    y = if_(g, g.input(np.True_), triangle, lambda g: boxes)
+    message = refusal(*g.finish(y), staged=True)
+    assert "Trilu" in message
+    assert "(NonMaxSuppression;" not in message
+
+
+def test_boxes_that_are_moved_by_class_stay_in_fp32():
+    g = Graph(17)
+    low = g.random.uniform(0, 600, (20, 2)).astype(np.float32)
+    twins = np.concatenate([np.c_[low, low + 24], np.c_[low, low + 24] + 3])
+    boxes, scores = g.input(twins), g.input(np.linspace(1, 0.5, 40, dtype=np.float32))
+    moved = g.op("Add", g.op("Div", boxes, 640.0), g.input(np.float32([79])))
+    model, feeds = g.finish(suppressed(g, moved, scores))
+    job = steps.load(model, Options(settings=Settings("fp16"), inputs=feeds))
+    (kept,) = steps.lower(job).replay(feeds[0]).values()
+    assert np.array_equal(kept, *Reference(job.model).run(feeds[0]).values())
