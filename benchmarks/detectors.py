@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 import onnx2trt_layers
+from benchmarks.gpu import require_gpu
 from benchmarks.workers import run_isolated
 from onnx2trt_layers.network import Array
 from onnx2trt_layers.runtime.bundle import is_bundle
@@ -64,6 +65,7 @@ def milliseconds(engine: onnx2trt_layers.Engine, feeds: dict[str, Array]) -> flo
 
 
 def main(*names: str) -> None:
+    require_gpu()
     print("| Model | File | Detections | Relative L2 | A call, ms |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         jobs = [(name, Path(folder, f"{i}.engine")) for i, name in enumerate(names or RUNS)]

@@ -17,6 +17,7 @@ import numpy as np
 import onnxruntime
 
 import onnx2trt_layers as o2t
+from benchmarks.gpu import require_gpu
 from models.catalog import fetch
 from models.examples.generate import LENGTH, generate
 from onnx2trt_layers.runtime.timing import in_turns
@@ -96,6 +97,7 @@ def _ours(engine: o2t.Engine) -> float:
 
 
 def main() -> None:
+    require_gpu()
     model = fetch("smollm2-int4")
     with ThreadPoolExecutor() as pool:
         options: Any = {"shapes": {"batch_size": 1}, "cache_length": LENGTH, "verify": False}

@@ -17,6 +17,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 import onnx2trt_layers as o2t
+from benchmarks.gpu import require_gpu
 from benchmarks.workers import GpuTurns, run_isolated
 from onnx2trt_layers.bench.peer import build_with_parser
 from onnx2trt_layers.network import Array
@@ -201,6 +202,7 @@ def _time(job: tuple[Case, GpuTurns]) -> list[str]:
 
 
 def main(only: str = "") -> None:
+    require_gpu()
     cases = [case for case in CASES if re.search(only, case.title)]
     print(f"{describe(load_tensorrt())} on {cuda.device_name()}, in milliseconds\n")
     print("| Work | Tokens | Ours | Peer | Plans, in MB |\n" + "|---" * 5 + "|")

@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 from onnx import numpy_helper
 
+from benchmarks.gpu import require_gpu
 from models.catalog import fetch
 from onnx2trt_layers import Engine, api
 from onnx2trt_layers.frontend.protos import all_tensors, copy_of
@@ -38,6 +39,7 @@ def _timed(title: str, make: Callable[[], Engine]) -> Engine:
 
 
 def main(precision: str | None = None) -> None:
+    require_gpu()
     old = onnx.load(fetch("minilm"))
     new = fine_tuned(old)
     convert = partial(api.convert, precision=precision, verify=False)

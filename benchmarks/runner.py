@@ -9,6 +9,7 @@ import onnx
 import torch
 
 import onnx2trt_layers
+from benchmarks.gpu import require_gpu
 from onnx2trt_layers.runtime.runner import Runner
 from onnx2trt_layers.target import cuda
 
@@ -28,6 +29,7 @@ def _microseconds(call: Callable[[], object]) -> float:
 
 
 def main() -> None:
+    require_gpu()
     engine = onnx2trt_layers.convert(onnx.parser.parse_model(_MODEL))
     stream = torch.cuda.Stream()
     with torch.cuda.stream(stream):

@@ -13,6 +13,7 @@ import numpy as np
 import onnxruntime
 
 import onnx2trt_layers
+from benchmarks.gpu import require_gpu
 from models.catalog import fetch
 from onnx2trt_layers.network import Array
 from onnx2trt_layers.target import cuda
@@ -51,6 +52,7 @@ def real_time_factor(speak: Callable[[], Array], repeats: int) -> float:
 
 
 def main(voice: str = "piper") -> None:
+    require_gpu()
     path = fetch(voice)
     engine = onnx2trt_layers.convert(path, verify=False)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])

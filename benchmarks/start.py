@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import onnx2trt_layers
+from benchmarks.gpu import require_gpu
 from models.catalog import fetch
 
 _SHAPE = 1, 3, 640, 640
@@ -23,6 +24,7 @@ def _first_result(engine: str) -> None:
 
 
 def main() -> None:
+    require_gpu()
     with tempfile.TemporaryDirectory() as folder:
         engine = Path(folder, "det.engine")
         onnx2trt_layers.convert(fetch("ppocr-det"), verify=False).save(engine)

@@ -16,6 +16,7 @@ import torch
 import torchvision
 
 import onnx2trt_layers
+from benchmarks.gpu import require_gpu
 from onnx2trt_layers.network import Array
 from onnx2trt_layers.runtime.timing import in_turns
 from onnx2trt_layers.target import cuda
@@ -78,6 +79,7 @@ def compare(engine: onnx2trt_layers.Engine, feeds: dict[str, Array]) -> str:
 
 
 def main() -> None:
+    require_gpu()
     print(f"{cuda.device_name()}, torchvision {torchvision.__version__}, in ms")
     print("| Batch | Candidates an image | EfficientNMS_TRT | batched_nms | Same detections |")
     print("|---|---|---|---|---|")
