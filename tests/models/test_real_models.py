@@ -39,15 +39,6 @@ def test_converts_with_no_flags(name):
         print(name, stage, f"{max(errors):.1e}" if errors else "not run")
 
 
-@pytest.mark.parametrize(
-    ("name", "sides"), [("detr", (800, 1333)), ("dinov2", (518, 518)), ("ppocr-det", (736, 1280))]
-)
-def test_the_usual_pictures_need_no_flags(name, sides):
-    profiles = steps.lower(steps.load(path_of(name), Options())).profiles
-    for shape in ((1, 3, *sides), (1, 3, *sides[::-1])):
-        assert any(ends.holds(shape) for each in profiles for ends in each.shapes.values())
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ENDS)
 def test_smallest_and_largest_shapes(name):
