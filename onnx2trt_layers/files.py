@@ -16,6 +16,7 @@ from onnx2trt_layers.errors import UsageError
 
 #: The kinds of file that sample inputs come in.
 SAMPLE_SUFFIXES = (".npz", ".npy", ".pb", ".json")
+ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 
 _read: ContextVar[set[Path] | None] = ContextVar("files read", default=None)
 _partial_files: set[Path] = set()

@@ -23,11 +23,9 @@ def join_items(items: Sequence[Value], way: Join) -> Value:
 
 def join_stacked(stacked: Value, way: Join, lengths: Value | None = None) -> Value:
     axis = normalize_axis(way.axis, stacked.rank - (not way.is_new))
-    if not way.is_new:
-        return pads.merged_axes(stacked, axis, lengths)
-    order = [*range(1, axis + 1), 0, *range(axis + 1, stacked.rank)]
-    moved = layers.transpose(pads.buffer_of(stacked), order)
-    return pads.padded(moved, [stacked.shape[i] for i in order])
+    if way.is_new:
+        return pads.stacked_on(stacked, axis)
+    return pads.merged_axes(stacked, axis, lengths)
 
 
 def join_trips(stack_trips: Callable[[Value], Value], item: Value, way: Join) -> Value:

@@ -35,16 +35,16 @@ class _Detector:
 
     def drop(self, comparison: str, threshold: float, background: int) -> None:
         nodes, op = self._nodes, self._nodes.op
-        least = nodes.as_float(self.typed(_number(nodes, threshold)))
+        least = nodes.as_float(self.typed(nodes.number(threshold)))
         is_object = op("Not", op("Equal", self._labels, nodes.constant(background)))
         passes = op("And", op(comparison, self.scores, least), is_object)
-        self.scores = op("Where", passes, self.scores, _number(nodes, -np.inf))
+        self.scores = op("Where", passes, self.scores, nodes.number(-np.inf))
 
     def keep_in_each_class(self, most: int) -> None:
         nodes, op = self._nodes, self._nodes.op
         k = op("Min", self.box_count, nodes.constant([most]))
         best, places = nodes.several("TopK", 2, self.scores, k, axis=1)
-        nothing = op("Expand", _number(nodes, -np.inf), op("Shape", self.scores))
+        nothing = op("Expand", nodes.number(-np.inf), op("Shape", self.scores))
         self.scores = op("ScatterElements", nothing, places, best, axis=1)
 
     def suppress(self, rule: _Rule, compared: str) -> None:
@@ -55,7 +55,7 @@ class _Detector:
         self.kept_scores, self.box_numbers, self.labels = (
             op("Transpose", op("Squeeze", x, nodes.constant([2])), perm=[1, 0]) for x in loop[1:]
         )
-        self._found = op("Greater", self.kept_scores, _number(nodes, -np.inf))
+        self._found = op("Greater", self.kept_scores, nodes.number(-np.inf))
         self.count = self.int32(op("ReduceSum", self.int32(self._found), nodes.constant([1])))
         self.kept_boxes = self._box(nodes, self.boxes, self.box_numbers, self.labels)
 
@@ -66,13 +66,13 @@ class _Detector:
         position = op("ArgMax", flat, axis=1)
         number, label = (op(part, position, self._classes) for part in ("Div", "Mod"))
         box = op("Unsqueeze", self._box(nodes, boxes, number, label), nodes.constant([1]))
-        beaten = op(rule.comparison, _iou(nodes, box, boxes, rule), _number(nodes, rule.iou))
+        beaten = op(rule.comparison, _iou(nodes, box, boxes, rule), nodes.number(rule.iou))
         in_class = op("Equal", op("Unsqueeze", label, nodes.constant([2])), self._labels)
         is_box = op("Equal", number, _positions(nodes, self.box_count))
         is_best = op("And", op("Unsqueeze", is_box, nodes.constant([2])), in_class)
         gone = op("Or", is_best, beaten if rule.across_classes else op("And", beaten, in_class))
         score = op("GatherElements", flat, position, axis=1)
-        results = op("Identity", going), op("Where", gone, _number(nodes, -np.inf), left)
+        results = op("Identity", going), op("Where", gone, nodes.number(-np.inf), left)
         inputs = [
             helper.make_tensor_value_info(trip, TensorProto.INT64, []),
             helper.make_tensor_value_info(going, TensorProto.BOOL, []),
@@ -94,7 +94,7 @@ class _Detector:
         return op("Where", found, x, op("CastLike", nodes.constant(fill), x))
 
     def clipped_boxes(self, clips: int) -> str:
-        ends = _number(self._nodes, 0), _number(self._nodes, 1)
+        ends = self._nodes.number(0), self._nodes.number(1)
         return self._nodes.op("Clip", self.kept_boxes, *ends) if clips else self.kept_boxes
 
     def typed(self, x: str) -> str:
@@ -102,10 +102,6 @@ class _Detector:
 
     def int32(self, x: str) -> str:
         return self._nodes.op("Cast", x, to=TensorProto.INT32)
-
-
-def _number(nodes: Nodes, value: float) -> str:
-    return nodes.constant(value, np.float32)
 
 
 def _positions(nodes: Nodes, length: str) -> str:
@@ -122,10 +118,10 @@ def _ordered(nodes: Nodes, boxes: str) -> str:
 
 
 def _iou(nodes: Nodes, one: str, others: str, rule: _Rule) -> str:
-    op, zero, last = nodes.op, _number(nodes, 0), nodes.constant([-1])
+    op, zero, last = nodes.op, nodes.number(0), nodes.constant([-1])
 
     def area(sides: str, margin: float) -> str:
-        return op("ReduceProd", op("Add", sides, _number(nodes, margin)), last, keepdims=0)
+        return op("ReduceProd", op("Add", sides, nodes.number(margin)), last, keepdims=0)
 
     (low, high), (lows, highs) = _halves(nodes, one), _halves(nodes, others)
     sides = op("Sub", op("Min", high, highs), op("Max", low, lows))
@@ -148,7 +144,7 @@ def _efficient(nodes: Nodes, node: NodeProto, given: dict[str, Any]) -> list[str
             found.boxes = op("Add", _ordered(nodes, found.boxes), _ordered(nodes, anchors))
     if is_centred:
         centre, sides = _halves(nodes, found.boxes)
-        half = op("Mul", sides, _number(nodes, 0.5))
+        half = op("Mul", sides, nodes.number(0.5))
         found.boxes = op("Concat", op("Sub", centre, half), op("Add", centre, half), axis=-1)
     least, are_logits = np.float32(given.get("score_threshold", 0)), given.get("score_activation")
     if are_logits:

@@ -47,7 +47,7 @@ def _now_inputs(*names: str, dtype: Any = np.int64) -> Rewrite:
             if value == []:
                 more.append("")
             elif isinstance(value, float):
-                more.append(nodes.op("CastLike", nodes.constant(value, np.float32), node.input[0]))
+                more.append(nodes.op("CastLike", nodes.number(value), node.input[0]))
             else:
                 more.append(nodes.constant(np.ravel(value), dtype))
         return _remade(nodes, node, attributes, *more)

@@ -11,12 +11,11 @@ from onnx2trt_layers.cli import options
 from onnx2trt_layers.cli.flag_groups import with_groups
 from onnx2trt_layers.cli.outcome import print_json, printing, reporting_errors, showing_progress
 from onnx2trt_layers.errors import UsageError
+from onnx2trt_layers.files import ENGINE_SUFFIXES
 from onnx2trt_layers.text import printable
 
 if TYPE_CHECKING:
     from onnx2trt_layers.bench.runs import Benchmark
-
-_ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 
 
 @with_groups
@@ -42,7 +41,7 @@ def bench(
     with reporting_errors(as_json), showing_progress(flags.verbose):
         cuda.select_device(device)
         chosen = flags.options(options.CheckFlags(inputs))
-        if file.suffix not in _ENGINE_SUFFIXES:
+        if file.suffix not in ENGINE_SUFFIXES:
             result = bench_model(steps.load(file, chosen), repeats, with_parser=parser)
         elif parser or inputs or replace(flags, shapes=None).changes_the_network:
             raise UsageError(

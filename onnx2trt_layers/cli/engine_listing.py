@@ -5,12 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from onnx2trt_layers.cli.rendering import table
+from onnx2trt_layers.files import ENGINE_SUFFIXES
 from onnx2trt_layers.runtime.description import Description
 from onnx2trt_layers.runtime.plan_header import is_plan
 from onnx2trt_layers.runtime.profiles import spell_range
 from onnx2trt_layers.runtime.report import TensorReport
 
-_SUFFIXES = (".engine", ".plan", ".trt")
 #: Where a ZIP archive has the name of its first member.
 _FIRST_MEMBER = 30
 
@@ -22,7 +22,7 @@ def is_engine(path: Path) -> bool:
         with suppress(OSError), path.open("rb") as file:
             head = file.read(64)
     is_bundle = head.startswith(b"PK") and head.startswith(b"manifest.json", _FIRST_MEMBER)
-    return path.suffix.lower() in _SUFFIXES or is_plan(head) or is_bundle
+    return path.suffix.lower() in ENGINE_SUFFIXES or is_plan(head) or is_bundle
 
 
 def engine_lines(engine: Description) -> Iterator[str]:

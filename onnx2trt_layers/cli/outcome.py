@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NoReturn
 
 import typer
 
@@ -31,6 +31,13 @@ def print_json(status: int, **fields: Any) -> None:
     report = {"format_version": JSON_VERSION, "status": status, **fields}
     with printing():
         typer.echo(json.dumps(report, indent=2))
+
+
+def finish(result: dict[str, Any], as_json: bool) -> NoReturn:
+    """Ends a command with the result's status."""
+    if as_json:
+        print_json(**result)
+    raise typer.Exit(result["status"])
 
 
 @contextmanager

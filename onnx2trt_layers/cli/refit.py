@@ -11,7 +11,7 @@ from onnx2trt_layers.cli import options
 from onnx2trt_layers.cli.crashes import catching_crashes
 from onnx2trt_layers.cli.destinations import load_job
 from onnx2trt_layers.cli.flag_groups import with_groups
-from onnx2trt_layers.cli.outcome import print_json, printing, report_error, showing_progress
+from onnx2trt_layers.cli.outcome import finish, printing, report_error, showing_progress
 from onnx2trt_layers.cli.verify import verify_command
 from onnx2trt_layers.errors import Error
 from onnx2trt_layers.files import check_writable
@@ -54,10 +54,7 @@ def refit(
         verbose=verbose,
     )
     work = partial(_refit, model, engine, output or engine, flags, check, verify, device, as_json)
-    result = catching_crashes(work, model, flags.options)
-    if as_json:
-        print_json(**result)
-    raise typer.Exit(result["status"])
+    finish(catching_crashes(work, model, flags.options), as_json)
 
 
 def _refit(

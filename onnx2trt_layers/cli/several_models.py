@@ -17,7 +17,7 @@ from onnx2trt_layers.cli.destinations import (
 )
 from onnx2trt_layers.cli.outcome import (
     CANNOT_CONVERT,
-    print_json,
+    finish,
     reporting_errors,
 )
 from onnx2trt_layers.diagnosis.isolation import Crash
@@ -32,9 +32,7 @@ def convert_all(requests: list[Request]) -> None:
         if len(requests) > 1:
             _check_together(requests)
     result = attempt(requests[0]) if len(requests) == 1 else _attempt_all(requests)
-    if as_json:
-        print_json(**result)
-    raise typer.Exit(result["status"])
+    finish(result, as_json)
 
 
 def _check_together(requests: list[Request]) -> None:

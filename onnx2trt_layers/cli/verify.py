@@ -13,7 +13,7 @@ from onnx2trt_layers.cli.crashes import catching_crashes
 from onnx2trt_layers.cli.debug_files import DebugFlags
 from onnx2trt_layers.cli.destinations import load_job
 from onnx2trt_layers.cli.flag_groups import with_groups
-from onnx2trt_layers.cli.outcome import print_json, printing, report_error, showing_progress
+from onnx2trt_layers.cli.outcome import finish, printing, report_error, showing_progress
 from onnx2trt_layers.errors import EngineError, Error, UsageError
 from onnx2trt_layers.text import printable
 
@@ -36,10 +36,7 @@ def verify(
     Exit status: 0 it matches, 1 it cannot be run here, 2 wrong usage, 3 the check failed.
     """
     work = partial(_verify, model, engine, flags, check, device, debug, as_json)
-    result = catching_crashes(work, model, flags.options)
-    if as_json:
-        print_json(**result)
-    raise typer.Exit(result["status"])
+    finish(catching_crashes(work, model, flags.options), as_json)
 
 
 def _verify(

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from onnx2trt_layers.network.settings import Settings
-from onnx2trt_layers.runtime.profiles import Profile, Range
+from onnx2trt_layers.runtime.profiles import Profile
 
 #: The fields that the user or a search sets. The others follow from the model.
 _SETTINGS = (
@@ -74,10 +74,6 @@ class Recipe:
             static_profile=False,  # The profiles include those that the conversion added.
             token_profile=False,
         )
-        profiles = tuple(Profile(*map(_ranges, sides)) for sides in details["profiles"])
+        profiles = tuple(Profile.of_json(*sides) for sides in details["profiles"])
         digests = entry["graph"], entry["network"], entry["first_weights"]
         return cls(*digests, tuple(details["compute_capabilities"]), profiles, settings)
-
-
-def _ranges(listed: dict[str, Any]) -> dict[str, Range]:
-    return {name: Range(*map(tuple, ends)) for name, ends in listed.items()}

@@ -151,10 +151,8 @@ def _reference(model: Model) -> Callable[[Arrays], Arrays]:
 
 
 def _nodes_to_quantize(job: Job, quantizer: Quantizer) -> list[str]:
+    steps.check_keep_fp32(job)
     patterns = job.options.settings.keep_fp32
-    for pattern in patterns:
-        if not any(is_named(node, [pattern]) for node in job.model.all_nodes()):
-            raise UsageError(f"No node has the name or operator type '{pattern}', to keep in FP32.")
     kept = {n.label for n in read_model(quantizer.prepared).graph.nodes if is_named(n, patterns)}
     if not (nodes := [node for node in quantizer.nodes if node not in kept]):
         raise UsageError(

@@ -152,12 +152,16 @@ def passing_instead(job: Job, made: Made, lowered: Lowered, plan: Plan) -> Made 
     return Made(lowered, plan, made.check, accuracy) if is_right else None
 
 
+def check_keep_fp32(job: Job) -> None:
+    for pattern in job.options.settings.keep_fp32:
+        if not any(is_named(node, [pattern]) for node in job.model.all_nodes()):
+            raise UsageError(f"No node has the name or operator type '{pattern}', to keep in FP32.")
+
+
 def plan_precision(job: Job) -> Settings:
     """The job's settings, checked against the model, with the ranges of values that FP16 needs."""
     settings = job.options.settings
-    for pattern in settings.keep_fp32:
-        if not any(is_named(node, [pattern]) for node in job.model.all_nodes()):
-            raise UsageError(f"No node has the name or operator type '{pattern}', to keep in FP32.")
+    check_keep_fp32(job)
     if settings.precision != "fp16":
         return settings
     from onnx2trt_layers.accuracy.fp16_ranges import measure_ranges  # It loads onnxruntime.

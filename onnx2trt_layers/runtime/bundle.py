@@ -17,7 +17,7 @@ import numpy as np
 from onnx2trt_layers.errors import EngineError
 from onnx2trt_layers.network import DType
 from onnx2trt_layers.runtime.bundle_steps import Bound, Compute, Measure, Step
-from onnx2trt_layers.runtime.profiles import Profile, Range
+from onnx2trt_layers.runtime.profiles import Profile
 from onnx2trt_layers.target.tensorrt import Plan
 
 _FORMAT, _VERSION = "onnx2trt-layers bundle", 2
@@ -86,14 +86,11 @@ class Bundle:
             {name: np.dtype(dtype) for name, dtype in manifest[side].items()}
             for side in ("inputs", "outputs")
         )
-        shapes, values = (
-            {name: Range(*map(tuple, ends)) for name, ends in manifest[part].items()}
-            for part in ("shapes", "values")
-        )
+        profile = Profile.of_json(manifest["shapes"], manifest["values"])
         entries = manifest["steps"]
         files = {i: archive.read(e["file"]) for i, e in enumerate(entries) if e["kind"] != "sizes"}
         steps = tuple(map(_step, entries))
-        return cls(inputs, outputs, Profile(shapes, values), steps, files, manifest.get("switch"))
+        return cls(inputs, outputs, profile, steps, files, manifest.get("switch"))
 
     def _check_names(self) -> None:
         known, missing = set(self.inputs), set(filter(None, [self.switch])) - set(self.inputs)

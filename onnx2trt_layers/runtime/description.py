@@ -146,13 +146,9 @@ def _stored(plan: Plan) -> Description | None:
             for side in (inputs, outputs)
         )
     )
-    profiles = tuple(Profile(*map(_ranges, sides)) for sides in ranges)
+    profiles = tuple(Profile.of_json(*sides) for sides in ranges)
     tensors = tensor_reports(signature, profiles[0])
     return Description(builder_of(plan).name, precision, *tensors, profiles)
-
-
-def _ranges(listed: Mapping[str, Any]) -> dict[str, Range]:
-    return {name: Range(*map(tuple, ends)) for name, ends in listed.items()}
 
 
 def _of_bundle(bundle: Bundle) -> Description:

@@ -33,13 +33,18 @@ class Session:
 
     def __call__(self, feeds: Mapping[str, Array]) -> dict[str, Any]:
         typed = {name: dtypes.convert(feeds[name], dtype) for name, dtype in self._types.items()}
+        if self._seconds is None:
+            return self._run(typed)
         options = onnxruntime.RunOptions()
-        timer = threading.Timer(self._seconds or 0, setattr, (options, "terminate", True))
-        if self._seconds is not None:
-            timer.start()
+        timer = threading.Timer(self._seconds, setattr, (options, "terminate", True))
+        timer.start()
         try:
-            return dict(zip(self._outputs, self._session.run(None, typed, options), strict=True))
-        except Exception as error:
-            raise EngineError(f"onnxruntime fails in its stage: {error}") from None
+            return self._run(typed, options)
         finally:
             timer.cancel()
+
+    def _run(self, feeds: Mapping[str, Array], options: Any = None) -> dict[str, Any]:
+        try:
+            return dict(zip(self._outputs, self._session.run(None, feeds, options), strict=True))
+        except Exception as error:
+            raise EngineError(f"onnxruntime fails in its stage: {error}") from None

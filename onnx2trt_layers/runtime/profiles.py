@@ -35,6 +35,12 @@ class Profile:
     #: The range of the elements of each input that feeds shapes.
     values: dict[str, Range] = field(default_factory=dict)
 
+    @classmethod
+    def of_json(cls, shapes: Mapping[str, Any], values: Mapping[str, Any]) -> Profile:
+        """There each range is three lists."""
+        sides = shapes, values
+        return cls(*({n: Range(*map(tuple, ends)) for n, ends in side.items()} for side in sides))
+
     @property
     def is_static(self) -> bool:
         return all(ends.min == ends.max for ends in (*self.shapes.values(), *self.values.values()))

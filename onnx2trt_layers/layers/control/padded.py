@@ -165,16 +165,20 @@ def joined(parts: Sequence[Value], axis: int) -> Value:
     return padded(buffer, (*before, sum(lengths), *after))
 
 
+def stacked_on(stacked: Value, axis: int) -> Value:
+    """The items [n, ...] of `stacked`, with their first axis moved to `axis`."""
+    order = [*range(1, axis + 1), 0, *range(axis + 1, stacked.rank)]
+    return padded(transpose(buffer_of(stacked), order), [stacked.shape[i] for i in order])
+
+
 def merged_axes(stacked: Value, axis: int, lengths: Value | None = None) -> Value:
     """The items [n, ...] of `stacked`, concatenated on their `axis`.
 
     If they differ in their length there, `stacked` has their buffers, and `lengths` [n] says it.
     """
     net, (count, *shape) = stacked.net, stacked.shape
-    order = [*range(1, axis + 1), 0, *range(axis + 1, stacked.rank)]
-    moved = padded(transpose(buffer_of(stacked), order), [stacked.shape[i] for i in order])
     room, shape[axis] = shape[axis], count * shape[axis]
-    result = reshaped(moved, shape)
+    result = reshaped(stacked_on(stacked, axis), shape)
     if lengths is None:
         return result
     positions, total = true_positions(places(net, room) < unsqueeze(masked(lengths, 0), [1]))

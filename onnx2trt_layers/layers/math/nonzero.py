@@ -30,16 +30,15 @@ def first_true(mask: Value, axis: int) -> Value:
     return reduce("MIN", select(mask, places, mask.net.constant(length, INT32)), [axis])
 
 
-def true_positions(mask: Value, order: Value | None = None) -> tuple[Value, Value]:
-    """The flat positions that are true, and their count. `order` gives each its place."""
+def true_positions(mask: Value) -> tuple[Value, Value]:
+    """The flat positions that are true, and their count."""
     net, flat = mask.net, reshape(mask, [mask.size])
     if flat.size == 0:
         return full(net, [0], 0, INT32), net.constant(0, INT32)
     places, count = arange(net, flat.size, INT32), count_true(flat, 0)
     before = cumulative_sum(cast(flat, INT32), 0, exclusive=True)
     # The others go behind them, so that no two writes meet.
-    chosen = before if order is None else reshape(order, flat.shape)
-    return scatter_rows(places, select(flat, chosen, count + places - before), places), count
+    return scatter_rows(places, select(flat, before, count + places - before), places), count
 
 
 def coordinates(positions: Value, shape: Sequence[Size], axis: int) -> Value:
