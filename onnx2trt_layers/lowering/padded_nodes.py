@@ -171,14 +171,20 @@ def _product(call: _Call) -> list[Value]:
     return call.run(*(x if x is None else masked(x, 0) for x in call.inputs))
 
 
-def _by_rows(call: _Call) -> list[Value]:
-    """The operator treats each item of the first axis alone."""
+def _apart(leading: int, call: _Call) -> list[Value]:
+    """The operator treats each item of its `leading` first axes alone."""
     tensors = [x for x in call.inputs if x is not None]
+    shapes = [*(x.shape for x in tensors), *call.shapes]
     mixes_rows = call.node.op == "LayerNormalization" and call.axis(-1) == 0
-    if mixes_rows or any(is_counted(*s[1:]) for s in (*(x.shape for x in tensors), *call.shapes)):
+    if mixes_rows or any(is_counted(*shape[leading:]) for shape in shapes):
         raise cannot_pad()
-    if call.node.op == "Resize" and call.shapes[0][0] != tensors[0].shape[0]:
-        raise cannot_pad()
+    if call.node.op == "MaxPool" and len(call.shapes) > 1 and is_counted(tensors[0].shape[1]):
+        raise cannot_pad("its indices count channels, whose number depends on data")
+    if call.node.op == "Resize":
+        crops = call.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+        for own, size in zip(tensors[0].shape, call.shapes[0], strict=True):
+            if is_counted(own, size) and (crops or own != size):
+                raise cannot_pad("it resizes or crops along a length that depends on data")
 
     def operand(x: Value) -> Value:
         if x.array is None and x.known is not None:  # The sizes of a Resize.
@@ -315,9 +321,9 @@ _RULES: dict[str, Rule] = {
     **_for("ReduceMax ReduceLogSumExp ArgMax Softmax LogSoftmax", partial(_neutral, _lowest)),
     **_for("ReduceMin ArgMin", partial(_neutral, lambda dtype: extremes(dtype)[1])),
     **_for("MatMul Gemm Einsum", _product),
-    **_for("Conv ConvTranspose AveragePool MaxPool GlobalAveragePool GlobalMaxPool", _by_rows),
-    **_for("BatchNormalization InstanceNormalization LayerNormalization", _by_rows),
-    **_for("Resize RoiAlign GridSample PRelu", _by_rows),
+    **_for("Conv ConvTranspose RoiAlign GridSample PRelu", partial(_apart, 1)),
+    **_for("BatchNormalization InstanceNormalization LayerNormalization", partial(_apart, 1)),
+    **_for("Resize AveragePool MaxPool GlobalAveragePool GlobalMaxPool", partial(_apart, 2)),
     **_for("Gather GatherND GatherElements", _gather),
     **_for("Scatter ScatterElements ScatterND", _scatter),
     **_for("Reshape Flatten Squeeze Unsqueeze", _reshape),

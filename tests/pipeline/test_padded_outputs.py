@@ -101,12 +101,41 @@ def indexed(g, rows, at, x):
     ]
 
 
+def as_channels(g, rows, at, x):
+    """As instance masks are scaled to their picture."""
+    op, masks = g.op, g.op("Reshape", rows, [1, -1, 2, 2])
+    sizes = op("Concat", op("Shape", masks, end=2), [5, 3], axis=0)
+    return [
+        op("Resize", masks, None, None, sizes, mode="linear"),
+        op("Resize", masks, None, [1.0, 1.0, 2.0, 2.0]),
+        op("MaxPool", masks, kernel_shape=[2, 1]),
+        op("AveragePool", masks, kernel_shape=[1, 2]),
+        op("GlobalAveragePool", masks),
+    ]
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
-@pytest.mark.parametrize("build", [moved, cut_and_padded, reduced, indexed])
+@pytest.mark.parametrize("build", [moved, cut_and_padded, reduced, indexed, as_channels])
 def test_padding_reaches_no_result(build, dynamic):
     g = Graph(18)
-    counts = (3, 7, 1) if build in (reduced, indexed) else (3, 7, 1, 0)
+    counts = (3, 7, 1, 0) if build in (moved, cut_and_padded) else (3, 7, 1)
     check_padded(g, build(g, *selection(g, counts, dynamic)))
+
+
+@pytest.mark.parametrize("kind", ["scaled", "cropped", "indices"])
+def test_channels_that_padding_would_reach_are_refused(kind):
+    g = Graph(18)
+    masks = g.op("Reshape", selection(g)[0], [1, -1, 2, 2])
+    if kind == "indices":
+        result = g.op("MaxPool", masks, kernel_shape=[2, 1], outputs=2)[1]
+    elif kind == "scaled":
+        result = g.op("Resize", masks, None, [1.0, 2.0, 1.0, 1.0])
+    else:
+        roi, mode = [0.0, 0.5, 0.0, 0.0, 1.0, 1.0, 1.0, 1.0], "tf_crop_and_resize"
+        sizes = g.op("Shape", masks)
+        result = g.op("Resize", masks, roi, None, sizes, coordinate_transformation_mode=mode)
+    with pytest.raises(ConversionError, match="depends on data"):
+        convert(g.finish(result)[0], pad_outputs=20)
 
 
 def detector():
