@@ -47,6 +47,10 @@ TensorRT = Annotated[
 Device = Annotated[
     str | None, typer.Option(metavar="N", help="The GPU to build, check and time on.")
 ]
+Config = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE.toml", help="Take flags from this file. Typed ones go first."),
+]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show TensorRT's log.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 Fp16 = Annotated[bool, typer.Option("--fp16", help="Compute in FP16 wherever values fit it.")]
@@ -131,10 +135,7 @@ class ModelFlags:
     fallback: Fallback = None
     external_data: ExternalData = None
     tensorrt: TensorRT = "auto"
-    config: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE.toml", help="Take flags from this file. Typed ones go first."),
-    ] = None
+    config: Config = None
     verbose: Verbose = False
 
     @property

@@ -35,6 +35,7 @@ def refit(
     skip_passes: options.SkipPasses = None,
     external_data: options.ExternalData = None,
     device: options.Device = None,
+    config: options.Config = None,
     verbose: options.Verbose = False,
     as_json: options.Json = False,
 ) -> None:
@@ -51,6 +52,7 @@ def refit(
         plugins=plugins,
         skip_passes=skip_passes,
         external_data=external_data,
+        config=config,
         verbose=verbose,
     )
     work = partial(_refit, model, engine, output or engine, flags, check, verify, device, as_json)
@@ -80,7 +82,10 @@ def _refit(
             check_writable(output)
             old = load_engine(path)
             job = load_job(
-                model, lambda: as_built(replace(flags.options(check), verify=verify), old), [output]
+                model,
+                lambda: as_built(replace(flags.options(check), verify=verify), old),
+                [output],
+                [flags.config] if flags.config else [],
             )
             engine = refit_engine(job, old, conversion.convert)
             engine.save(output)

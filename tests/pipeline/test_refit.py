@@ -226,3 +226,15 @@ def test_the_command_replaces_the_engine_only_if_all_goes_well(tmp_path):
     assert report["refitted"] == can_refit()
     assert engine.read_bytes() != first
     assert o2t.load_engine(engine).precision == "fp16"
+
+
+def test_the_command_takes_the_file_of_flags_that_convert_had(tmp_path):
+    old, config = save(folded()[0], tmp_path), tmp_path / "flags.toml"
+    config.write_text(text := "refit = true\nfp16 = true\nverify = false\nrtol = 0\natol = 0\n")
+    assert command("convert", old, "--config", config).exit_code == 0
+    new = save(retrained(folded()[0]), tmp_path, "new.onnx")
+    words = "refit", new, tmp_path / "model.engine", "--config", config
+    assert command(*words).exit_code == 0
+    assert "check failed" in command(*words, "--verify").stderr
+    assert "would replace" in command(*words, "-o", config).stderr
+    assert config.read_text() == text
