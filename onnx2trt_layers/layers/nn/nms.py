@@ -19,6 +19,7 @@ from onnx2trt_layers.layers.indexing.fill import arange, full
 from onnx2trt_layers.layers.indexing.gather import gather, gather_elements
 from onnx2trt_layers.layers.indexing.scatter import scatter_rows
 from onnx2trt_layers.layers.math.cumulative import cumulative_sum
+from onnx2trt_layers.layers.math.matmul import matmul
 from onnx2trt_layers.layers.math.nonzero import count_true
 from onnx2trt_layers.layers.math.reduce import reduce
 from onnx2trt_layers.layers.math.topk import top_k
@@ -26,7 +27,7 @@ from onnx2trt_layers.layers.movement.padding import pad
 from onnx2trt_layers.layers.movement.shuffle import reshape, unsqueeze
 from onnx2trt_layers.layers.movement.slice import item_at, narrow
 from onnx2trt_layers.network import Size, Value, dims
-from onnx2trt_layers.network.dtypes import FLOAT32, INT32
+from onnx2trt_layers.network.dtypes import FLOAT16, FLOAT32, INT32
 from onnx2trt_layers.network.network import Operand
 
 #: The candidates in a window, whose cost is its square: for one image, for each of several, and
@@ -34,7 +35,8 @@ from onnx2trt_layers.network.network import Operand
 WINDOW, BATCH_WINDOW, CLASS_WINDOW = 1024, 256, 128
 _GUESSES = 6
 #: The top-K layer walks a row in one block of threads, so a long row is thinned by groups first.
-_GROUP = 10
+#: For the largest window, more steps of smaller groups are the faster.
+_GROUP, _SMALL_GROUP = 10, 6
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ def suppress(
         loop.run_while(going)
         later = equal(keys, last_key) & (arange(net, length, INT32) > last_position)
         left = select((keys < last_key) | later, keys, -np.inf)
-        best, positions = _best(left, size, _levels(length, size, candidates.classes))
+        best, positions = _best(left, size, *_thinning(length, size, candidates.classes))
         earlier = narrow(kept, 1, 0, room)
         covered = _suppresses(candidates, overlap, earlier, positions) & unsqueeze(
             earlier > -1, [1]
@@ -183,26 +185,36 @@ def _greedy(alive: Value, rivals: Value) -> tuple[Value, Value]:
     """A guess at what is kept, and for how many leading boxes [rows, 1] it is right."""
     size, guess = alive.shape[1], alive
     for _ in range(_GUESSES):
-        previous, guess = guess, alive & ~reduce("MAX", rivals & unsqueeze(guess, [1]), [2])
+        previous, guess = guess, alive & ~_has_rival(rivals, guess)
     places = arange(alive.net, size, INT32)
     return guess, reduce("MIN", select(guess ^ previous, places, size), [1], keep=True)
 
 
-def _levels(length: Size, size: int, classes: Size) -> int:
-    """How often to thin the rows, so that about `_GROUP` windows of them are left."""
+def _has_rival(rivals: Value, kept: Value) -> Value:
+    """A product is the faster only for a batch of large windows."""
+    if kept.shape[0] == 1 or kept.static(1, "the window") <= CLASS_WINDOW:
+        return reduce("MAX", rivals & unsqueeze(kept, [1]), [2])
+    counts = matmul(cast(rivals, FLOAT16), unsqueeze(cast(kept, FLOAT16), [2]))
+    return reshape(counts, kept.shape) > 0
+
+
+def _thinning(length: Size, size: int, classes: Size) -> tuple[int, int]:
+    """How often to thin the rows and by which groups, so that about a group of windows is left."""
     if not isinstance(length, int):
-        return 0 if classes == 1 else 2
-    return next(n for n in range(10) if length <= 3 * size * _GROUP ** (n + 1))
+        return 0 if classes == 1 else 2, _GROUP
+    group = _SMALL_GROUP if size == WINDOW else _GROUP
+    return next(n for n in range(12) if length <= 3 * size * group ** (n + 1)), group
 
 
-def _best(keys: Value, k: int, levels: int) -> tuple[Value, Value]:
+def _best(keys: Value, k: int, levels: int, group: int) -> tuple[Value, Value]:
     """As `top_k` on rows of any length. The `k` best lie in the `k` groups with the best peaks."""
-    net, (rows, length), group = keys.net, keys.shape, _GROUP if levels else 1
+    net, (rows, length), group = keys.net, keys.shape, group if levels else 1
     groups = dims.maximum(dims.ceil_divide(length, group), k)
     keys = pad(keys, [0, 0], [0, groups * group - length], fill=net.constant(-np.inf, keys.dtype))
     if not levels:
         return top_k(keys, k, 1)
-    chosen = _best(reduce("MAX", reshape(keys, [rows, groups, group]), [2]), k, levels - 1)[1]
+    peaks = reduce("MAX", reshape(keys, [rows, groups, group]), [2])
+    chosen = _best(peaks, k, levels - 1, group)[1]
     chosen = top_k(chosen, k, 1, largest=False)[0]  # In their own order, which breaks ties.
     starts = unsqueeze(arange(net, rows, INT32) * groups, [1])
     members = gather(reshape(keys, [rows * groups, group]), chosen + starts, 0, in_range=True)
