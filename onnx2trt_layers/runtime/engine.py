@@ -105,6 +105,8 @@ class Engine:
         `outputs` has your own GPU arrays, by name, to write some outputs into.
         It runs on the GPU that holds these arrays, or else on `device`.
         """
+        if cuda.device_count() < 2:  # Asking the arrays takes microseconds.
+            return self._runner.run(inputs, stream, cuda_graph, outputs=outputs)
         given = inputs.values() if isinstance(inputs, Mapping) else inputs
         arrays = given if isinstance(inputs, Mapping | Sequence) else [given]
         device = device_of([*arrays, *(outputs or {}).values()])

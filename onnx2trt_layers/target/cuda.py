@@ -44,6 +44,11 @@ def missing_gpu() -> str | None:
     return None if count else f"no GPU was found ({status.name})"
 
 
+@cache
+def device_count() -> int:
+    return 0 if missing_gpu() else int(check(runtime().cudaGetDeviceCount()))
+
+
 def current_device() -> int:
     return int(check(runtime().cudaGetDevice()))
 
@@ -62,7 +67,7 @@ def device_number(device: object) -> int | None:
     number = int(match[1])
     if reason := missing_gpu():
         raise UsageError(f"GPU {number} was asked for, and {reason}.")
-    if number >= (count := check(runtime().cudaGetDeviceCount())):
+    if number >= (count := device_count()):
         raise UsageError(
             f"There is no GPU {number}. CUDA sees {count}, numbered from 0 among those that "
             "CUDA_VISIBLE_DEVICES leaves."
