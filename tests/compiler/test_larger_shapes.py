@@ -55,7 +55,7 @@ def test_a_light_model_keeps_one_profile():
 def test_the_further_profile_is_built_checked_and_reported():
     report = convert(backbone(32)).report
     assert any("Profile 1 takes sizes" in note.text for note in report.notes)
-    tried = [each.shapes["x"] for each in report.accuracy.comparisons]
+    tried = [each.shapes["x"] for each in report.accuracy.comparisons if each.stage == "replay"]
     assert max(shape[2] for shape in tried) == max(shape[3] for shape in tried) == 2048
     assert len(set(tried)) == len(tried)
 

@@ -178,8 +178,8 @@ def test_the_search_for_a_fault_that_the_replay_lacks(only_fused):
 def test_a_fault_of_the_engine_alone(monkeypatch, only_fused):
     build = lowered.build_plan
 
-    def build_wrongly(net, *rest):
-        return with_wrong_layer(net, lambda: build(net, *rest), only_fused=only_fused)
+    def build_wrongly(net, *rest, **how):
+        return with_wrong_layer(net, lambda: build(net, *rest, **how), only_fused=only_fused)
 
     monkeypatch.setattr(lowered, "build_plan", build_wrongly)
     with pytest.raises(AccuracyError) as raised:
@@ -226,13 +226,13 @@ def test_a_fault_in_the_middle_of_a_real_model(name, op, on_gpu):
 def test_a_fault_of_the_engine_in_a_real_model(monkeypatch):
     node, build = middle_node("resnet18", "Relu"), lowered.build_plan
 
-    def build_wrongly(net, *rest):
+    def build_wrongly(net, *rest, **how):
         layer = activation_of(net, node)
         if layer is None:
-            return build(net, *rest)
+            return build(net, *rest, **how)
         layer.type = trt.ActivationType.TANH
         try:
-            return build(net, *rest)
+            return build(net, *rest, **how)
         finally:
             layer.type = trt.ActivationType.RELU
 
