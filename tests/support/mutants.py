@@ -4,6 +4,7 @@ import os
 import random
 import resource
 import traceback
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -135,6 +136,9 @@ def _convert(content):
 
 def outcomes(contents, timeout=60):
     """For each model: "converted", "refused", "unconfirmed" or "failed", and the message."""
-    return run_isolated(
+    results = run_isolated(
         _convert, contents, 1, timeout, lambda cause: ("failed", cause), lambda result: False
     )
+    # Each thread's own heap counts towards the cap, and onnxruntime has a thread for each core.
+    with mock.patch.dict(os.environ, MALLOC_ARENA_MAX="2"):
+        return list(results)  # Only this starts the processes.
