@@ -16,7 +16,9 @@ import numpy as np
 import onnx2trt_layers
 from benchmarks.gpu import require_gpu
 from benchmarks.workers import run_isolated
+from onnx2trt_layers.accuracy.reference import Reference
 from onnx2trt_layers.network import Array
+from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.runtime.bundle import is_bundle
 
 _PICTURE = {"images": (1, 3, 480, 640)}
@@ -36,8 +38,17 @@ def picture(name: str) -> dict[str, Array]:
     return {"images": np.random.default_rng(0).random(shape, np.float32)}
 
 
+def agreement(found: dict[str, Array], expected: dict[str, Array]) -> str:
+    """In any order: of two nearly equal scores, either may come first."""
+    distances = np.abs(expected["boxes"].reshape(-1, 1, 4) - found["boxes"].reshape(-1, 4)).max(2)
+    distances[expected["labels"].reshape(-1, 1) != found["labels"].ravel()] = np.inf
+    is_found = distances.min(1) < 1
+    errors = np.abs(expected["scores"].ravel() - found["scores"].ravel()[distances.argmin(1)])
+    return f"{is_found.sum()} of {is_found.size} | {errors[is_found].max(initial=0):.3f}"
+
+
 def convert(job: tuple[str, Path]) -> str:
-    """Saves the engine if it passes its check, and says what the check found."""
+    """Saves the engine if it passes its check, and compares its detections with onnxruntime's."""
     from models import torch_detectors
 
     (name, target), (model, options) = job, RUNS[job[0]]
@@ -49,12 +60,8 @@ def convert(job: tuple[str, Path]) -> str:
         logging.error(failure)
         return "failed"
     engine.save(target)
-    assert engine.report is not None
-    assert engine.report.accuracy is not None
-    runs = [run for run in engine.report.accuracy.comparisons if run.stage == "engine"]
-    error = max(output.relative_l2 for run in runs for output in run.outputs)
-    found = np.count_nonzero(engine.run(picture(name))["scores"])
-    row = f"{'bundle' if is_bundle(engine._plan) else 'plan'} | {found} | {error:.0e}"
+    found, expected = (x.run(picture(name)) for x in (engine, Reference(load_model(path))))
+    row = f"{'bundle' if is_bundle(engine._plan) else 'plan'} | {agreement(found, expected)}"
     logging.info("Passed: %s", row)
     return row
 
@@ -66,7 +73,7 @@ def milliseconds(engine: onnx2trt_layers.Engine, feeds: dict[str, Array]) -> flo
 
 def main(*names: str) -> None:
     require_gpu()
-    print("| Model | File | Detections | Relative L2 | A call, ms |\n|---|---|---|---|---|")
+    print("| Model | File | Detections found | Score error | A call, ms |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         jobs = [(name, Path(folder, f"{i}.engine")) for i, name in enumerate(names or RUNS)]
         rows = list(run_isolated(convert, jobs, len(jobs), 900, str, lambda row: True))
