@@ -35,7 +35,7 @@ from onnx2trt_layers.network.network import Operand
 WINDOW, BATCH_WINDOW, CLASS_WINDOW = 1024, 256, 128
 _GUESSES = 6
 #: The top-K layer walks a row in one block of threads, so a long row is thinned by groups first.
-#: For the largest window, more steps of smaller groups are the faster.
+#: For all the classes of one image, more steps of smaller groups are the faster.
 _GROUP, _SMALL_GROUP = 10, 6
 
 
@@ -202,7 +202,7 @@ def _thinning(length: Size, size: int, classes: Size) -> tuple[int, int]:
     """How often to thin the rows and by which groups, so that about a group of windows is left."""
     if not isinstance(length, int):
         return 0 if classes == 1 else 2, _GROUP
-    group = _SMALL_GROUP if size == WINDOW else _GROUP
+    group = _SMALL_GROUP if size == WINDOW and classes != 1 else _GROUP
     return next(n for n in range(12) if length <= 3 * size * group ** (n + 1)), group
 
 
