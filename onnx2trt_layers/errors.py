@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from onnx2trt_layers.accuracy_report import AccuracyReport
+from onnx2trt_layers.text import printable
 
 #: Counts among the sources of whatever a conditional or a loop computes, which no shape can use.
 CONTROL_FLOW = "<control flow>"
@@ -51,7 +52,8 @@ class Refusal:
 
     def __str__(self) -> str:
         context = f"; {self.context}" if self.context else ""
-        return f"node '{self.node}' ({self.operator}{context}): {self.reason}. {self.hint}."
+        place = f"node '{self.node}' ({self.operator}{context})"
+        return printable(f"{place}: {self.reason}. {self.hint}.")
 
 
 class ConversionError(Error):

@@ -8,8 +8,17 @@ _MANY = 4
 
 
 def printable(text: str) -> str:
-    """Names come from the model, and must not be able to steer a terminal or a page."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+    """Escapes control characters, so that a name cannot start a line or steer a terminal."""
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    )
+
+
+def printable_message(text: str) -> str:
+    """Does the same for a message, whose own further lines are all indented."""
+    return "\n  ".join(map(printable, text.split("\n  ")))
 
 
 def alike(names: Iterable[str]) -> dict[str, list[str]]:
@@ -29,7 +38,7 @@ def folded(names: Iterable[str]) -> list[str]:
 
 
 def quoted(names: Iterable[str]) -> str:
-    return ", ".join(f"'{name}'" for name in folded(names))
+    return ", ".join(f"'{printable(name)}'" for name in folded(names))
 
 
 def counted(pattern: str, members: Sequence[str]) -> str:

@@ -2,10 +2,12 @@
 
 import signal
 import stat
+from pathlib import Path
 
 import pytest
 
-from onnx2trt_layers.files import write_atomically
+from onnx2trt_layers import UsageError
+from onnx2trt_layers.files import ANY_FILE, Destination, write_atomically, write_files
 from tests.support.files import run_python
 
 # Passing the limit on file sizes raises SIGXFSZ, which gives a moment in the middle of the write.
@@ -58,3 +60,16 @@ def test_links_and_permissions_are_kept(engine):
     write_atomically(link, b"later")
     assert (link.is_symlink(), engine.read_bytes()) == (True, b"later")
     assert stat.S_IMODE(engine.stat().st_mode) == 0o640
+
+
+def test_files_are_put_back_if_a_later_one_cannot_take_its_place(engine, monkeypatch):
+    def replace(path, target, real=Path.replace):
+        if target.name == "last":
+            raise OSError(16, "Device or resource busy")
+        return real(path, target)
+
+    monkeypatch.setattr(Path, "replace", replace)
+    paths = engine, engine.parent / "new" / "second", engine.with_name("last")
+    with pytest.raises(UsageError, match="last': Device or resource busy"):
+        write_files({Destination(path, ANY_FILE, makes_folders=True): b"later" for path in paths})
+    assert {path: path.read_bytes() for path in engine.parent.iterdir()} == {engine: b"earlier"}

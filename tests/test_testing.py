@@ -26,6 +26,16 @@ def test_a_failure_names_the_node_and_saves_the_inputs(tmp_path):
     np.testing.assert_array_equal(np.load(saved)["x"], INPUTS["x"])
 
 
+def test_the_samples_are_not_replaced_by_the_failing_inputs(tmp_path):
+    np.savez_compressed(sample := tmp_path / "a.npz", **INPUTS)
+    before = sample.read_bytes()
+    with pytest.raises(AssertionError, match=r"not saved.*which this run reads"):
+        assert_matches_onnxruntime(
+            residual_model(), tmp_path, save_inputs_to=sample, converters=[wrong_slope]
+        )
+    assert sample.read_bytes() == before
+
+
 def test_a_refusal_is_a_failure_too():
     with pytest.raises(AssertionError, match=r"no converter for my\.Unknown"):
         assert_matches_onnxruntime(parse("(float[2] x) => (float[2] y) { y = my.Unknown(x) }"))

@@ -4,26 +4,26 @@ import typer
 
 from onnx2trt_layers.cli import crashes
 from onnx2trt_layers.cli.bench import bench
-from onnx2trt_layers.cli.commands import Command, ConvertCommand
+from onnx2trt_layers.cli.commands import add_command
 from onnx2trt_layers.cli.convert import convert
+from onnx2trt_layers.cli.flags import CHECKING, FLAGS, LOWERING, PRINTING, READING, TIMING
 from onnx2trt_layers.cli.listings import check, inspect, ops
 from onnx2trt_layers.cli.outcome import print_lines, report_error
-from onnx2trt_layers.cli.refit import refit
-from onnx2trt_layers.cli.verify import verify
+from onnx2trt_layers.cli.runs import run_each, run_here, run_isolated
+from onnx2trt_layers.cli.stored_engines import refit, verify
 from onnx2trt_layers.errors import Error
 from onnx2trt_layers.version import __version__
 
-_SETTINGS = {"help_option_names": ["-h", "--help"]}
+_FOR_A_MODEL = PRINTING | LOWERING | {"config", "tensorrt"}
+_REFITTING = PRINTING | READING | CHECKING | {"config", "output", "verify"}
+_BOTH = {"model": "MODEL", "engine": "ENGINE"}
 
 
 def _new_app() -> typer.Typer:
-    return typer.Typer(
-        add_completion=False,
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-        context_settings=_SETTINGS,
-    )
+    """Makes an app that has only `convert`."""
+    made = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    add_command(made, convert, run_each, FLAGS.keys() - TIMING, {"models": "MODEL"})
+    return made
 
 
 def _show_version(asked: bool) -> None:
@@ -33,12 +33,15 @@ def _show_version(asked: bool) -> None:
 
 
 app = _new_app()
-app.command(cls=ConvertCommand)(convert)
-for _command in (verify, refit, check, inspect, bench, ops):
-    app.command(cls=Command)(_command)
+add_command(app, verify, run_isolated, _FOR_A_MODEL | CHECKING | {"report", "save_inputs"}, _BOTH)
+add_command(app, refit, run_isolated, _REFITTING, _BOTH)
+add_command(app, check, run_here, _FOR_A_MODEL, {"model": "MODEL"})
+add_command(app, inspect, run_here, _FOR_A_MODEL, {"model": "FILE"})
+add_command(app, bench, run_here, _FOR_A_MODEL | TIMING | {"inputs", "device"}, {"model": "FILE"})
+add_command(app, ops, run_here, {"plugins", "as_json"}, {})
 
 
-@app.callback()
+@app.callback(no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]})
 def _root(
     version: bool = typer.Option(
         False, "--version", callback=_show_version, is_eager=True, help="Print the version."
@@ -52,9 +55,7 @@ def main() -> None:
 
 
 def convert_main() -> None:
-    single = _new_app()
-    single.command(cls=ConvertCommand, context_settings=_SETTINGS)(convert)
-    _run(single, "convert")
+    _run(_new_app(), "convert")
 
 
 def _run(commands: typer.Typer, name: str) -> None:

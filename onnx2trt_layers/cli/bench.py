@@ -1,60 +1,37 @@
 """The `bench` command."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import asdict
+from typing import TYPE_CHECKING
 
-import typer
-
-from onnx2trt_layers.cli import options
-from onnx2trt_layers.cli.flag_groups import with_groups
-from onnx2trt_layers.cli.outcome import print_json, printing, reporting_errors, showing_progress
+from onnx2trt_layers.cli.flags import LOWERING, Flags
+from onnx2trt_layers.cli.outcome import Outcome
 from onnx2trt_layers.errors import UsageError
-from onnx2trt_layers.files import ENGINE_SUFFIXES
-from onnx2trt_layers.text import printable
+from onnx2trt_layers.files import is_engine
 
 if TYPE_CHECKING:
     from onnx2trt_layers.bench.runs import Benchmark
 
 
-@with_groups
-def bench(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="An ONNX model, or a .engine file.")],
-    *,
-    flags: options.ModelFlags,
-    inputs: options.Inputs = None,
-    parser: Annotated[
-        bool, typer.Option("--parser", help="Time NVIDIA's parser's engine too.")
-    ] = False,
-    repeats: Annotated[int, typer.Option(min=2, help="How many timings to take.")] = 30,
-    top: Annotated[int, typer.Option(min=0, help="How many of the slowest nodes to list.")] = 10,
-    device: options.Device = None,
-    as_json: options.Json = False,
-) -> None:
-    """Measure an engine's latency on the GPU, and the time of each node."""
+def bench(flags: Flags) -> Outcome:
+    """Measure an engine's latency on the GPU, and the time of each node.
+
+    FILE is an ONNX model, or an engine.
+    """
     from onnx2trt_layers.bench.runs import bench_engine, bench_model
     from onnx2trt_layers.pipeline import steps
     from onnx2trt_layers.runtime.engine import load_engine
-    from onnx2trt_layers.target import cuda
 
-    with reporting_errors(as_json), showing_progress(flags.verbose):
-        cuda.select_device(device)
-        chosen = flags.options(options.CheckFlags(inputs))
-        if file.suffix not in ENGINE_SUFFIXES:
-            result = bench_model(steps.load(file, chosen), repeats, with_parser=parser)
-        elif parser or inputs or replace(flags, shapes=None).changes_the_network:
-            raise UsageError(
-                "An engine takes only --shapes and --tensorrt. Give the model instead."
-            )
-        else:
-            engine = load_engine(file, tensorrt=flags.tensorrt)
-            result = bench_engine(engine, chosen.profiles[0].opt, repeats)
-    if as_json:
-        print_json(0, **asdict(result))
+    options = flags.options()
+    if not is_engine(flags.model):
+        job = steps.load(flags.model, options)
+        result = bench_model(job, flags.repeats, with_parser=flags.parser)
+    elif flags.gives_any(LOWERING - {"shapes"} | {"parser", "inputs"}):
+        raise UsageError("An engine takes only --shapes and --tensorrt. Give the model instead.")
     else:
-        with printing():
-            typer.echo(printable("\n".join(_lines(result, top))))
+        engine = load_engine(flags.model, tensorrt=flags.tensorrt)
+        result = bench_engine(engine, options.profiles[0].opt, flags.repeats)
+    return asdict(result), _lines(result, flags.top)
 
 
 def _lines(result: "Benchmark", top: int) -> Iterator[str]:
@@ -73,7 +50,8 @@ def _lines(result: "Benchmark", top: int) -> Iterator[str]:
         gain = result.parser.median / result.latency.median
         yield f"Ours runs at {gain:.2f} times the parser's speed."
     if result.parser_error is not None:
-        yield result.parser_error
+        yield from result.parser_error.splitlines()
     if slowest := list(result.nodes.items())[:top]:
-        yield "\nThe slowest parts, timed one by one (the nodes of a fused kernel share its time):"
+        yield ""
+        yield "The slowest parts, timed one by one (the nodes of a fused kernel share its time):"
         yield from table([[f"{ms:.4f} ms", name] for name, ms in slowest])

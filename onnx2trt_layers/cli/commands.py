@@ -1,101 +1,94 @@
-"""Gathers a command's flags, from its command line and from `--config`."""
+"""Makes a command of a function: its flags, from the command line and `--config`, and its help."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from inspect import Parameter, Signature
 from pathlib import Path
-from typing import Any, get_args
+from types import GenericAlias
+from typing import Any
 
 import typer
 from typer.core import TyperCommand
 
-from onnx2trt_layers.cli.config_file import SHAPES, Flag, Flags, read_config, without
-from onnx2trt_layers.cli.convert import convert
-from onnx2trt_layers.cli.outcome import reporting_errors
-from onnx2trt_layers.cli.several_models import convert_all
+from onnx2trt_layers.cli.config_file import flags_by_model
+from onnx2trt_layers.cli.flags import FLAGS, SECTIONS, Flags
+from onnx2trt_layers.cli.outcome import Fields, finish, report_error
+from onnx2trt_layers.cli.shape_flags import SHAPE_FLAGS
 from onnx2trt_layers.cli.trtexec_flags import spread_inputs, translate
-from onnx2trt_layers.errors import UsageError
-from onnx2trt_layers.files import make_folder
+from onnx2trt_layers.errors import Error
 
-#: Another command would replace what `convert` wrote there.
-_OUTPUTS = {"output", "report", "save_inputs"}
+_ALIASES = {names[0]: names[1:] for names in SHAPE_FLAGS}
+_LEAST = {"repeats": 2, "top": 0}
+_HELP = {"help_option_names": ["-h", "--help"]}
 
 
-class Command(TyperCommand):
-    """Of a file of flags, it takes those that it has, for the model that it is given."""
-
-    rewrite: Callable[[Sequence[str]], Iterable[str]] = staticmethod(spread_inputs)
-
+class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        with reporting_errors("--json" in args):
-            ctx.meta["words"] = list(self.rewrite(args))
-        return super().parse_args(ctx, list(ctx.meta["words"]))
-
-    def invoke(self, ctx: Any) -> Any:
-        if (path := ctx.params.get("config")) is None:
-            return super().invoke(ctx)
-        with reporting_errors(ctx.params["as_json"]):
-            config = read_config(Path(path), _flags_of_convert())
-            (model, own), *others = config.select([Path(ctx.params[self.params[0].name])])
-            if others:
-                raise UsageError(f"'{path}' lists '{model}' several times. Give the flags instead.")
-            taken = {*ctx.params, "profiles"} - _OUTPUTS
-            if "engine" in ctx.params:  # It brings its own.
-                taken -= SHAPES
-            flags = without(config.shared, own) | own
-            merged = self._with(ctx, {name: flags[name] for name in flags if name in taken})
-        return super().invoke(merged)
-
-    def _with(self, ctx: Any, flags: Flags) -> Any:
-        """The context as if `flags` had been typed too. What was typed goes first."""
-        typed = [name for name in ctx.params if ctx.get_parameter_source(name).name != "DEFAULT"]
-        words = [word for words in without(flags, typed).values() for word in words]
-        merged = self.context_class(self, ctx.parent, ctx.info_name)
         try:
-            TyperCommand.parse_args(self, merged, [*words, *ctx.meta["words"]])
-        except typer.BadParameter as error:
-            raise UsageError(f"In '{ctx.params['config']}': {error.format_message()}") from None
-        return merged
+            words = list((translate if self.name == "convert" else spread_inputs)(args))
+        except Error as error:
+            finish(report_error(error), "--json" in args)
+        return super().parse_args(ctx, words)
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        taken = [FLAGS[each.name] for each in self.params if each.name in FLAGS]
+        for section in SECTIONS:
+            if rows := [
+                (f.usage.replace(" -", ", -"), f.text) for f in taken if f.section == section
+            ]:
+                with formatter.section(section):
+                    formatter.write_dl(rows, col_max=28)
 
 
-class ConvertCommand(Command):
-    """Its function gives requests, once for each model of a file of flags."""
+def add_command(
+    app: typer.Typer,
+    function: Callable[..., Any],
+    run: Callable[[Any, Sequence[Flags]], Fields],
+    names: Collection[str],
+    arguments: Mapping[str, str],
+) -> None:
+    """Adds a command with the name and the docstring of `function`, and the flags in `names`.
 
-    rewrite = staticmethod(translate)
+    `run` is called with the function and the flags for each model. `arguments` has the fields that
+    are given by position, each with its name in the help.
+    """
 
-    def invoke(self, ctx: Any) -> None:
-        with reporting_errors(ctx.params["as_json"]):
-            contexts = [ctx] if ctx.params["config"] is None else self._for_each_model(ctx)
-            requests = [each for one in contexts for each in TyperCommand.invoke(self, one)]
-            if not requests:
-                raise UsageError("Name a model, as in `convert model.onnx`, or some in --config.")
-        convert_all(requests)
+    def command(ctx: typer.Context, **given: Any) -> None:
+        context: Any = ctx
+        typed = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in given.items()
+            if context.get_parameter_source(name).name != "DEFAULT"
+        }
+        try:
+            each_model = flags_by_model(function.__name__, typed, names)
+            given["as_json"] |= any(flags.as_json for flags in each_model)
+            result = run(function, each_model)
+        except Error as error:
+            result = report_error(error)
+        finish(result, given["as_json"])
 
-    def _for_each_model(self, ctx: Any) -> list[Any]:
-        config = read_config(Path(ctx.params["config"]), _flags_of_convert())
-        chosen, contexts = config.select([*map(Path, ctx.params["models"] or ())]), []
-        for model, own in chosen:
-            merged = self._with(ctx, without(config.shared, own) | own)
-            merged.params["models"] = [model]
-            output, is_typed = merged.params["output"], ctx.params["output"] is not None
-            is_shared = output is not None and (is_typed or "output" not in own)
-            if is_shared and (len(chosen) > 1 or not (is_typed or Path(output).suffix)):
-                make_folder(Path(output))
-            contexts.append(merged)
-        return contexts
+    parameters = [Parameter("ctx", Parameter.KEYWORD_ONLY, annotation=typer.Context)]
+    parameters += (_argument(name, shown) for name, shown in arguments.items())
+    parameters += (_option(name) for name in FLAGS if name in names)
+    command.__dict__["__signature__"] = Signature(parameters)
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    add = app.command(
+        function.__name__, cls=_Command, help=function.__doc__, context_settings=_HELP
+    )
+    add(command)
 
 
-def _flags_of_convert() -> list[Flag]:
-    app = typer.Typer(add_completion=False)
-    app.command()(convert)
-    params: list[Any] = typer.main.get_command(app).params
-    return [
-        Flag(
-            param.name,
-            on=param.opts[0],
-            off=next(iter(param.secondary_opts), None),
-            is_switch=param.is_flag,
-            repeats=param.multiple,
-            is_path="Path" in repr(get_args(convert.__annotations__[param.name])[0]),
-        )
-        for param in params
-        if param.name not in ("models", "config")
-    ]
+def _argument(name: str, shown: str) -> Parameter:
+    kind, default = (list[Path] | None, None) if name == "models" else (Path, ...)
+    argument = typer.Argument(default, metavar=shown)
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=argument, annotation=kind)
+
+
+def _option(name: str) -> Parameter:
+    flag = FLAGS[name]
+    word = f"{flag.word}/--no-{flag.word[2:]}" if flag.default is True else flag.word
+    others = [flag.usage[:2]] * (not flag.usage.startswith("--")) + [*_ALIASES.get(word, ())]
+    default = None if flag.repeats else flag.default
+    option = typer.Option(default, word, *others, min=_LEAST.get(name))
+    kind = GenericAlias(list, flag.kind) if flag.repeats else flag.kind
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=option, annotation=kind)

@@ -1,4 +1,4 @@
-"""Reads `--config FILE.toml` as the flags that it stands for."""
+"""Reads `--config FILE.toml`, and joins its flags with those that were typed."""
 
 import difflib
 import glob
@@ -8,79 +8,83 @@ import re
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from onnx2trt_layers.cli import foreign_flags
-from onnx2trt_layers.cli.trtexec_flags import translate
+from onnx2trt_layers.cli.flags import FLAGS, SHAPE_NAMES, TIMING, Flags
+from onnx2trt_layers.cli.foreign_flags import SPELLINGS
+from onnx2trt_layers.cli.shape_flags import NEXT_PROFILE
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.files import SAMPLE_SUFFIXES
+from onnx2trt_layers.limits import TUNING_SECONDS
 
 CONFIG_VERSION = 1
 _MAX_BYTES = 2**20
-_MODEL_KEYS = ("model", "models", "onnx")
-_RANGES = {"min_shapes", "opt_shapes", "max_shapes"}
-SHAPES = {"shapes", "profiles", *_RANGES}
+_KEYS = {flag.word[2:]: name for name, flag in FLAGS.items() if name not in {"config", *TIMING}}
+_KEYS |= {f"no-{key}": name for key, name in _KEYS.items() if FLAGS[name].default is True}
+_RANGES = set(SHAPE_NAMES[1:])
+_SHAPES = {"profiles", *SHAPE_NAMES}
 #: Each of these replaces the others, where it is given for the model or on the command line.
-_RIVALS = (
-    *({"shapes", "profiles", each} for each in _RANGES),
-    {"precision", "fp16", "bf16"},
-    {"tune", "picks"},
-)
+_RIVALS = (_SHAPES, {"precision", "fp16", "bf16"}, {"tune", "picks"})
+#: Another command would replace what `convert` wrote there.
+_OUTPUTS = {"output", "report", "save_inputs"}
 
-#: By the name of the command's parameter, the words that set it.
-Flags = dict[str, list[str]]
+#: Some fields of `Flags`. Under "profiles" are those for the shapes, if they were given so.
+Values = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Flag:
-    """What a value's spelling depends on."""
+def flags_by_model(command: str, typed: Values, taken: Collection[str]) -> list[Flags]:
+    """Gives the flags for each model that is named, or else for each that the file lists.
 
-    name: str
-    on: str
-    off: str | None
-    is_switch: bool
-    repeats: bool
-    is_path: bool
-
-
-@dataclass(frozen=True)
-class Config:
-    shared: Flags
-    #: The models that the file lists, each with its own flags.
-    models: list[tuple[Path, Flags]]
-
-    def select(self, named: Collection[Path]) -> list[tuple[Path, Flags]]:
-        """The models that the command line names, or else all."""
-        chosen: list[tuple[Path, Flags]] = []
-        for model in named:
-            place = os.path.realpath(model)
-            tables = [own for path, own in self.models if os.path.realpath(path) == place]
-            chosen += [(model, own) for own in tables or [{}]]
-        return chosen or self.models
+    Typed flags go before a model's own, and those before the shared ones.
+    """
+    named = typed.pop("models", None) or [*filter(None, [typed.pop("model", None)])]
+    shared, listed = _read(typed["config"]) if "config" in typed else ({}, [])
+    chosen = [each for model in named for each in _tables_for(model, listed)] or listed
+    usable = {*taken, "profiles"}
+    if command != "convert":
+        usable -= _OUTPUTS | (_SHAPES if "engine" in typed else set())  # It brings its own shapes.
+        if len(chosen) > 1:
+            raise UsageError(f"--config lists '{named[0]}' several times. Give the flags instead.")
+    elif not chosen:
+        raise UsageError("Name a model, as in `convert model.onnx`, or some in --config.")
+    for values in (shared, typed):
+        output = values.get("output")
+        if output and (len(chosen) > 1 or (values is shared and not Path(output).suffix)):
+            values["output"] = os.path.join(output, "")
+    found = []
+    for model, own in chosen or [(Path(), {})]:
+        values = _joined({k: v for k, v in _joined(shared, own).items() if k in usable}, typed)
+        found.append(Flags(command, model, **values.pop("profiles", {}), **values))
+    return found
 
 
-def without(flags: Flags, given: Collection[str]) -> Flags:
-    replaced = set(given).union(*(rivals for rivals in _RIVALS if not rivals.isdisjoint(given)))
-    if _RANGES.issuperset(SHAPES.intersection(given)):  # One end leaves the other ends.
-        replaced -= _RANGES.difference(given)
-    return {name: words for name, words in flags.items() if name not in replaced}
+def _tables_for(model: Path, listed: list[tuple[Path, Values]]) -> list[tuple[Path, Values]]:
+    place = os.path.realpath(model)
+    return [(model, own) for path, own in listed if os.path.realpath(path) == place] or [
+        (model, {})
+    ]
 
 
-def read_config(path: Path, known: Collection[Flag]) -> Config:
-    document, reader = _parse(path), _Reader(path.parent, known)
-    with blaming(f"In '{path}'"):
-        if (version := document.pop("version", CONFIG_VERSION)) != CONFIG_VERSION:
-            raise UsageError(
-                f"The version is {version!r}, and this release reads {CONFIG_VERSION}."
-            )
-        tables = [table for key in _MODEL_KEYS for table in _tables(document.pop(key, []))]
-        return Config(reader.flags(document), [m for each in tables for m in reader.models(each)])
+def _joined(weaker: Values, stronger: Values) -> Values:
+    replaced = set[str]().union(*(each for each in _RIVALS if not each.isdisjoint(stronger)))
+    if _RANGES.issuperset(_SHAPES.intersection(stronger)):  # One end leaves the other ends.
+        replaced -= _RANGES
+    return {name: value for name, value in weaker.items() if name not in replaced} | stronger
+
+
+def _read(path: Path) -> tuple[Values, list[tuple[Path, Values]]]:
+    """Gives the shared flags, and the models with their own."""
+    document, reader = _parse(path), _Reader(path.parent)
+    with _blaming(f"In '{path}'"):
+        if (found := document.pop("version", CONFIG_VERSION)) != CONFIG_VERSION:
+            raise UsageError(f"The version is {found!r}, and this release reads {CONFIG_VERSION}.")
+        entries = [*_listed(document.pop("models", [])), *_listed(document.pop("model", []))]
+        return reader.values(document), [model for e in entries for model in reader.models(e)]
 
 
 @contextmanager
-def blaming(place: str) -> Iterator[None]:
+def _blaming(place: str) -> Iterator[None]:
     try:
         yield
     except UsageError as error:
@@ -108,102 +112,78 @@ def _parse(path: Path) -> dict[str, Any]:
         ) from None
 
 
-def _tables(given: Any) -> Iterator[dict[str, Any]]:
-    """From files, `[[models]]`, `[model]` or `[models.NAME]`, a table for each model."""
-    for item in _listed(given):
-        if not isinstance(item, dict):
-            yield {"model": item}
-        elif item and all(isinstance(x, dict) for x in item.values()):
-            yield from item.values()
-        else:
-            yield item
-
-
 class _Reader:
-    def __init__(self, folder: Path, known: Collection[Flag]) -> None:
+    """Reads the tables of a file, whose paths start at `folder`."""
+
+    def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._known = {word: flag for flag in known for word in (flag.on, flag.off) if word}
-        #: The API's keywords, where they are not the flags' names.
-        self._keywords = {_dashed(flag.name): flag.on for flag in known}
-        self._keywords |= {"--converters": "--plugin", "--passes": "--plugin"}
 
-    def models(self, table: dict[str, Any]) -> list[tuple[Path, Flags]]:
-        names = [name for key in ("model", "onnx") for name in _listed(table.pop(key, []))]
-        if not names or not all(isinstance(name, str) for name in names):
-            raise UsageError('Each of the models needs its file, as in model = "encoder.onnx".')
-        with blaming(f"For '{names[0]}'"):
-            flags = self.flags(table)
-            return [(Path(path), flags) for name in names for path in self._matches(name)]
+    def models(self, entry: Any) -> list[tuple[Path, Values]]:
+        table = entry if isinstance(entry, dict) else {"model": entry}
+        if not isinstance(name := table.pop("model", None), str):
+            raise UsageError('Each model needs its file: under [[models]], model = "encoder.onnx".')
+        with _blaming(f"For '{name}'"):
+            values = self.values(table)
+            return [(Path(path), values) for path in self._matches(name)]
 
-    def flags(self, table: Mapping[str, Any]) -> Flags:
-        flags: Flags = {}
+    def values(self, table: Mapping[str, Any]) -> Values:
+        values: Values = {}
         for key, value in table.items():
-            for name, words in self._entry(key, value).items():
-                if name in flags and name != "plugins":
-                    raise UsageError(f"'{key}' gives a flag that its table already has.")
-                flags[name] = flags.get(name, []) + words
-        return flags
+            if (name := key if key == "profiles" else _KEYS.get(key.replace("_", "-"))) is None:
+                raise _unknown(key, value)
+            if name in values or ("profiles" in table and name in SHAPE_NAMES):
+                raise UsageError(f"'{key}' gives what its table already has.")
+            read = self._profiles if name == "profiles" else self._value
+            values[name] = read(name, key, value)
+        return values
 
-    def _entry(self, key: str, value: Any) -> Flags:
-        word = _dashed(key)
-        if word in ("--profile", "--profiles"):
-            return {"profiles": list(translate(list(self._profiles(value))))}
-        word = foreign_flags.SPELLINGS.get(word, word)
-        if flag := self._known.get(word := self._keywords.get(word, word)):
-            return {flag.name: list(self._words(flag, word, key, value))}
-        if word not in foreign_flags.ALL:
-            raise self._unknown(key, word, value)
-        if word in foreign_flags.SWITCHES and not isinstance(value, bool):
-            raise UsageError(f"'{key}' is true or false, not {value!r}.")
-        given = [] if value is False else [word] if value is True else [f"{word}={value}"]
-        return {self._known[each.partition("=")[0]].name: [each] for each in translate(given)}
+    def _profiles(self, name: str, key: str, tables: Any) -> Values:
+        profiles = [self.values(x) if isinstance(x, dict) else {"": x} for x in _listed(tables)]
+        if not all(each.keys() <= {*SHAPE_NAMES} for each in profiles):
+            raise UsageError(
+                "Each of the profiles is a table that holds only shapes, min-shapes, opt-shapes "
+                "and max-shapes. Other flags go above it."
+            )
+        return {
+            end: tuple(text for each in profiles for text in (NEXT_PROFILE, *each.get(end, ())))[1:]
+            for end in SHAPE_NAMES
+        }
 
-    def _unknown(self, key: str, word: str, value: Any) -> UsageError:
-        near = difflib.get_close_matches(word.lower(), [*self._known, "--models", "--profiles"], 1)
-        advice = f"Did you mean '{near[0][2:]}'?" if near else "`convert --help` lists the flags."
-        if isinstance(value, dict) and not near:
-            advice = "Shared flags come first, with no header, and each model's under [[models]]."
-        return UsageError(f"There is no flag '{key}'. {advice}")
-
-    def _profiles(self, tables: Any) -> Iterator[str]:
-        for number, table in enumerate(_listed(tables)):
-            if not isinstance(table, dict) or not (flags := self.flags(table)).keys() <= SHAPES:
-                raise UsageError(
-                    "Each of the profiles is a table that holds only shapes, min-shapes, "
-                    "opt-shapes and max-shapes. Other flags go above it."
-                )
-            yield f"--profile={number}"
-            yield from (word for words in flags.values() for word in words)
-
-    def _words(self, flag: Flag, word: str, key: str, value: Any) -> Iterator[str]:
-        if flag.is_switch and not isinstance(value, bool):
-            raise UsageError(f"'{key}' is true or false, without quotes, not {value!r}.")
-        if flag.is_switch:
-            yield from filter(None, [flag.on if value == (word == flag.on) else flag.off])
-        elif flag.name == "tune" and isinstance(value, bool):
-            yield from translate([word] * value)
-        elif isinstance(value, list) and not flag.repeats:
+    def _value(self, name: str, key: str, value: Any) -> Any:
+        flag = FLAGS[name]
+        if flag.kind is bool:
+            if not isinstance(value, bool):
+                raise UsageError(f"'{key}' is true or false, without quotes, not {value!r}.")
+            return value != key.startswith("no")
+        if name == "tune" and isinstance(value, bool):
+            return TUNING_SECONDS if value else None
+        if isinstance(value, list) and not flag.repeats:
             raise UsageError(f"'{key}' takes one value, not a list.")
-        else:
-            for item in _listed(value):
-                yield from (f"{word}={text}" for text in self._texts(flag, key, item))
+        texts = [text for item in _listed(value) for text in self._texts(name, key, item)]
+        try:
+            return tuple(map(flag.kind, texts)) if flag.repeats else flag.kind(texts[0])
+        except ValueError:
+            whole = "whole " * (flag.kind is int)
+            raise UsageError(f"'{key}' takes a {whole}number, not {value!r}.") from None
 
-    def _texts(self, flag: Flag, key: str, value: Any) -> list[str]:
-        if isinstance(value, dict) and flag.name in (*SHAPES, "constants", "inputs"):
-            sign = ":" if flag.name in SHAPES else "="
-            pairs = [f"{name}{sign}{self._in_pair(item)}" for name, item in _flat(value)]
+    def _texts(self, name: str, key: str, value: Any) -> list[str]:
+        """Gives what would be typed for a value."""
+        if isinstance(value, dict) and name in (*SHAPE_NAMES, "constants", "inputs"):
+            sign = ":" if name in SHAPE_NAMES else "="
+            pairs = [f"{each}{sign}{self._in_pair(item)}" for each, item in _flat(value)]
             return pairs if sign == "=" or not pairs else [" ".join(pairs)]
-        if flag.name in SHAPES and not isinstance(value, str):
+        if name in SHAPE_NAMES and not isinstance(value, str):
             raise UsageError(f"'{key}' needs the inputs' names, as in {{ image = [1, 3, 8, 8] }}.")
-        if type(value) not in ((str,) if flag.is_path else (str, int, float)) or value == "":
-            kind = "a path in quotes" if flag.is_path else "a number or text"
+        is_path = FLAGS[name].kind is Path or name == "output"
+        if type(value) not in ((str,) if is_path else (str, int, float)) or value == "":
+            kind = "a path in quotes" if is_path else "a number or text"
             raise UsageError(f"'{key}' takes {kind}, not {json.dumps(value, default=str)}.")
-        if flag.name == "constants":
-            name, sign, text = str(value).rpartition("=")
-            return [name + sign + self._in_pair(text)]
-        if flag.name == "inputs":
-            return self._samples(str(value))
-        return [self._path(value) if flag.is_path else str(value)]
+        if name == "constants":
+            target, sign, text = str(value).rpartition("=")
+            return [target + sign + self._in_pair(text)]
+        if name == "inputs":
+            return self._samples(value)
+        return [self._path(value) if is_path else str(value)]
 
     def _in_pair(self, value: Any) -> str:
         if not isinstance(value, str):
@@ -216,7 +196,7 @@ class _Reader:
         return [re.sub(r"(?<=[=:])(?![\\/])[^=:,]+(?=,|$)", lambda file: self._path(file[0]), text)]
 
     def _matches(self, pattern: str) -> list[str]:
-        """No shell expands a `*` here."""
+        """Expands a `*`, as a shell would."""
         if "*" not in pattern or os.path.exists(self._path(pattern)):
             return [self._path(pattern)]
         if not (found := glob.glob(os.path.expanduser(pattern), root_dir=self._folder)):
@@ -227,11 +207,16 @@ class _Reader:
         if re.search(r"[\0-\x1f]", text):
             raise UsageError(f"The path {text!r} holds an escape. Put it in single quotes.")
         name = os.fsdecode(text.strip().encode())  # Whatever the locale, as in a container.
-        return str(self._folder / os.path.expanduser(name))
+        return os.path.join(self._folder, os.path.expanduser(name))
 
 
-def _dashed(key: str) -> str:
-    return "--" + key.lstrip("-").replace("_", "-")
+def _unknown(key: str, value: Any) -> UsageError:
+    meant = SPELLINGS.get(f"--{key}", key).lstrip("-").lower()
+    near = difflib.get_close_matches(meant, [*_KEYS, "models", "profiles"], 1)
+    advice = f"Did you mean '{near[0]}'?" if near else "`convert --help` lists the flags."
+    if isinstance(value, dict) and not near:
+        advice = "Shared flags come first, with no header, and each model's under [[models]]."
+    return UsageError(f"There is no flag '{key}'. {advice}")
 
 
 def _listed(value: Any) -> list[Any]:
@@ -239,7 +224,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """TOML reads a name such as input.1 as a table in a table."""
+    """Joins a name such as input.1 again, which TOML reads as a table in a table."""
     for name, value in table.items():
         if isinstance(value, dict):
             yield from _flat(value, f"{prefix}{name}.")

@@ -1,119 +1,68 @@
-"""Where each model's engine goes, and the files that no output may replace."""
+"""Names every file that a command may write, and checks them before the work starts."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from onnx2trt_layers.errors import Error, UsageError
-from onnx2trt_layers.files import check_writable, make_folder, recording_reads, refuse_to_replace
-from onnx2trt_layers.pipeline.triton import triton_files
+from onnx2trt_layers import files
+from onnx2trt_layers.cli.flags import Flags
+from onnx2trt_layers.errors import UsageError
+from onnx2trt_layers.files import Destination
 
 if TYPE_CHECKING:
     from onnx2trt_layers.pipeline.job import Job
     from onnx2trt_layers.pipeline.options import Options
 
 
-@dataclass(frozen=True)
-class Destination:
-    model: Path
-    #: None if the engine goes only into a Triton repository.
-    engine: Path | None
-    repository: Path | None
-
-    @property
-    def files(self) -> list[Path]:
-        served = () if self.repository is None else triton_files(self.repository, self.model.stem)
-        return [*filter(None, [self.engine]), *served]
-
-    @property
-    def picks(self) -> Path:
-        """Where --tune writes."""
-        return self._beside_plan(".picks.json")
-
-    @property
-    def quantized(self) -> Path:
-        """Where --int8 writes."""
-        return self._beside_plan(".int8.onnx")
-
-    def _beside_plan(self, ending: str) -> Path:
-        plan = self.files[0]
-        name = plan.stem if plan.suffix == ".engine" else plan.name
-        return plan.with_name(name + ending)
-
-    def check(self) -> None:
-        """Catches the usual mistakes before a long build, not after it."""
-        from onnx2trt_layers.frontend.loading import refuse_folder  # Too heavy for --help.
-
-        refuse_folder(self.model)
-        if not self.model.exists():
-            raise UsageError(f"There is no file '{self.model}'.")
-        if self.repository is not None:
-            make_folder(self.repository)
-        if self.engine is not None:
-            check_writable(self.engine)
-
-
-def destinations(
-    models: Sequence[Path], output: Path | None, repository: Path | None
-) -> list[Destination]:
-    in_folder = output is not None and (len(models) > 1 or output.is_dir())
-
-    def engine(model: Path) -> Path | None:
-        if output is None and repository is not None:
-            return None
-        return (
-            (output or model.parent) / f"{model.stem}.engine" if in_folder or not output else output
-        )
-
-    found = [Destination(model, engine(model), repository) for model in models]
-    refuse_clashes(found)
-    if output is not None and in_folder:
-        make_folder(output)
+def destinations(flags: Flags) -> dict[str, Destination]:
+    """Gives the files by their roles. For `convert` and `refit`, the first is an engine."""
+    found: dict[str, Destination] = {}
+    if flags.command != "verify" and (flags.output or not flags.triton):
+        found["engine"] = _engine(flags)
+    if flags.triton:
+        folder = flags.triton / flags.model.stem
+        found["triton_plan"] = Destination(folder / "1" / "model.plan", files.ENGINE, True)
+        found["triton_config"] = Destination(folder / "config.pbtxt", files.ANY_FILE, True)
+    for role, is_asked, ending, kind in (
+        ("picks_file", flags.tune is not None, ".picks.json", files.PICKS),
+        ("quantized_model", flags.int8, ".int8.onnx", files.QUANTIZED_MODEL),
+    ):
+        if is_asked:
+            plan = next(iter(found.values()))
+            name = plan.path.name.removesuffix(".engine") + ending
+            found[role] = Destination(plan.path.with_name(name), kind, plan.makes_folders)
+    made = {folder for each in found.values() if each.makes_folders for folder in each.path.parents}
+    for role, path, kind in (
+        ("report", flags.report, files.HTML_REPORT),
+        ("save_inputs", flags.save_inputs, files.SAVED_INPUTS),
+        ("reduce", flags.reduce, files.REDUCED_MODEL),
+    ):
+        if path:
+            found[role] = Destination(path, kind, path.parent in made)
     return found
 
 
-def refuse_clashes(places: Sequence[Destination]) -> None:
-    writers: dict[str, Destination] = {}
-    for each in places:
-        served = each.repository and each.repository / each.model.stem
-        for path in filter(None, (each.engine, served)):
-            # Some file systems ignore case.
-            other = writers.setdefault(str(path.resolve()).casefold(), each)
-            if other is not each:
-                raise UsageError(
-                    f"Both '{other.model}' and '{each.model}' would be written to '{path}'. "
-                    "Rename one, or convert them separately."
-                )
+def _engine(flags: Flags) -> Destination:
+    usual = flags.engine or flags.model.parent / f"{flags.model.stem}.engine"
+    if not flags.output:
+        return Destination(usual, files.ENGINE)
+    if flags.output.endswith(("/", os.sep)) or os.path.isdir(flags.output):
+        return Destination(Path(flags.output, usual.name), files.ENGINE, makes_folders=True)
+    return Destination(Path(flags.output), files.ENGINE)
 
 
-def load_job(
-    model: Path,
-    options: Callable[[], "Options"],
-    outputs: Sequence[Path],
-    also_read: Collection[Path] = (),
-) -> "Job":
-    """Reads all that a command needs, and refuses if an output would replace some of it."""
+def load_job(flags: Flags, options: "Options") -> "Job":
+    """Reads the model, and refuses if writing the command's files could lose anything."""
     from onnx2trt_layers.frontend.tensors import external_files
-    from onnx2trt_layers.pipeline import steps
+    from onnx2trt_layers.pipeline import steps, triton
 
-    refuse_to_replace(outputs, [model, *also_read])
-    with recording_reads() as read:
-        job = steps.load(model, options())
-    # Of a module that a plugin imports, Python may have opened only the compiled copy.
-    compiled = [path for path in read if path.parent.name == "__pycache__"]
-    read.update(path.parents[1] / f"{path.name.partition('.')[0]}.py" for path in compiled)
+    if not os.path.exists(flags.model):
+        raise UsageError(f"There is no file '{flags.model}'.")
+    places = destinations(flags)
+    files.check_destinations(places.values(), flags.files_read())
+    job = steps.load(flags.model, options)
     stored = job.model.original or job.model
-    refuse_to_replace(outputs, read | external_files(stored.proto, stored.data))
+    files.check_destinations(places.values(), external_files(stored.proto, stored.data))
+    if config := places.get("triton_config"):
+        triton.read_config(config.path)
     return job
-
-
-def weights_of(model: Path, external_data: Path | None) -> set[Path]:
-    from onnx2trt_layers.frontend.loading import read_model
-    from onnx2trt_layers.frontend.tensors import external_files
-
-    try:
-        stored = read_model(model, external_data=external_data)
-    except Error:
-        return set()
-    return external_files(stored.proto, stored.data)

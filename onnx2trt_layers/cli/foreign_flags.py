@@ -73,8 +73,8 @@ IGNORED = _each(
         "--tempdir= --tempfileControls= --excludeLeanRuntime --exclude-lean-runtime": (
             "the plan holds no runtime of its own"
         ),
-        "-q --quiet --silent --verbosity+ --log-format+ --log-file= --monitorMemory": (
-            "progress goes to stderr, which you can redirect. --verbose adds TensorRT's log"
+        "--verbosity+ --log-format+ --log-file= --monitorMemory": (
+            "progress goes to stderr, which you can redirect. -q hides it, and --verbose adds to it"
         ),
     }
 )
@@ -171,4 +171,3 @@ REFUSED = _each(
         ),
     }
 )
-ALL = {*SPELLINGS, *SWITCHES, *POOL_LIMITS, *REFUSED, *(flag.rstrip("=+") for flag in IGNORED)}

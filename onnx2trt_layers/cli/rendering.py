@@ -1,57 +1,84 @@
-"""Reports for a person to read."""
+"""Lays reports out for a person to read."""
 
+import logging
 import math
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-import typer
 from rich.cells import cell_len, set_cell_size
 from rich.filesize import decimal
 
 from onnx2trt_layers.accuracy.summary import coverage_lines, summarize
 from onnx2trt_layers.accuracy_report import AccuracyReport
-from onnx2trt_layers.runtime.profiles import Range, spell_range
-from onnx2trt_layers.runtime.report import (
-    AppliedPass,
-    Int8Report,
-    Note,
-    Report,
-    TensorReport,
-    Tuning,
-)
+from onnx2trt_layers.cli.flags import FLAGS, READING, Flags
+from onnx2trt_layers.runtime.description import Description
+from onnx2trt_layers.runtime.profiles import Profile, spell_range
+from onnx2trt_layers.runtime.report import Int8Report, Note, Report, TensorReport, Tuning
 from onnx2trt_layers.text import alike, counted, printable
 
+_log = logging.getLogger(__name__)
 _NAMED_NODES = 3
+#: The flags that `verify` needs, and that a plan does not remember.
+_FOR_VERIFY = READING | {"inputs", "pad_outputs", "rtol", "atol", "max_error"}
 
 
-def print_report(
-    report: Report,
-    written: Sequence[Path],
-    verify_command: str,
-    picks: Path,
-    quantized: Path | None = None,
-) -> None:
-    rows = [_tensor_row("input", tensor) for tensor in report.inputs]
-    rows += [_tensor_row("output", tensor) for tensor in report.outputs]
-    lines = [*table(_folded(rows)), *_further_profiles(report), ""]
-    lines += [*_int8_lines(report.int8), ""] if report.int8 else ()
-    if report.accuracy is None:
-        lines.append("Accuracy was not checked.")
-    else:
-        lines += accuracy_lines(report.accuracy, " on the quantized model" * bool(report.int8))
-    lines += map(_applied, report.passes)
-    lines += map(_note, report.notes)
-    lines += _tuning_lines(report.tuning, picks) if report.tuning else ()
+def report_lines(flags: Flags, report: Report, written: Mapping[str, Path]) -> Iterator[str]:
+    """Gives the inputs, the outputs, the verdict, the notes that call for action, and the files."""
+    notes = [_note(note) for note in report.notes if note.needs_action or flags.verbose]
+    accuracy, engines = (
+        report.accuracy,
+        [written[r] for r in ("engine", "triton_plan") if r in written],
+    )
+    if flags.quiet:
+        _warn([*(accuracy.warnings if accuracy else ()), *notes])
+        return
+    rows = [[*row, _range_of(tensor)] for row, tensor in _tensor_rows(report)]
+    yield from (*table(_folded(rows)), *table(_folded(_profile_rows(report.profiles, 1))), "")
+    yield from [*_int8_lines(report.int8), ""] if report.int8 else ()
+    if accuracy is not None:
+        yield from verdict_lines(flags, accuracy, " on the quantized model" * bool(report.int8))
+    for each in report.passes if flags.verbose else ():
+        yield f"Pass {each.name} changed {_some(each.changed) or 'nothing'}."
+    yield from (f"Note: {note}" for note in notes)
+    yield from _tuning_lines(report.tuning, written["picks_file"]) if report.tuning else ()
     origin = report.tensorrt + (", from the cache" if report.cached else "")
-    lines += [f"Wrote {path} ({decimal(report.engine_bytes)}, {origin})." for path in written]
-    lines += [f"Wrote {quantized}, the quantized model."] if quantized and report.int8 else []
-    if report.accuracy is None or report.accuracy.device is None:
-        lines += [
-            "TensorRT's kernels are unchecked, and now and then they are wrong. On a GPU, run:",
-            f"  {verify_command}",
-        ]
-    typer.echo(printable("\n".join(lines)))
+    details = f" ({decimal(report.engine_bytes)}, {origin})"
+    yield from (f"Wrote {path}{details * (path in engines)}." for path in written.values())
+    if accuracy is None or accuracy.device is None:
+        state = "Only simulated on the CPU" if accuracy else "Accuracy was not checked"
+        yield f"{state}. TensorRT's kernels are unchecked, and can be wrong. On a GPU, run:"
+        yield f"  {_verify_command(flags, engines[0])}"
+
+
+def verdict_lines(flags: Flags, accuracy: AccuracyReport, subject: str = "") -> Iterator[str]:
+    """Gives the check's errors, and the GPU that ran the engine if one did."""
+    if flags.quiet:
+        _warn(accuracy.warnings)
+        return
+    yield from accuracy_lines(accuracy, subject)
+    if accuracy.device:
+        yield f"Checked on the GPU: the engine ran on {accuracy.device}."
+
+
+def engine_lines(engine: Description) -> Iterator[str]:
+    """Gives what `inspect` prints for an engine."""
+    yield f"Built by {engine.tensorrt}. Precision: {engine.precision or 'not recorded'}."
+    yield from table([[*row, _in_plan(tensor)] for row, tensor in _tensor_rows(engine)])
+    yield from table(_profile_rows(engine.profiles, 0))
+
+
+def _warn(texts: Iterable[str]) -> None:
+    for text in texts:
+        _log.warning("%s", printable(text))
+
+
+def _verify_command(flags: Flags, engine: Path) -> str:
+    words: list[object] = ["onnx2trt-layers", "verify", flags.model, engine]
+    for name in sorted(_FOR_VERIFY):
+        values = getattr(flags, name) if FLAGS[name].repeats else [getattr(flags, name)]
+        words += (word for each in values if each is not None for word in (FLAGS[name].word, each))
+    return shlex.join(map(str, words))
 
 
 def _int8_lines(int8: Int8Report) -> Iterator[str]:
@@ -89,13 +116,13 @@ def _tuning_lines(tuning: Tuning, picks: Path) -> Iterator[str]:
     yield f"To build the same engine again, use --picks {shlex.quote(str(picks))}"
 
 
-def _further_profiles(report: Report) -> Iterator[str]:
-    rows = [
-        [f"profile {index}", name, _span(ends)]
-        for index, profile in enumerate(report.profiles[1:], 1)
-        for name, ends in (profile.shapes | profile.values).items()
+def _profile_rows(profiles: Sequence[Profile], first: int) -> list[list[str]]:
+    return [
+        [f"profile {index}", name, kind + spell_range(ends)]
+        for index, profile in enumerate(profiles[first:], first)
+        for kind, ranges in (("", profile.shapes), ("values: ", profile.values))
+        for name, ends in ranges.items()
     ]
-    return table(_folded(rows))
 
 
 def _folded(rows: Sequence[Sequence[str]]) -> list[list[str]]:
@@ -114,21 +141,29 @@ def _folded(rows: Sequence[Sequence[str]]) -> list[list[str]]:
 
 
 def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Aligned columns that never wrap or cut a name, so that it can be copied."""
-    cells = [[printable(cell).replace("\n", "\\n") for cell in row] for row in rows]
+    """Aligns columns, and never wraps or cuts a name, so that it can be copied."""
+    cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     return ("  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells)
 
 
-def _tensor_row(side: str, tensor: TensorReport) -> list[str]:
-    span = _span(tensor.shapes) if any(isinstance(size, str) for size in tensor.shape) else ""
+def _tensor_rows(engine: Report | Description) -> Iterator[tuple[list[str], TensorReport]]:
+    for side, tensors in (("input", engine.inputs), ("output", engine.outputs)):
+        for each in tensors:
+            yield [side, each.name, each.dtype, f"[{', '.join(map(str, each.shape))}]"], each
+
+
+def _range_of(tensor: TensorReport) -> str:
     if tensor.values is not None:
-        span = f"values: {_span(tensor.values)}"
-    return [side, tensor.name, tensor.dtype, f"[{', '.join(map(str, tensor.shape))}]", span]
+        return f"values: {spell_range(tensor.values)}"
+    is_dynamic = any(isinstance(size, str) for size in tensor.shape)
+    return spell_range(tensor.shapes) if tensor.shapes and is_dynamic else ""
 
 
-def _span(ends: Range | None) -> str:
-    return "" if ends is None else spell_range(ends)
+def _in_plan(tensor: TensorReport) -> str:
+    changes = [tensor.plan_dtype] * (tensor.plan_dtype != tensor.dtype)
+    changes += [f"'{tensor.plan_name}'"] * (tensor.plan_name is not None)
+    return f"in the plan: {' '.join(changes)}" if changes else ""
 
 
 def accuracy_lines(accuracy: AccuracyReport, subject: str = "") -> Iterator[str]:
@@ -155,12 +190,8 @@ def accuracy_lines(accuracy: AccuracyReport, subject: str = "") -> Iterator[str]
         yield f"The engine was not run: {accuracy.engine_skipped}."
 
 
-def _applied(applied: AppliedPass) -> str:
-    return f"Pass {applied.name} changed {_some(applied.changed) or 'nothing'}."
-
-
 def _note(note: Note) -> str:
-    return f"Note: {note.text}" + (f" ({_some(note.nodes)})" if note.nodes else "")
+    return note.text + (f" ({_some(note.nodes)})" if note.nodes else "")
 
 
 def _some(names: Sequence[str]) -> str:

@@ -6,9 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
 
-import typer
-
 from onnx2trt_layers.cli import foreign_flags as foreign
+from onnx2trt_layers.cli.outcome import tell
 from onnx2trt_layers.cli.shape_flags import NEXT_PROFILE, SHAPE_FLAGS, is_shapes
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.files import SAMPLE_SUFFIXES
@@ -16,6 +15,7 @@ from onnx2trt_layers.limits import TUNING_SECONDS
 
 #: After --tune, a word such as 60s or 1,5 is a mistyped time, and no model.
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e\d+|[smh]|min|sec)?")
+_QUIET = re.compile("-q+|--quiet|--silent")
 _RANGES = {"--minShapes", "--optShapes", "--maxShapes"}
 
 
@@ -43,25 +43,28 @@ class _Words:
 
 
 def translate(args: Sequence[str]) -> Iterator[str]:
-    words, profile, refused = _Words(args), -1, {}
+    """Gives our own words for a command line, and tells the user of the flags that it ignores."""
+    words, profile, refused, ignored = _Words(args), -1, {}, {}
     flags = {word.partition("=")[0] for word in args}
     for word in words:
         flag = words.flag
         if flag in foreign.DEFAULTS and words.value().lower() == foreign.DEFAULTS[flag]:
-            _say_ignored(flag, "it is always so")
+            ignored[flag] = "it is always so"
         elif flag in foreign.REFUSED:
             refused[flag] = f"{flag} does not apply: {foreign.REFUSED[flag]}."
         elif reason := _skipped(words):
-            _say_ignored(flag, reason)
+            ignored[flag] = reason
         elif flag == "--shapes" and flags & _RANGES and "--onnx" in flags:
             words.value()
-            _say_ignored(flag, "beside ranges, trtexec uses it only for timing")
+            ignored[flag] = "beside ranges, trtexec uses it only for timing"
         elif flag == "--onnx":
             yield os.path.expanduser(words.value())
         elif word == "--tune" and not (words.rest and _NUMBER.fullmatch(words.rest[0])):
             yield f"--tune={TUNING_SECONDS}"
         elif flag == "--verbose" or re.fullmatch("-v+", flag):
             yield "--verbose"
+        elif _QUIET.fullmatch(flag):
+            yield "--quiet"
         elif flag in foreign.POOL_LIMITS:
             pools = [words.value(), *words.further(re.compile(r"\w+:\d\S*").fullmatch)]
             yield f"--workspace={_workspace(flag, ','.join(pools))}"
@@ -74,7 +77,7 @@ def translate(args: Sequence[str]) -> Iterator[str]:
             yield from _inputs(words)
         elif ours == "--profiling-verbosity":
             if (level := words.value()).lower() == "none":
-                _say_ignored(flag, "the plan always keeps its layers' names")
+                ignored[flag] = "the plan always keeps its layers' names"
             else:
                 yield f"{ours}={level}"
         elif flag in foreign.SPELLINGS:
@@ -83,12 +86,14 @@ def translate(args: Sequence[str]) -> Iterator[str]:
         else:
             yield foreign.SWITCHES.get(word, word)
     if refused:
-        raise UsageError("\n".join(refused.values()))
+        raise UsageError("\n  ".join(refused.values()))
+    for flag, why in () if any(map(_QUIET.fullmatch, flags)) else ignored.items():
+        tell(f"Ignoring {flag}: {why}.")
     yield from words.rest
 
 
 def spread_inputs(args: Sequence[str]) -> Iterator[str]:
-    """For the commands that take only our own flags."""
+    """Lets `--inputs` have several files, in the commands that take only our own flags."""
     words = _Words(args)
     for word in words:
         yield from _inputs(words) if words.flag == "--inputs" else [word]
@@ -112,16 +117,12 @@ def _inputs(words: _Words) -> Iterator[str]:
 
 def _skipped(words: _Words) -> str | None:
     """If the flag changes nothing, passes over its values and gives the reason."""
-    flag = "-q" if re.fullmatch("-q+", words.flag) else words.flag
+    flag = words.flag
     if reason := foreign.IGNORED.get(f"{flag}="):
         words.value()
     elif reason := foreign.IGNORED.get(f"{flag}+"):
         list(words.further(lambda word: not word.lower().endswith(".onnx")))
     return reason or foreign.IGNORED.get(flag)
-
-
-def _say_ignored(flag: str, reason: str) -> None:
-    typer.echo(f"Ignoring {flag}: {reason}.", err=True)
 
 
 def _workspace(flag: str, pools: str) -> str:

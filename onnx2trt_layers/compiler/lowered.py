@@ -186,7 +186,7 @@ def build_with_second_try(
         with suppress(BuildFailure), log.muted_stderr():
             return lowered, lowered.build()
         lowered = lower_with(second_try)
-        lowered.net.note(
+        lowered.net.remark(
             "TensorRT cannot build the conditionals: the engine computes both branches."
         )
     return lowered, lowered.build()

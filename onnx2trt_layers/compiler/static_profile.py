@@ -30,7 +30,7 @@ def with_static_profile(
         picked = {(pick.choice, pick.node): pick.form for pick in static.picks}
         settings = replace(serving_all(net.settings, [static]), typical_forms=picked)
         both = lower_with(settings)
-        both.net.notes[_NOTE.format(index)] = []
+        both.net.remark(_NOTE.format(index))
         further = list(both.further_profiles)
         further.insert(index - 1, both.profile.at_opt())
         return replace(both, further_profiles=further)

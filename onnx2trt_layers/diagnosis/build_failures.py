@@ -14,7 +14,7 @@ from onnx2trt_layers.diagnosis import parts
 from onnx2trt_layers.diagnosis.isolation import Crash, isolated
 from onnx2trt_layers.diagnosis.probing import can_be_output
 from onnx2trt_layers.errors import BuildFailure, Error, Refusal
-from onnx2trt_layers.files import write_atomically
+from onnx2trt_layers.files import Destination, write_files
 from onnx2trt_layers.frontend.graph import Declared, Model, Node
 from onnx2trt_layers.layers.networks import new_network
 from onnx2trt_layers.limits import MAX_SEARCH_SECONDS
@@ -95,14 +95,14 @@ class Bisection:
         failure.failing_nodes = bad
         return failure
 
-    def write_reduced(self, failure: BuildFailure, path: Path) -> None:
+    def write_reduced(self, failure: BuildFailure, place: Destination) -> None:
         """Writes the fewest nodes that were found to fail, and says so in a note on `failure`."""
         _log.info("Reducing the model")
         self._deadline = time.monotonic() + MAX_SEARCH_SECONDS
         part = self._reduced(self._nodes[: failure.failing_nodes]).of(self._model)
-        write_atomically(path, parts.serialized(part))
+        write_files({place: parts.serialized(part)})
         kept, of = len(part.graph.nodes), len(self._model.graph.nodes)
-        failure.add_note(f"Wrote {path}, with {kept} of the {of} nodes.")
+        failure.add_note(f"Wrote {place.path}, with {kept} of the {of} nodes.")
 
     def _reduced(self, beginning: list[Node]) -> _Part:
         *before, culprit = beginning

@@ -3,14 +3,16 @@
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
+from html import escape
 
 from onnx2trt_layers.accuracy.summary import coverage_lines, summarize
 from onnx2trt_layers.accuracy_report import AccuracyReport, OutputError
 from onnx2trt_layers.diagnosis.plots import error_plot, escaped, svg, time_plot
 from onnx2trt_layers.diagnosis.profile import GraphProfile, Row
 from onnx2trt_layers.runtime.profiles import spell, spell_range
+from onnx2trt_layers.text import printable_message
 
-_STAGES = {"replay": "Replay on the CPU", "engine": "Engine on the GPU"}
+_STAGES = {"replay": "Simulated on the CPU", "engine": "Engine on the GPU"}
 
 _STYLE = """
 :root { color-scheme: light dark; --replay: #2f7ed8; --engine: #c77c00; --bad: #e0343f;
@@ -91,13 +93,10 @@ def render_page(title: str, accuracy: AccuracyReport | None, profile: GraphProfi
 
 
 def _summary(accuracy: AccuracyReport | None, profile: GraphProfile) -> Iterator[str]:
-    if accuracy is None:
-        yield "<pre>Accuracy was not checked.</pre>"
-    else:
-        outcome = "passed" if accuracy.passed else "failed"
-        text = escaped(accuracy.explain())
-        yield f'<pre class="{outcome}"><b>{outcome.title()}.</b> {text}</pre>'
-        yield from (f'<pre class="warning">{escaped(text)}</pre>' for text in accuracy.warnings)
+    style, headline, text = _verdict(accuracy)
+    yield f'<pre class="{style}"><b>{headline}</b> {escape(printable_message(text))}</pre>'
+    for warning in accuracy.warnings if accuracy else ():
+        yield f'<pre class="warning">{escaped(warning)}</pre>'
     ranges = (
         f"{name}: " + (spell(ends.min) if ends.min == ends.max else spell_range(ends))
         for name, ends in profile.ranges
@@ -105,7 +104,6 @@ def _summary(accuracy: AccuracyReport | None, profile: GraphProfile) -> Iterator
     facts = {
         "Precision": [profile.precision],
         "Ranges": list(ranges),
-        "Engine": [_where_it_ran(accuracy)],
         "Coverage": list(coverage_lines(accuracy)) if accuracy else [],
         "Notes": [
             note.text + (f" ({len(note.nodes)} nodes)" if note.nodes else "")
@@ -120,11 +118,21 @@ def _summary(accuracy: AccuracyReport | None, profile: GraphProfile) -> Iterator
         yield from _outputs(accuracy)
 
 
-def _where_it_ran(accuracy: AccuracyReport | None) -> str:
-    if accuracy is not None and accuracy.device:
-        return f"It ran on {accuracy.device}."
-    reason = f": {accuracy.engine_skipped}" if accuracy and accuracy.engine_skipped else ""
-    return f"It was not run{reason}. TensorRT's kernels are unchecked."
+def _verdict(accuracy: AccuracyReport | None) -> tuple[str, str, str]:
+    """Gives a style, a headline and a text. Only an engine that ran on a GPU is shown in green."""
+    if accuracy is None:
+        return "warning", "Not checked.", "The outputs were not compared with onnxruntime's."
+    if not accuracy.passed:
+        return "failed", "Failed.", accuracy.explain()
+    if accuracy.device:
+        return "passed", "Passed on the GPU.", f"{accuracy.explain()} It ran on {accuracy.device}."
+    reason = f": {accuracy.engine_skipped}" if accuracy.engine_skipped else ""
+    text = f"The engine was not run{reason}. TensorRT's kernels are unchecked."
+    return (
+        "warning",
+        "Only simulated on the CPU.",
+        f"{text}\n  In the simulation: {accuracy.explain()}",
+    )
 
 
 def _outputs(accuracy: AccuracyReport) -> Iterator[str]:

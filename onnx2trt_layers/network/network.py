@@ -200,6 +200,8 @@ class Network(Definition):
         self.notes: dict[str, list[str]] = {target.note: []} if target.note else {}
         if not settings.builder.tf32 and is_rtx(target.trt):
             self.notes["TensorRT-RTX may multiply FP32 as TF32 even with --no-tf32."] = []
+        #: Those of the notes that call for no action.
+        self.remarks: set[str] = set()
         #: The form that each node with a choice got, in order.
         self.picks: list[Pick] = []
         #: What builders have added and may use again, under keys of their own types.
@@ -232,7 +234,7 @@ class Network(Definition):
         if not forms:
             return None
         if reason := self.settings.plain_nodes.get(self.label):
-            self.note(f"A faster form is not used: {reason}.")
+            self.remark(f"A faster form is not used: {reason}.")
             return None
         fastest = self.settings.typical_forms.get((choice, self.label), fastest)
         best = fastest if fastest in forms and (is_less_work or self.target.is_timed) else None
@@ -389,6 +391,11 @@ class Network(Definition):
         nodes = self.notes.setdefault(text, [])
         if self.label and self.label not in nodes[-1:]:
             nodes.append(self.label)
+
+    def remark(self, text: str) -> None:
+        """Adds a note that calls for no action, which the command prints only with --verbose."""
+        self.remarks.add(text)
+        self.note(text)
 
     @contextmanager
     def nested(self, running: Value | None = None) -> Iterator[None]:

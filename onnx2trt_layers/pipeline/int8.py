@@ -4,10 +4,8 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
-import onnx
 
 from onnx2trt_layers.accuracy.evaluation import ReferenceFailure
 from onnx2trt_layers.accuracy.float_distance import Arrays, Case, distances, is_within
@@ -40,11 +38,6 @@ _SHARES_OF_LIMIT = (1, 0.7, 0.4)
 _LARGE_ERROR = 0.1
 _QUANTIZED_WORDS = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits")
 
-#: Joined messages merge, so this adds an entry to a model's metadata.
-_MARK = onnx.ModelProto(
-    metadata_props=[onnx.StringStringEntryProto(key="quantized_by", value="onnx2trt-layers --int8")]
-).SerializeToString()
-
 Convert = Callable[[Job], Engine]
 
 
@@ -66,7 +59,7 @@ def make_int8_engine(job: Job, convert: Convert) -> Engine:
         kept = [] if limit is None else _sensitive(quantizer, nodes, cases, limit * share)
         if not (chosen := [node for node in nodes if node not in kept]):
             break
-        content = quantizer.quantize(chosen) + _MARK
+        content = quantizer.quantize(chosen)
         engine = convert(quantized := _quantized_job(job, content, checked))
         assert engine.report is not None
         _log.info("Comparing with the float model")
@@ -80,14 +73,6 @@ def make_int8_engine(job: Job, convert: Convert) -> Engine:
             return _warned(_warned(engine, costly), _why_not_faster(engine.report))
     engine = convert(replace(job, samples=checked))
     return _warned(engine, "No node can be in INT8 within --max-error, so this is a float engine.")
-
-
-def refuse_foreign_model(path: Path) -> None:
-    """Models are often published with such a file beside them."""
-    if path.is_file() and not path.read_bytes().endswith(_MARK):
-        raise UsageError(
-            f"--int8 would replace '{path}', which it did not write. Move that, or give another -o."
-        )
 
 
 def _on_cpu(job: Job) -> Callable[[Arrays], Arrays]:

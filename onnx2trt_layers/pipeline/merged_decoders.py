@@ -112,7 +112,7 @@ def _joined(job: Job, switch: Declared, reports: Mapping[bool, Report]) -> Repor
         for a, b in zip(first.outputs, second.outputs, strict=True)
     )
     notes = [
-        Note(f"With {switch.name}={str(truth).lower()}: {note.text}", note.nodes)
+        replace(note, text=f"With {switch.name}={str(truth).lower()}: {note.text}")
         for truth, report in reports.items()
         for note in report.notes
     ]

@@ -126,7 +126,7 @@ class _Run:
         self._done += 1
         if (now := time.monotonic()) > self._told + _PROGRESS_SECONDS:
             self._told = now
-            _log.info("Replayed %d of %d layers", self._done, len(self._structure.steps))
+            _log.debug("Replayed %d of %d layers", self._done, len(self._structure.steps))
 
     def _release(self, step: Step) -> None:
         for name in filter(None, step.inputs):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from onnx2trt_layers.errors import UsageError
-from onnx2trt_layers.files import write_atomically
+from onnx2trt_layers.files import ENGINE, write_atomically
 from onnx2trt_layers.runtime.bundle_runner import BundleRunner, open_runner
 from onnx2trt_layers.runtime.description import Description, checked_builder, describe_engine
 from onnx2trt_layers.runtime.device_arrays import Outputs, device_of
@@ -85,8 +85,8 @@ class Engine:
         return self._runners[gpu]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the plan. An existing file is replaced whole or not at all."""
-        write_atomically(Path(path), self._plan)
+        """Writes the plan, whole or not at all. It replaces only an engine or an empty file."""
+        write_atomically(Path(path), self._plan, ENGINE)
 
     def save_picks(self, path: str | os.PathLike[str]) -> None:
         """Writes what `tune` found, for `convert(..., picks=path)` on any machine."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from onnx2trt_layers.errors import UsageError
-from onnx2trt_layers.files import write_atomically
+from onnx2trt_layers.files import PICKS, write_atomically
 from onnx2trt_layers.network.settings import PRECISIONS
 
 _FORMAT, _VERSION = "onnx2trt-layers picks", 1
@@ -23,6 +23,9 @@ class Picks:
     forms: tuple[tuple[str, ...], ...]
 
     def write(self, path: Path) -> None:
+        write_atomically(path, self.serialized(), PICKS)
+
+    def serialized(self) -> bytes:
         forms: dict[str, dict[str, str]] = {}
         for choice, node, form in self.forms:
             forms.setdefault(choice, {})[node] = form
@@ -33,7 +36,7 @@ class Picks:
             "compute_capabilities": self.compute_capabilities,
             "forms": forms,
         }
-        write_atomically(path, f"{json.dumps(document, indent=2)}\n".encode())
+        return f"{json.dumps(document, indent=2)}\n".encode()
 
 
 def read_picks(path: Path) -> Picks:

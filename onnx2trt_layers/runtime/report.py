@@ -33,6 +33,8 @@ class Note:
     text: str
     #: The nodes that it is about, if any.
     nodes: tuple[str, ...]
+    #: Whether the user may have to act on it. The command prints the others only with --verbose.
+    needs_action: bool = True
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,8 @@ class Report:
 def accuracy_dict(accuracy: AccuracyReport) -> dict[str, Any]:
     fields = asdict(replace(accuracy, failing_inputs=None))
     del fields["failing_inputs"]
-    return {"passed": accuracy.passed, **plain(fields)}
+    checked_on = "gpu" if accuracy.device else "cpu_simulation"
+    return {"passed": accuracy.passed, "checked_on": checked_on, **plain(fields)}
 
 
 def plain(data: Any) -> Any:

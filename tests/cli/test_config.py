@@ -4,8 +4,11 @@ import shutil
 
 import numpy as np
 import pytest
+import typer
 
 from onnx2trt_layers.cli import commands
+from onnx2trt_layers.cli.config_file import flags_by_model
+from onnx2trt_layers.cli.destinations import destinations
 from tests.support.files import EXAMPLE, ROOT, command, parse, save
 
 SUB = "(float[n,3] a, float[n,3] b) => (float[n,3] y) { y = Sub(a, b) }"
@@ -33,7 +36,12 @@ def run(text, *flags, name="convert", status=0):
 def understood(monkeypatch):
     """Gives what would be converted, for a file or for typed flags, without the builds."""
     requests = []
-    monkeypatch.setattr(commands, "convert_all", lambda given: requests.append(given))
+
+    def stop(*args):
+        requests.append(flags_by_model(*args))
+        raise typer.Exit
+
+    monkeypatch.setattr(commands, "flags_by_model", stop)
 
     def read(text, *flags):
         if text is not None:
@@ -42,7 +50,7 @@ def understood(monkeypatch):
             flags = ("--config", "project/c.toml", *flags)
         result = command("convert", *flags)
         assert result.exit_code == 0, result.stderr
-        return [(each.place, each.options()) for each in requests.pop()]
+        return [(each.model, destinations(each), each.options()) for each in requests.pop()]
 
     return read
 
@@ -70,10 +78,10 @@ def test_the_example_in_the_docs(project):
         ("bf16 = false\nno-verify = false\ntune = false\nversion = 1", ""),
         ("tune = true\nworkspace = 64\nrtol = 1e-3", "--tune --workspace 64M --rtol 0.001"),
         ("shapes = { a.1 = [2, 3], n = 2, 'b:0' = '2x3' }", "--shapes a.1:2x3,n:2,b:0:2x3"),
-        ("maxShapes = 'a:4x3'\nnoTF32 = true\nwarmUp = 5", "--max-shapes a:4x3 --no-tf32"),
+        ("max_shapes = 'a:4x3'\ntf32 = false", "--max-shapes a:4x3 --no-tf32"),
         ("set = { a = [1, 2], b = true }", "--set a=[1,2] --set b=true"),
         ("compute-capabilities = [86, 8.9]", "--compute-capabilities 86,89"),
-        ("cache = 'c'\nsaveEngine = 'x.plan'", "--cache project/c -o project/x.plan"),
+        ("cache = 'c'\noutput = 'x.plan'", "--cache project/c -o project/x.plan"),
         ("inputs = 'a=x.npy, b:y.npy'", "--inputs a=project/x.npy,_b:project/y.npy"),
         ("inputs = [{ a = 'x.npy' }, 's']", "--inputs a=project/x.npy --inputs project/s"),
     ],
@@ -88,8 +96,7 @@ def test_a_file_means_what_the_flags_do(understood, text, flags):
     [
         "models = ['one.onnx', 'two.onnx']",
         "model = '*.onnx'",
-        "[[model]]\nmodel = 'one.onnx'\n[[model]]\nonnx = 'two.onnx'",
-        "[models.a]\nmodel = 'one.onnx'\n[models.b]\nmodel = 'two.onnx'",
+        "[[models]]\nmodel = 'one.onnx'\n[[models]]\nmodel = 'two.onnx'",
     ],
 )
 def test_ways_to_list_models(understood, text):
@@ -141,23 +148,26 @@ def test_other_commands_take_the_flags_that_they_have():
         ("[[models]]\nmodel = 'one.onnx'\nfp61 = true", "For 'one.onnx': There is no flag 'fp61'"),
         ("[[models]]\nfp16 = true", "needs its file"),
         ("fp16 = 'false'", "'fp16' is true or false"),
-        ("noTF32 = 'false'", "'noTF32' is true or false"),
+        ("noTF32 = true", "Did you mean 'no-tf32'?"),
+        ("saveEngine = 'a'", "Did you mean 'output'?"),
+        ("[models.a]\nmodel = 'one.onnx'", "under [[models]]"),
+        ("shapes = 'n:1'\nprofiles = [{ shapes = 'n:2' }]", "already has"),
         ("fp16 = True", "(at line 1, column 8), in 'fp16 = True'"),
         ("\nfp16 =\xa0true", r"in 'fp16 =\xa0true'"),
-        ("model = 'one.onnx'\nrtol = 'small'", "c.toml': Invalid value for '--rtol'"),
+        ("model = 'one.onnx'\nrtol = 'small'", "c.toml': 'rtol' takes a number"),
         ("cache = ['a', 'b']", "takes one value"),
         ("cache = 2024-01-01", "a path in quotes"),
         ('model = "models\\new.onnx"', "single quotes"),
         ("shapes = [1, 3]", "needs the inputs' names"),
         ("max-error = 1\nmax_error = 2", "already has"),
         ("[[profiles]]\nfp16 = true", "holds only shapes"),
-        ("best = true", "--best does not apply"),
+        ("best = true", "no flag 'best'"),
         ("config = 'c.toml'", "no flag 'config'"),
         ("version = 2", "reads 1"),
         ("model = 'x*.onnx'", "No file matches"),
         ("", "Name a model"),
         ("models = ['one.onnx', 'one.onnx']", "would be written to"),
-        ("model = '*.onnx'\nreport = 'r.html'", "for one model"),
+        ("model = '*.onnx'\nreport = 'r.html'", "would be written to"),
         ("model = 'one.onnx'\noutput = 'c.toml'", "which this run reads"),
         ("model = 'one.onnx'\nfp16 = true\nprecision = 'bf16'", "Choose one"),
         ("model = 'one.onnx'\nprecision = 'int8'", "use --int8"),

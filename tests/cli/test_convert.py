@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from onnx2trt_layers.runtime.runner import unusable_gpu
-from tests.support.files import EXAMPLE, command, parse, run_python, save
+from tests.support.files import EXAMPLE, OLD_PLAN, command, parse, run_python, save
 from tests.support.harness import trt
 
 SMALL = "--max-shapes=image:2x24x40x3"
@@ -121,21 +121,21 @@ def test_a_refusal_lists_every_node_and_keeps_the_old_engine(tmp_path):
     model = save(
         parse("(float[2] x) => (float[2] y) { [first] a = my.Odd(x) y = my.Odder(a) }"), tmp_path
     )
-    model.with_suffix(".engine").write_bytes(b"earlier")
+    model.with_suffix(".engine").write_bytes(OLD_PLAN)
     result = command("convert", model, "--json")
     assert result.exit_code == 1
     assert "node 'first' (my.Odd; opset 1; inputs float32[2])" in result.stderr
     assert [r["operator"] for r in json.loads(result.stdout)["refusals"]] == ["my.Odd", "my.Odder"]
-    assert model.with_suffix(".engine").read_bytes() == b"earlier"
+    assert model.with_suffix(".engine").read_bytes() == OLD_PLAN
 
 
 def test_a_failed_check_keeps_the_old_engine(model):
-    model.with_suffix(".engine").write_bytes(b"earlier")
+    model.with_suffix(".engine").write_bytes(OLD_PLAN)
     result = command("convert", model, SMALL, "--rtol", 0, "--atol", 0, "--json")
     assert result.exit_code == 3
     assert "'upsampled' differs from onnxruntime" in result.stderr
     assert json.loads(result.stdout)["accuracy"]["passed"] is False
-    assert model.with_suffix(".engine").read_bytes() == b"earlier"
+    assert model.with_suffix(".engine").read_bytes() == OLD_PLAN
     assert sorted(path.name for path in model.parent.iterdir()) == ["model.engine", "model.onnx"]
 
 

@@ -6,6 +6,7 @@ import onnx
 import pytest
 
 import onnx2trt_layers
+from onnx2trt_layers.accuracy_report import AccuracyReport
 from onnx2trt_layers.bench.peer import build_with_parser
 from onnx2trt_layers.diagnosis import profile
 from onnx2trt_layers.diagnosis.page import render_page
@@ -115,12 +116,22 @@ def test_the_page_opens_with_the_summary_and_has_an_error_for_every_node(tmp_pat
     flags = ["--fp16", "--max-shapes=x:2x3x5x6", "--report", report]
     assert command("convert", save(residual_model(), tmp_path), *flags).exit_code == 0
     text = Page(report.read_text(encoding="utf-8")).text
-    parts = ["Passed.", "FP16", "max 2x3x5x6", "Outputs", "Error along", "15 of 15 nodes"]
+    parts = [
+        "Only simulated" if unusable_gpu(trt) else "Passed on the GPU",
+        "FP16",
+        "max 2x3x5x6",
+        "Outputs",
+        "Error along",
+        "15 of 15 nodes",
+    ]
     places = [text.index(part) for part in parts]
     assert places == sorted(places)
 
 
-def test_the_verdict_comes_before_the_search_for_the_node(tmp_path):
-    model, plugin = save(residual_model(), tmp_path), plugin_file(tmp_path, wrong_slope)
-    shown = command("convert", model, "--plugin", plugin).stderr
-    assert shown.index("The accuracy check failed") < shown.index("Looking for the first node")
+def test_only_an_engine_that_ran_is_shown_in_green():
+    def verdict(accuracy):
+        page = Page(render_page("m", accuracy, GraphProfile([], {}, None)))
+        return page.all("pre")[0]["class"], "Passed" in page.text
+
+    assert verdict(AccuracyReport("onnxruntime", (), "NVIDIA H100")) == ("passed", True)
+    assert verdict(AccuracyReport("onnxruntime", ())) == verdict(None) == ("warning", False)

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from tests.support.files import ROOT, parse, run_python, save
+from tests.support.files import OLD_PLAN, ROOT, parse, run_python, save
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals and /dev/full")
 
@@ -64,7 +64,7 @@ def start(*args, **options):
 @pytest.mark.parametrize(("kill", "is_stuck"), [(os.kill, True), (os.killpg, False)])
 def test_sigterm_in_a_write_leaves_no_partial_file(tmp_path, model, kill, is_stuck):
     engine, plugin = tmp_path / "model.engine", tmp_path / "slow.py"
-    engine.write_bytes(b"earlier")
+    engine.write_bytes(OLD_PLAN)
     plugin.write_text(SLOW_DISK.format(is_stuck=is_stuck))
     with start("convert", model, "--no-verify", "--plugin", plugin, process_group=0) as process:
         while not (tmp_path / "writing").exists() and process.poll() is None:
@@ -72,7 +72,7 @@ def test_sigterm_in_a_write_leaves_no_partial_file(tmp_path, model, kill, is_stu
         assert len(list(tmp_path.glob(".*.partial"))) == 1
         kill(process.pid, signal.SIGTERM)
         assert process.wait(20) == -signal.SIGTERM
-        assert (list(tmp_path.glob(".*")), engine.read_bytes()) == ([], b"earlier")
+        assert (list(tmp_path.glob(".*")), engine.read_bytes()) == ([], OLD_PLAN)
         assert "Error" not in process.stderr.read()
 
 

@@ -103,7 +103,7 @@ def test_each_flag_is_honoured_ignored_or_refused_and_documented(capsys):
     ("theirs", "ours"),
     [
         ("--val-range a:[0,1] b:[2,3] m.onnx --tactic-sources -vv", "m.onnx --verbose"),
-        ("--sparsity=disable --model-type onnx m --useDLACore=-1 -qq", "m"),
+        ("--sparsity=disable --model-type onnx m --useDLACore=-1 -qq", "m --quiet"),
         ("--inputs a:[1,3] b:[2] m", "--shapes=a:[1,3]_b:[2] m"),
         ("--inputs a.npz model.pb", "--inputs=a.npz model.pb"),
         ("--noTF32 --refittable --profilingVerbosity=none", "--no-tf32 --refit"),

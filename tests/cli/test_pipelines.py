@@ -1,11 +1,8 @@
-import importlib.util
 import json
-from pathlib import Path
 
 import pytest
-from google.protobuf import text_format
 
-from onnx2trt_layers.cli.options import parse_size
+from onnx2trt_layers.cli.flags import parse_size
 from onnx2trt_layers.cli.trtexec_flags import translate
 from tests.support.files import command, parse, save
 
@@ -118,48 +115,3 @@ def test_flags_that_change_nothing_are_named(tmp_path):
     assert result.exit_code == 0
     assert "Ignoring --stronglyTyped: every network is strongly typed." in result.stderr
     assert "Ignoring --load-timing-cache" in result.stderr
-
-
-@pytest.fixture(scope="module")
-def schema():
-    """Loaded by its path: the package around it needs gRPC, which pins an older protobuf."""
-    package = Path(pytest.importorskip("tritonclient").__path__[0])
-    spec = importlib.util.spec_from_file_location("schema", package / "grpc/model_config_pb2.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-def test_a_triton_repository(tmp_path, schema):
-    model = parse(
-        "(double[n,1] x, int64[2] size, uint8[2] same)"
-        " => (double[?,?] y, bool[n,1] b, uint8[2] same)"
-        "{ y = Expand(x, size)  n = Neg(x)  b = Less(x, n) }"
-    )
-    model.graph.output[1].name = model.graph.node[2].output[0] = 'größer "0"\\'
-    path, repository = save(model, tmp_path, "wide.onnx"), tmp_path / "repository"
-    flags = ["--shapes=x:2x1,size:2x3", "--shapes=x:4x1,size:4x5", "--triton", repository]
-    report = outcome(path, *flags)
-    assert (repository / "wide/1/model.plan").stat().st_size == report["engine_bytes"]
-    assert not path.with_suffix(".engine").exists()
-    config = text_format.Parse((repository / "wide/config.pbtxt").read_text(), schema.ModelConfig())
-    assert (config.name, config.platform, config.max_batch_size) == ("wide", "tensorrt_plan", 0)
-    assert [(t.name, t.data_type, list(t.dims), t.is_shape_tensor) for t in config.input] == [
-        ("x", schema.TYPE_FP32, [-1, 1], False),
-        ("size", schema.TYPE_INT64, [2], True),
-        ("same", schema.TYPE_UINT8, [2], False),
-    ]
-    assert [(t.name, t.data_type, list(t.dims)) for t in config.output] == [
-        ("y", schema.TYPE_FP32, [-1, -1]),
-        ('größer "0"\\', schema.TYPE_BOOL, [-1, 1]),
-        ("same_out", schema.TYPE_UINT8, [2]),
-    ]
-    assert list(config.instance_group[0].profile) == ["0", "1"]
-
-
-def test_what_triton_cannot_serve_is_said(tmp_path):
-    result = command("convert", save(parse(RELU), tmp_path), "--triton", tmp_path / "a")
-    assert ("does not load plans of TensorRT-RTX" in result.stderr) == ("RTX" in result.stdout)
-    scalar = save(parse("(float x) => (float y) { y = Neg(x) }"), tmp_path)
-    assert "scalar" in outcome(scalar, "--triton", tmp_path / "b", status=1)["error"]
-    assert list((tmp_path / "b").iterdir()) == []

@@ -11,6 +11,7 @@ import pytest
 
 import onnx2trt_layers
 from onnx2trt_layers import ConversionError, converter
+from onnx2trt_layers.files import REDUCED_MODEL
 from onnx2trt_layers.network import Network, Value
 from tests.support.faults import MIDDLE, crashing, plugin_file, residual_model, unbuildable
 from tests.support.files import EXAMPLE, ROOT, command, run_python, save
@@ -67,6 +68,7 @@ def test_the_reduced_model_fails_alike(tmp_path):
     assert result.exit_code == 1
     assert "with 1 of the 15 nodes" in result.stderr
     assert nodes_of(reduced) == [MIDDLE]
+    assert REDUCED_MODEL.recognizes(reduced), "the next --reduce may replace it"
     assert "Dilated" in command("convert", reduced, "--plugin", plugin).stderr
     assert command("convert", reduced).exit_code == 0
 

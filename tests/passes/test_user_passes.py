@@ -86,7 +86,7 @@ def test_a_model_that_only_runs_after_its_pass_says_so(tmp_path):
     path = save(parse("(float[5] x) => (float[5] y) { y = example.MyGelu(x) }"), tmp_path)
     assert command("convert", path).exit_code == 1
     plugin = ROOT / "models" / "examples" / "surgery_plugin.py"
-    result = command("convert", path, "--plugin", plugin)
+    result = command("convert", path, "--plugin", plugin, "--verbose")
     assert result.exit_code == 0, result.stderr
     assert "(after your passes)" in result.stdout
     assert "Pass standard_gelu changed MyGelu:y, Gelu:y." in result.stdout

@@ -226,7 +226,7 @@ def folder(tmp_path, monkeypatch):
 def test_it_replaces_only_a_quantized_model_of_its_own(folder):
     words = "convert", "m.onnx", "--int8", "--inputs", "x.npy", "--no-verify"
     (folder / "m.int8.onnx").write_text("published")
-    assert "which it did not write" in command(*words).stderr
+    assert "not an unedited model" in command(*words).stderr
     assert (folder / "m.int8.onnx").read_text() == "published"
     for _ in range(2):
         assert command(*words, "--triton", "repository").exit_code == 0

@@ -11,6 +11,8 @@ from onnx2trt_layers.cli import app
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLE = ROOT / "models" / "examples" / "upsampler.onnx"
+#: It starts as an engine does, so a run may replace it.
+OLD_PLAN = b"vtrt\0\0\0\0earlier"
 
 
 def parse(text, opset=17, **weights):

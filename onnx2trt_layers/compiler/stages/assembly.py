@@ -135,7 +135,9 @@ def _lower_part(
     nodes, settings = part.nodes, whole.net.settings
     if not exact.isdisjoint(nodes):
         if SPLIT_PRODUCTS not in whole.model.skipped_passes:
-            whole.net.note("What is rounded to make a size is computed in full FP32, without TF32.")
+            whole.net.remark(
+                "What is rounded to make a size is computed in full FP32, without TF32."
+            )
         nodes = [new for n in nodes for new in (with_split_operands(n) if n in split else [n])]
         settings = replace(settings, precision=None)
     graph = Graph(tuple(inputs), outputs, tuple(nodes), whole.model.graph.initializers)

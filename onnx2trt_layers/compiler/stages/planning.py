@@ -76,7 +76,7 @@ class _Planner:
     settings: Settings
 
     def lower(self, request: ShapeRequest, failure: Refused) -> Lowered:
-        _log.info("Looking for sizes that depend on data")
+        _log.debug("Looking for sizes that depend on data")
         cuts = self._find_cuts(request)
         if cuts.obstacles:
             raise _with_obstacles(failure, cuts)
