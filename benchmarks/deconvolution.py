@@ -9,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from benchmarks.workers import GpuTurns, run_isolated
-from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.bench.peer import build_with_parser
 from onnx2trt_layers.compiler.lowered import lower
 from onnx2trt_layers.layers.nn.deconvolution_rule import DECONVOLUTION

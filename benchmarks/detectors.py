@@ -16,7 +16,7 @@ import numpy as np
 import onnx2trt_layers
 from benchmarks.gpu import require_gpu
 from benchmarks.workers import run_isolated
-from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.network import Array
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.runtime.bundle import is_bundle

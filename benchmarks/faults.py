@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 
 from benchmarks.workers import run_isolated
-from onnx2trt_layers.accuracy.check import check_accuracy
-from onnx2trt_layers.accuracy.compare import Tolerance
+from onnx2trt_layers.accuracy.check import Check
+from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
 from onnx2trt_layers.compiler.lowered import Lowered, lower_and_build
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.errors import BuildFailure, UsageError
@@ -89,12 +89,12 @@ def attempt(reproducer: Reproducer, target: Target) -> str:
     feeds = make_case(reproducer)[1]
     tolerance = Tolerance(0, 0) if reproducer.exact else Tolerance()
     try:
-        report = check_accuracy(lowered, plan, feeds, tolerance)
+        report = Check(lowered, feeds, tolerance, unusable_gpu(target.trt)).run(lowered, plan)
     except UsageError:
         return "no run"
     if (mismatch := report.first_mismatch()) is not None:
         return f"wrong {mismatch.stage}"
-    return RIGHT if report.passed else "no run"
+    return "no run" if report.failed else RIGHT
 
 
 def _attempt_named(job: tuple[str, bool]) -> str:

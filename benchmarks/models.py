@@ -5,7 +5,6 @@ import re
 import sys
 import time
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,10 +13,11 @@ import numpy as np
 from benchmarks.workers import GpuTurns, run_isolated
 from models.catalog import fetch
 from onnx2trt_layers import Error
-from onnx2trt_layers.accuracy.compare import Tolerance
-from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.accuracy.repeated_runs import distinct_runs, judge_runs
-from onnx2trt_layers.accuracy.trial import Trial
+from onnx2trt_layers.accuracy.inputs.sample_set import Sample
+from onnx2trt_layers.accuracy.reference.reference import Reference
+from onnx2trt_layers.accuracy.subjects import have_same_bits
+from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
+from onnx2trt_layers.accuracy.verdict.trial import Judge, Trial
 from onnx2trt_layers.bench.peer import build_with_parser
 from onnx2trt_layers.network import Array, dtypes
 from onnx2trt_layers.network.settings import Settings
@@ -114,17 +114,18 @@ def _measure(case: Case, turns: GpuTurns) -> list[str]:
     with turns.untimed():
         runners = [Runner(trt, plan) for plan in plans]
         runs = [
-            distinct_runs(partial(runner.run, fed, cuda_graph=True))
+            [runner.run(fed, cuda_graph=True) for _ in range(4)]
             for runner, fed in zip(runners, feeds, strict=False)
         ]
-    trial = Trial(lowered, feeds[0], Reference(lowered.model).run(feeds[0]), Tolerance())
-    comparison = judge_runs(partial(trial.judge, "engine"), runs[0])
-    if not comparison.passed:
-        raise Error(f"The check fails: {[output.detail for output in comparison.outputs]}")
+    judge = Judge(lowered, reference := Reference(lowered.model), Tolerance())
+    trial = Trial(judge, Sample(feeds[0], reference.run(feeds[0])), on_gpu=True)
+    errors = [x for run in runs[0] for x in trial.judge(run, lambda names: None).values()]
+    if wrong := [error.detail for error in errors if not error.passed]:
+        raise Error(f"The check fails: {wrong}")
     with turns.timed():
         ours, *theirs = (latency.median for latency in measure(runners, feeds))
-    distance = max(output.relative_l2 for output in comparison.outputs)
-    mark = "" if len(runs[-1]) == 1 else ", unsteady"
+    distance = max(output.relative_l2 for output in errors)
+    mark = "" if all(have_same_bits(runs[-1][0], run) for run in runs[-1]) else ", unsteady"
     peer_cells = [f"{theirs[0]:.3f}{mark}", f"{theirs[0] / ours:.2f}"] if theirs else ["fails", ""]
     return [f"{distance:.0e}", f"{ours:.3f}", *peer_cells]
 

@@ -10,7 +10,7 @@ import onnx2trt_layers
 from benchmarks.workers import run_isolated
 from models.catalog import fetch
 from models.quantized import images
-from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.network import Array
 from onnx2trt_layers.passes.order import load_model
 

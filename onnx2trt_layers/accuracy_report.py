@@ -4,9 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-ONLY_TIES = "each layer agrees alone; the rest grows from ties that round the other way"
+from onnx2trt_layers.text import printable
+
+OK, INCONCLUSIVE, FAILED = "ok", "inconclusive", "failed"
 IN_FP32 = "in FP32"
 OVER_LIMIT = "over --max-error"
+#: By stage, what users read.
+PLACES = {"replay": "simulation on the CPU", "engine": "engine"}
+#: The wrong tensors of a run that a message names.
+_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,13 @@ class OutputError:
     span: tuple[float, float] | None = None
     #: For an output that looks like scores, the part of its rows that have the same best one.
     top1: float | None = None
+    #: By rule, how many of the differing elements it explains; and how many no rule does.
+    explained: dict[str, int] = field(default_factory=dict)
+    unexplained: int = 0
+    #: Why a wrong output could have passed too, if it could.
+    doubt: str | None = None
+    #: Whether the tensors before it were judged in its place.
+    is_vouched_for: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,10 +81,8 @@ class Diagnosis:
         verdict = "" if self.cause == "unknown" else f", and the {self.cause} is at fault"
         if self.node is None:
             return f"No first node that differs was found{verdict}. {self.detail}"
-        return (
-            f"The first node that differs is '{self.node}' ({self.operator}){verdict}.\n"
-            f"  In its output '{self.tensor}', {self.detail}"
-        )
+        node = f"The first node that differs is '{self.node}' ({self.operator}){verdict}."
+        return "\n  ".join(map(printable, [node, f"In its output '{self.tensor}', {self.detail}"]))
 
 
 @dataclass(frozen=True)
@@ -93,10 +104,23 @@ class AccuracyReport:
     warnings: tuple[str, ...] = ()
     #: Runs that only look for faults. Their errors say nothing of the engine's precision.
     further: tuple[Comparison, ...] = ()
+    #: Why no inputs that were tried can tell a right output from a wrong one, if none can.
+    inconclusive: str | None = None
+    #: The length that keeps all rows of the user's samples, if `pad_outputs` cuts some off.
+    rows_needed: int | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.error is not None or self.first_mismatch() is not None
 
     @property
     def passed(self) -> bool:
-        return self.error is None and self.first_mismatch() is None
+        """Whether the outputs were shown to be right. An inconclusive check has not passed."""
+        return self.outcome == OK
+
+    @property
+    def outcome(self) -> str:
+        return FAILED if self.failed else INCONCLUSIVE if self.inconclusive else OK
 
     def first_mismatch(self) -> Comparison | None:
         """One in the replay goes before one in the engine, which would only repeat it."""
@@ -109,14 +133,17 @@ class AccuracyReport:
         """The outcome in a few lines."""
         if self.passed:
             return f"The outputs match {self.reference}."
+        if not self.failed:
+            return f"The accuracy check is inconclusive: {self.inconclusive}"
         lines = ["The accuracy check failed."]
         for comparison in self.comparisons + self.further:
-            run = f"{comparison.stage} {comparison.variant}".strip()
+            run = f"{PLACES[comparison.stage]} {comparison.variant}".strip()
             shapes = ", ".join(f"{name} {list(shape)}" for name, shape in comparison.shapes.items())
             lines += [
-                f"  In the {run} at {shapes or 'no inputs'}, '{output.name}' differs "
-                f"from {self.reference}: {output.detail}."
-                for output in comparison.outputs
-                if not output.passed
+                printable(
+                    f"  In the {run} at {shapes or 'no inputs'}, '{output.name}' differs "
+                    f"from {self.reference}: {output.detail}."
+                )
+                for output in [each for each in comparison.outputs if not each.passed][:_NAMED]
             ]
         return "\n".join([*lines, *(f"  {text}" for text in (self.error, self.diagnosis) if text)])

@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from onnx2trt_layers.accuracy.compare import Tolerance
-from onnx2trt_layers.accuracy.input_files import Samples
+from onnx2trt_layers.accuracy.inputs.files import Samples
+from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
 from onnx2trt_layers.accuracy_report import AccuracyReport
 from onnx2trt_layers.compiler.input_axes import InputAxes
 from onnx2trt_layers.diagnosis import conversion
@@ -51,6 +51,7 @@ def convert(
     rtol: float | None = None,
     atol: float | None = None,
     max_error: float | None = None,
+    float64_as_float32: bool = False,
     precision: str | None = None,
     int8: bool = False,
     keep_fp32: Iterable[str] = (),
@@ -123,6 +124,7 @@ def convert(
         verify=verify,
         tolerance=Tolerance(rtol, atol),
         max_error=max_error,
+        float64_as_float32=float64_as_float32,
     )
     with cuda.on_device(number := cuda.device_number(device)):
         engine = conversion.convert(steps.load(model, options))
@@ -144,6 +146,7 @@ def verify(
     rtol: float | None = None,
     atol: float | None = None,
     max_error: float | None = None,
+    float64_as_float32: bool = False,
     precision: str | None = None,
     keep_fp32: Iterable[str] = (),
     quantization: str = "auto",
@@ -183,6 +186,7 @@ def verify(
         inputs=inputs,
         tolerance=Tolerance(rtol, atol),
         max_error=max_error,
+        float64_as_float32=float64_as_float32,
     )
     loaded = None if engine is None else _loaded(engine, tensorrt)
     with cuda.on_device(_device_for(loaded, device)):

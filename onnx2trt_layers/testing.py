@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from onnx2trt_layers import files
-from onnx2trt_layers.accuracy.array_files import npz_bytes
-from onnx2trt_layers.accuracy.input_files import Samples
+from onnx2trt_layers.accuracy.inputs.array_files import npz_bytes
+from onnx2trt_layers.accuracy.inputs.files import Samples
 from onnx2trt_layers.accuracy_report import AccuracyReport
 from onnx2trt_layers.api import convert
 from onnx2trt_layers.errors import AccuracyError, ConversionError, UsageError
@@ -24,9 +24,9 @@ def assert_matches_onnxruntime(
     save_inputs_to: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> AccuracyReport:
-    """Fails unless the model converts, builds, and computes what onnxruntime does.
+    """Fails unless the model converts, builds, and is shown to compute what onnxruntime does.
 
-    The network is always replayed on the CPU, and the engine is run too if there is a GPU: the
+    The network is always simulated on the CPU, and the engine is run too if there is a GPU: the
     report's `device` tells. `options` are those of `convert`. Inputs that fail are written to
     `save_inputs_to`, an .npz file.
     """
@@ -50,4 +50,6 @@ def assert_matches_onnxruntime(
         raise AssertionError(printable_message(message)) from None
     assert report is not None
     assert report.accuracy is not None
+    if not report.accuracy.passed:
+        raise AssertionError(printable_message(report.accuracy.explain()))
     return report.accuracy

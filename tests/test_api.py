@@ -7,7 +7,7 @@ import onnx_graphsurgeon as gs
 import pytest
 
 import onnx2trt_layers as o2t
-from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.replay import Replay
 from onnx2trt_layers.runtime.runner import unusable_gpu

@@ -6,17 +6,24 @@ from typing import NamedTuple
 
 from benchmarks.faults import spanning
 from benchmarks.fuzz.drafts import Case
-from onnx2trt_layers.accuracy.check import check_accuracy
-from onnx2trt_layers.accuracy.compare import Tolerance
+from benchmarks.plain_comparison import differences, tolerance_for
+from onnx2trt_layers.accuracy.check import Check
+from onnx2trt_layers.accuracy.reference.reference import Reference
+from onnx2trt_layers.accuracy.summary import rules_line
+from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.errors import BuildFailure, ConversionError, Error, UsageError
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.options import Options
+from onnx2trt_layers.runtime.bundle_runner import open_runner
+from onnx2trt_layers.runtime.runner import unusable_gpu
 from onnx2trt_layers.target.tensorrt import Plan
 
 RIGHT, REFUSED = "right", "refused"
+#: A false alarm or a slight fault; and a near tie, an ill-conditioned graph or a hole in the check.
+ONLY_CHECK_FAILS, ONLY_PLAIN_FAILS = "only the check fails", "only the plain comparison fails"
 
 
 class Outcome(NamedTuple):
@@ -64,7 +71,22 @@ def attempt_with_repair(case: Case) -> Outcome:
 
 
 def _judged(lowered: Lowered, plan: Plan, case: Case) -> Outcome:
-    report = check_accuracy(lowered, plan, case.feeds, Tolerance())
+    """Asks the accuracy check and a plain comparison, and says so where they disagree."""
+    skipped = unusable_gpu(lowered.net.trt)
+    report = Check(lowered, case.feeds, Tolerance(), skipped).run(lowered, plan)
+    if report.error is not None:
+        return Outcome("no run", report.explain())
+    reference, found = Reference(lowered.model), list[str]()
+    run = lowered.replay if skipped else open_runner(lowered.net.trt, plan).run
+    tolerance = tolerance_for(lowered.narrow_type, on_gpu=not skipped)
+    for feeds in case.feeds:
+        found += differences(run(feeds), reference.run(feeds), tolerance)
     if (mismatch := report.first_mismatch()) is not None:
-        return Outcome(f"wrong {mismatch.stage}", report.explain())
-    return Outcome(RIGHT) if report.passed else Outcome("no run", report.explain())
+        return Outcome(f"wrong {mismatch.stage}" if found else ONLY_CHECK_FAILS, report.explain())
+    if report.inconclusive:
+        return Outcome(report.outcome, report.explain())
+    return (
+        Outcome(ONLY_PLAIN_FAILS, " ".join([*found, *rules_line(report)]))
+        if found
+        else Outcome(RIGHT)
+    )

@@ -12,7 +12,15 @@ from typing import Any
 import numpy as np
 import onnx
 
-from benchmarks.fuzz.attempts import REFUSED, RIGHT, Outcome, attempt, attempt_with_repair, job_of
+from benchmarks.fuzz.attempts import (
+    ONLY_PLAIN_FAILS,
+    REFUSED,
+    RIGHT,
+    Outcome,
+    attempt,
+    attempt_with_repair,
+    job_of,
+)
 from benchmarks.fuzz.drafts import Case
 from benchmarks.fuzz.graphs import random_case
 from benchmarks.fuzz.shrinking import shrunk
@@ -80,7 +88,7 @@ def main() -> None:
             args.workers,
             seconds,
             partial(Outcome, "crash"),
-            lambda o: o[0] != RIGHT,
+            lambda o: o[0] not in (RIGHT, ONLY_PLAIN_FAILS),
         )
 
     counts: Counter[str] = Counter()
@@ -89,7 +97,7 @@ def main() -> None:
         counts[outcome.kind] += 1
         if outcome.kind != RIGHT:
             print(f"seed {seed}: {outcome.kind}: {outcome.detail}", flush=True)
-            failures += [(seed, outcome.kind)] * (outcome.kind != REFUSED)
+            failures += [(seed, outcome.kind)] * (outcome.kind not in (REFUSED, ONLY_PLAIN_FAILS))
         if counts.total() % 100 == 0 or seed == seeds[-1]:
             print(f"{counts.total()} seeds, with no repair: {dict(counts)}", flush=True)
     failed = [] if args.no_repair else [seed for seed, _ in failures]

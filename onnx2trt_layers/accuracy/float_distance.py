@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from onnx2trt_layers.accuracy.compare import distance
-from onnx2trt_layers.accuracy.scores import top1_agreement
+from onnx2trt_layers.accuracy.distances import distance, top1_agreement
 from onnx2trt_layers.network import Array, dtypes
 from onnx2trt_layers.runtime.report import FloatDistance
 

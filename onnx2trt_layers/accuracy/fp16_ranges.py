@@ -1,54 +1,116 @@
 """Measures the values that each node sees, to tell which nodes FP16 can hold."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain
 from typing import TypeAlias
 
-from onnx2trt_layers.accuracy.sample_set import wanted_shapes
+import numpy as np
+
+from onnx2trt_layers.accuracy.inputs.sample_set import SampleSet, wanted_shapes
+from onnx2trt_layers.accuracy.reference.evaluation import ReferenceFailure
+from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.compiler.lowered import Lowered
+from onnx2trt_layers.errors import ConversionError, UsageError
 from onnx2trt_layers.lowering.precision import finite_range
+from onnx2trt_layers.lowering.sensitivity import keeps_own_types
 from onnx2trt_layers.network import Array, dtypes
+from onnx2trt_layers.network.definition import LONGEST_LABEL
 from onnx2trt_layers.replay import ReplayError
 from onnx2trt_layers.runtime.bundle_steps import OutOfBounds
 
 _log = logging.getLogger(__name__)
 
-
+Arrays = Mapping[str, Array]
+#: By node, the least and largest floats that it reads or writes.
 Extremes: TypeAlias = dict[str, tuple[float, float]]
 
+#: A node with such a layer beside others may hold larger values than it reads or writes.
+_SHRINKING = {"UNARY", "REDUCE", "SOFTMAX"}
+_IDLE = {"CONSTANT", "SHUFFLE", "SLICE", "CONCATENATION", "GATHER", "CAST", "SHAPE"}
+#: Such nodes are simulated on inputs that give all tensors together so many elements at most.
+_AFFORDABLE = 2**26
 
-def measure_ranges(profiles: Iterable[tuple[Lowered, Sequence[Mapping[str, Array]]]]) -> Extremes:
-    """By node, the extremes of the floats that its layers read and write in FP32 replays."""
-    _log.info("Looking for values that overflow FP16")
+
+def measure_ranges(lowered: Lowered, given: Sequence[Arrays], reference: Reference) -> Extremes:
+    """Measures the FP32 conversion `lowered` on the check's inputs.
+
+    onnxruntime gives the tensors between nodes, in the runs that the check needs anyway. What lies
+    inside a node takes a simulation of its layers. A node that is never reached stays in FP32.
+    """
+    _log.debug("Looking for values that overflow FP16")
     ranges: Extremes = {}
-    for lowered, samples in profiles:
-        _widen(ranges, lowered, samples)
+    graph, values, kinds = lowered.model.graph, lowered.net.values, _layer_kinds(lowered)
+    floats = {name: value for name, value in values.items() if value.dtype == dtypes.FLOAT32}
+    reference.measured = tuple(name for name, value in floats.items() if value.array is None)
+    try:
+        samples = [sample.feeds for sample in SampleSet(lowered, reference, given).samples]
+        runs = [{**feeds, **reference.ranges(feeds)} for feeds in samples]
+    except (ReferenceFailure, UsageError):  # It may not know a node that a plugin converts.
+        reference.measured, runs = (), []
+        samples = [*given, *(wanted.feeds(lowered) for wanted in wanted_shapes(lowered, given))]
+    needs_layers = not runs or bool(lowered.model.functions)
+    for node in graph.nodes:
+        layers = kinds.get(node.label[-LONGEST_LABEL:])
+        needs_layers |= any(node.subgraphs())
+        for name in filter(floats.__contains__, (*node.inputs, *node.outputs) if layers else ()):
+            arrays = [floats[name].array, *(run.get(name) for run in runs)]
+            for array in (array for array in arrays if runs and array is not None):
+                _widen(ranges, node.label[-LONGEST_LABEL:], array)
+    inner = (kinds.get(x.label[-LONGEST_LABEL:], []) for x in graph.nodes if not keeps_own_types(x))
+    busy = ([kind for kind in layers if kind not in _IDLE] for layers in inner)
+    if not needs_layers and any(len(x) > 1 and _SHRINKING.intersection(x) for x in busy):
+        costs = (lowered.cost(lowered.ends[1] | lowered.axes.point_of(x)) for x in samples)
+        samples = [x for x, cost in zip(samples, costs, strict=True) if cost <= _AFFORDABLE]
+    elif not needs_layers:
+        return ranges
+    failures = [*_simulate(ranges, lowered, samples)]
+    if needs_layers and len(failures) == len(samples) > 0:
+        raise ConversionError(
+            f"--fp16 must run the model to see which nodes fit, and that stops at {failures[0]}"
+            "\n  Give inputs that the model accepts with --inputs, or use --bf16."
+        )
     return ranges
 
 
-def _widen(ranges: Extremes, lowered: Lowered, samples: Sequence[Mapping[str, Array]]) -> None:
-    structure = lowered.replayer.structure
-    extremes: Extremes = {}
+def _layer_kinds(lowered: Lowered) -> dict[str, list[str]]:
+    kinds = defaultdict(list)
+    for step in (step for each in lowered.networks for step in each.replayer.structure.steps):
+        if step.kind != "CONSTANT":
+            kinds[step.layer.metadata].append(step.kind)
+    return dict(kinds)
 
-    def observe(name: str, operands: Sequence[Array], array: Array) -> Array:
-        wide = array.dtype in (dtypes.FLOAT32, dtypes.FLOAT64)  # Some kernels sum in float64.
-        low, high = finite_range(array) if wide else (0.0, 0.0)
-        least, most = extremes.get(name, (0.0, 0.0))
-        extremes[name] = min(low, least), max(high, most)
-        return array
 
-    hooks = {name: partial(observe, name) for name in structure.producers}
-    drawn = (wanted.feeds(lowered) for wanted in wanted_shapes(lowered, samples))
-    for feeds in chain(samples, drawn):
-        for name, array in feeds.items():
-            observe(name, [], array)
-        with suppress(OutOfBounds, ReplayError):  # What is not reached stays in FP32.
-            lowered.replay(feeds, hooks=hooks)
-    for step in structure.steps:
-        if step.kind != "CONSTANT" and any(name in extremes for name in step.outputs):
-            seen = [extremes.get(name, (0.0, 0.0)) for name in (*step.inputs, *step.outputs)]
-            lows, highs = zip(*seen, ranges.get(step.layer.metadata, (0.0, 0.0)), strict=True)
-            ranges[step.layer.metadata] = min(lows), max(highs)
+def _widen(ranges: Extremes, label: str, array: Array) -> None:
+    (low, high), (least, most) = finite_range(array), ranges.get(label, (0.0, 0.0))
+    ranges[label] = min(low, least), max(high, most)
+
+
+def _simulate(ranges: Extremes, lowered: Lowered, samples: Sequence[Arrays]) -> Iterator[Exception]:
+    """Widens `ranges` by what each layer reads and writes, and gives what stopped any run."""
+
+    def run(network: Lowered, feeds: Arrays) -> Arrays:
+        seen: Extremes = {}
+
+        def observe(name: str, array: Array) -> Array:
+            is_wide = array.dtype in (dtypes.FLOAT32, dtypes.FLOAT64)  # Some sum in float64.
+            _widen(seen, name, array if is_wide else np.zeros(1))
+            return array
+
+        steps = network.replayer.structure.steps
+        try:
+            for name, array in feeds.items():
+                observe(name, array)
+            return network.replay(feeds, {x: partial(observe, x) for s in steps for x in s.outputs})
+        finally:
+            for step in steps:
+                if step.kind != "CONSTANT" and not seen.keys().isdisjoint(step.outputs):
+                    ends = [seen.get(name, (0, 0)) for name in (*step.inputs, *step.outputs)]
+                    _widen(ranges, step.layer.metadata, np.array(ends))
+
+    for feeds in samples:
+        try:
+            lowered.trace(feeds, run=run)
+        except (OutOfBounds, ReplayError) as failure:
+            yield failure

@@ -6,7 +6,7 @@ from dataclasses import replace
 import onnx
 from onnx import TensorProto
 
-from onnx2trt_layers.accuracy.widening import widen
+from onnx2trt_layers.accuracy.reference.widening import widen
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.compiler.stages.planning import lower_again
 from onnx2trt_layers.frontend.decoding import redecoded

@@ -4,18 +4,19 @@ A copy of the model, in which they read a fixed table, is converted and checked 
 engine is then run too, and compared wherever the noise does not reach an output.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
 from onnx2trt_layers.accuracy.check import Check
-from onnx2trt_layers.accuracy.compare import Tolerance
-from onnx2trt_layers.accuracy.evaluation import ReferenceFailure
-from onnx2trt_layers.accuracy.fixed_noise import with_fixed_noise
-from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.accuracy.trial import Trial
+from onnx2trt_layers.accuracy.inputs.sample_set import Sample
+from onnx2trt_layers.accuracy.reference.evaluation import ReferenceFailure
+from onnx2trt_layers.accuracy.reference.fixed_noise import with_fixed_noise
+from onnx2trt_layers.accuracy.reference.reference import Reference
+from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
+from onnx2trt_layers.accuracy.verdict.trial import Judge, Trial
 from onnx2trt_layers.accuracy_report import AccuracyReport, Comparison, OutputError
 from onnx2trt_layers.compiler.lowered import Lowered, build_with_second_try
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
@@ -24,76 +25,63 @@ from onnx2trt_layers.network import Array, Network, dtypes
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.runtime.bundle_runner import open_runner
 from onnx2trt_layers.runtime.profiles import ShapeRequest
-from onnx2trt_layers.runtime.runner import unusable_gpu
 from onnx2trt_layers.target.tensorrt import Plan
 
 Arrays = Mapping[str, Array]
 
 
 class FixedNoiseCheck(Check):
-    def __init__(self, lowered: Lowered, given: Sequence[Arrays], tolerance: Tolerance) -> None:
-        self._model = with_fixed_noise(lowered.model)
-        self._copy = lru_cache(1)(self._lower_copy)
-        self._real = lowered
-        self._given = given
-        super().__init__(self._copy(lowered.net), given, tolerance)
-
-    def _lower_copy(self, net: Network) -> Lowered:
-        return self._lower_with(net.settings)
+    def __init__(
+        self, lowered: Lowered, given: Sequence[Arrays], tolerance: Tolerance, skipped: str | None
+    ) -> None:
+        self._model, self._real, self._given = with_fixed_noise(lowered.model), lowered, given
+        self._copy: Callable[[Network], Lowered] = lru_cache(1)(
+            lambda net: self._lower_with(net.settings)
+        )
+        super().__init__(self._copy(lowered.net), given, tolerance, skipped)
 
     def _lower_with(self, settings: Settings) -> Lowered:
         request = ShapeRequest.matching(self._real.profile)
         return lower_in_stages(self._real.net.target, self._model, request, self._given, settings)
 
-    def run(self, lowered: Lowered, plan: Plan | None) -> AccuracyReport:
-        trt = lowered.net.trt
-        repeatable, its_plan = self._copy(lowered.net), plan
-        if runs := plan is not None and not unusable_gpu(trt):
-            repeatable, its_plan = build_with_second_try(self._lower_with, repeatable)
-        report = super().run(repeatable, its_plan)
+    def run(
+        self, lowered: Lowered, plan: Plan | None = None, *, is_stored: bool = False
+    ) -> AccuracyReport:
+        repeatable = self._copy(lowered.net)
+        report = super().run(repeatable)
+        if plan is not None and not (self._skipped or report.failed):
+            report = super().run(*build_with_second_try(self._lower_with, repeatable))
         report = replace(report, reference=f"{report.reference}, both fed the same noise")
-        if plan is None or not runs or not report.passed:
+        if plan is None or self._skipped or report.failed:
             return report
+        judge = Judge(repeatable, self._reference, self._tolerance)
         try:
-            runner, fixed, free = (
-                open_runner(trt, plan),
-                self._samples.reference,
-                Reference(lowered.model),
-            )
-            comparisons = [
-                judge_free_run(repeatable, feeds, runner.run(feeds), fixed, free, self._tolerance)
-                for feeds in self._given or [self._samples.samples[0].feeds]
-            ]
+            runner, free = open_runner(lowered.net.trt, plan), Reference(lowered.model)
+            samples = self.samples.samples[: len(self._given) or 1]
+            runs = [judge_free_run(judge, x, runner.run(x.feeds), free) for x in samples]
         except (EngineError, ReferenceFailure, UsageError) as failure:
             return replace(report, error=str(failure))
-        return replace(report, comparisons=(*report.comparisons, *comparisons))
+        return replace(report, comparisons=(*report.comparisons, *runs))
 
     def passes_on_gpu(self, lowered: Lowered, plan: Plan) -> bool:
-        return self.run(lowered, plan).passed
+        return not self.run(lowered, plan).failed
 
     def largest_error(self, lowered: Lowered, limit: float) -> float:
         return super().largest_error(self._copy(lowered.net), limit)
 
 
-def judge_free_run(
-    repeatable: Lowered,
-    feeds: Arrays,
-    outputs: Arrays,
-    fixed: Reference,
-    free: Reference,
-    tolerance: Tolerance,
-) -> Comparison:
+def judge_free_run(judge: Judge, sample: Sample, outputs: Arrays, free: Reference) -> Comparison:
     """Judges `outputs`, which were made with noise of their own."""
-    one, other = fixed.run(feeds), free.run(feeds)
+    other = free.run(sample.feeds)
     steady = {
-        name: array
-        for name, array in one.items()
+        name: outputs[name]
+        for name, array in sample.expected.items()
         # Few or discrete values may agree by luck.
         if dtypes.is_float(array.dtype) and array.size > 64 and np.array_equal(array, other[name])
     }
-    comparison = Trial(repeatable, feeds, steady, tolerance).judge("engine", outputs)
-    rest = (_plausible(name, outputs[name], other[name]) for name in one if name not in steady)
-    return replace(comparison, outputs=(*comparison.outputs, *rest))
+    errors = Trial(judge, sample, on_gpu=True).explain(steady, is_like_copy=False)
+    rest = (_plausible(name, outputs[name], other[name]) for name in other if name not in steady)
+    return Comparison("engine", sample.shapes, (*errors.values(), *rest))
 
 
 def _plausible(name: str, actual: Array, expected: Array) -> OutputError:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx2trt_layers.accuracy.samples import draw_inputs
+from onnx2trt_layers.accuracy.inputs.seeded import draw_inputs
 from onnx2trt_layers.bench.peer import build_with_parser
 from onnx2trt_layers.errors import EngineError, Error, UsageError
 from onnx2trt_layers.network import Array, dtypes

@@ -1,5 +1,7 @@
 """The commands: flags in, a report out. Heavy modules are imported only once a command runs."""
 
+import os
+
 import typer
 
 from onnx2trt_layers.cli import crashes
@@ -59,6 +61,8 @@ def convert_main() -> None:
 
 
 def _run(commands: typer.Typer, name: str) -> None:
+    # OpenBLAS would keep idle threads spinning between the products of a simulation.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     crashes.enable()
     try:
         commands(prog_name=name)

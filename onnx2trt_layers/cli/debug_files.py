@@ -23,7 +23,7 @@ def explaining_failures(flags: Flags, job: "Job") -> Iterator[None]:
     try:
         yield
     except AccuracyError as error:
-        from onnx2trt_layers.accuracy.array_files import npz_bytes
+        from onnx2trt_layers.accuracy.inputs.array_files import npz_bytes
 
         with _noting_problems(error):
             if flags.save_inputs and error.report.failing_inputs is not None:

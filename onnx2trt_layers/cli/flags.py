@@ -76,6 +76,9 @@ class Flags:
     max_error: float | None = _flag(
         PRECISION, "--max-error X", "Keep nodes in FP32 until no output is off by more than X."
     )
+    float64_as_float32: bool = _flag(
+        PRECISION, "--float64-as-float32", "Accept that float64 is computed in float32.", False
+    )
     tune: float | None = _flag(
         PRECISION,
         "--tune [SECONDS]",
@@ -152,7 +155,7 @@ class Flags:
 
     def options(self) -> "Options":
         """Checks the flags, and gives what they ask of the conversion."""
-        from onnx2trt_layers.accuracy.compare import Tolerance
+        from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
         from onnx2trt_layers.pipeline.options import model_options
         from onnx2trt_layers.runtime.profiles import ShapeRequest
         from onnx2trt_layers.target.target import parse_compute_capabilities
@@ -198,6 +201,7 @@ class Flags:
             inputs=self.inputs or None,
             tolerance=Tolerance(self.rtol, self.atol),
             max_error=self.max_error,
+            float64_as_float32=self.float64_as_float32,
             verify=self.verify,
             int8=self.int8,
             tune=self.tune,
@@ -239,7 +243,14 @@ SHAPE_NAMES = ("shapes", "min_shapes", "opt_shapes", "max_shapes")
 PRINTING = {"as_json", "quiet", "verbose"}
 READING = {"constants", "plugins", "skip_passes", "external_data"}
 LOWERING = {*READING, *SHAPE_NAMES, "cache_length", "pad_outputs", "precision", "fp16", "bf16"}
-LOWERING |= {"keep_fp32", "quantization", "deconvolution", "picks", "fallback"}
+LOWERING |= {
+    "keep_fp32",
+    "quantization",
+    "deconvolution",
+    "picks",
+    "fallback",
+    "float64_as_float32",
+}
 CHECKING = {"inputs", "rtol", "atol", "max_error", "device"}
 TIMING = {"parser", "repeats", "top"}
 

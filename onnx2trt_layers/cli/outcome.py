@@ -13,7 +13,7 @@ from onnx2trt_layers.errors import AccuracyError, ConversionError, Error, UsageE
 from onnx2trt_layers.text import printable, printable_message
 
 JSON_VERSION = 1
-CANNOT_CONVERT, WRONG_USAGE, INACCURATE = 1, 2, 3
+CANNOT_CONVERT, WRONG_USAGE, INACCURATE, INCONCLUSIVE = 1, 2, 3, 4
 
 #: What the JSON says, with the exit status under "status".
 Fields = dict[str, Any]

@@ -9,7 +9,7 @@ from pathlib import Path
 from rich.cells import cell_len, set_cell_size
 from rich.filesize import decimal
 
-from onnx2trt_layers.accuracy.summary import coverage_lines, summarize
+from onnx2trt_layers.accuracy.summary import coverage_lines, rules_line, summary_table
 from onnx2trt_layers.accuracy_report import AccuracyReport
 from onnx2trt_layers.cli.flags import FLAGS, READING, Flags
 from onnx2trt_layers.runtime.description import Description
@@ -31,7 +31,7 @@ def report_lines(flags: Flags, report: Report, written: Mapping[str, Path]) -> I
         [written[r] for r in ("engine", "triton_plan") if r in written],
     )
     if flags.quiet:
-        _warn([*(accuracy.warnings if accuracy else ()), *notes])
+        _warn([*(_cautions(accuracy) if accuracy else ()), *notes])
         return
     rows = [[*row, _range_of(tensor)] for row, tensor in _tensor_rows(report)]
     yield from (*table(_folded(rows)), *table(_folded(_profile_rows(report.profiles, 1))), "")
@@ -54,10 +54,15 @@ def report_lines(flags: Flags, report: Report, written: Mapping[str, Path]) -> I
 def verdict_lines(flags: Flags, accuracy: AccuracyReport, subject: str = "") -> Iterator[str]:
     """Gives the check's errors, and the GPU that ran the engine if one did."""
     if flags.quiet:
-        _warn(accuracy.warnings)
+        _warn(_cautions(accuracy))
         return
-    yield from accuracy_lines(accuracy, subject)
-    if accuracy.device:
+    yield f"Checked against {accuracy.reference}{subject}:"
+    yield from (*table(summary_table(accuracy)), *rules_line(accuracy))
+    yield from coverage_lines(accuracy) if flags.verbose else ()
+    yield from (f"Warning: {warning}" for warning in _cautions(accuracy))
+    if accuracy.engine_skipped:
+        yield f"The engine was not run: {accuracy.engine_skipped}."
+    elif accuracy.passed:
         yield f"Checked on the GPU: the engine ran on {accuracy.device}."
 
 
@@ -66,6 +71,10 @@ def engine_lines(engine: Description) -> Iterator[str]:
     yield f"Built by {engine.tensorrt}. Precision: {engine.precision or 'not recorded'}."
     yield from table([[*row, _in_plan(tensor)] for row, tensor in _tensor_rows(engine)])
     yield from table(_profile_rows(engine.profiles, 0))
+
+
+def _cautions(accuracy: AccuracyReport) -> list[str]:
+    return [*accuracy.warnings, *[accuracy.explain()] * bool(accuracy.inconclusive)]
 
 
 def _warn(texts: Iterable[str]) -> None:
@@ -164,30 +173,6 @@ def _in_plan(tensor: TensorReport) -> str:
     changes = [tensor.plan_dtype] * (tensor.plan_dtype != tensor.dtype)
     changes += [f"'{tensor.plan_name}'"] * (tensor.plan_name is not None)
     return f"in the plan: {' '.join(changes)}" if changes else ""
-
-
-def accuracy_lines(accuracy: AccuracyReport, subject: str = "") -> Iterator[str]:
-    summaries = summarize(accuracy)
-    has_scores = any(each.top1 for each in summaries)
-    rows = [["check", "output", "runs", "max error", "relative L2", *["top-1"] * has_scores, ""]]
-    rows += [
-        [
-            e.place,
-            e.name,
-            str(e.runs),
-            e.largest,
-            f"{e.relative_l2:.2g}",
-            *[e.top1] * has_scores,
-            e.verdict,
-        ]
-        for e in summaries
-    ]
-    yield f"Checked against {accuracy.reference}{subject}:"
-    yield from table(rows)
-    yield from coverage_lines(accuracy)
-    yield from (f"Warning: {warning}" for warning in accuracy.warnings)
-    if accuracy.engine_skipped:
-        yield f"The engine was not run: {accuracy.engine_skipped}."
 
 
 def _note(note: Note) -> str:

@@ -21,7 +21,7 @@ def parse_constants(specs: Iterable[str]) -> dict[str, Any]:
 
 
 def _value(text: str) -> Any:
-    from onnx2trt_layers.accuracy.input_files import only_array
+    from onnx2trt_layers.accuracy.inputs.files import only_array
 
     if (path := Path(text).expanduser()).suffix in (".npy", ".npz", ".pb"):
         return only_array(path)[1]

@@ -3,7 +3,7 @@
 from onnx2trt_layers.cli.debug_files import explaining_failures, html_report
 from onnx2trt_layers.cli.destinations import destinations, load_job
 from onnx2trt_layers.cli.flags import SHAPE_NAMES, Flags
-from onnx2trt_layers.cli.outcome import Outcome
+from onnx2trt_layers.cli.outcome import INCONCLUSIVE, Outcome
 from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.files import write_files
 
@@ -13,7 +13,8 @@ def verify(flags: Flags) -> Outcome:
 
     ENGINE may come from any tool. If it is not ours and computes in 16 bits, add --fp16 or --bf16.
 
-    Exit status: 0 it matches, 1 it cannot be run here, 2 wrong usage, 3 the check failed.
+    Exit status: 0 it matches, 1 it cannot be run here, 2 wrong usage, 3 the check failed,
+    4 the check is inconclusive.
     """
     from onnx2trt_layers.cli.rendering import verdict_lines
     from onnx2trt_layers.diagnosis import conversion
@@ -33,7 +34,11 @@ def verify(flags: Flags) -> Outcome:
     if page := destinations(flags).get("report"):
         write_files({page: html_report(as_built, accuracy)})
     fields = {"model": str(flags.model), "engine": str(flags.engine)}
-    return {**fields, "accuracy": accuracy_dict(accuracy)}, verdict_lines(flags, accuracy)
+    verdict = {
+        "status": 0 if accuracy.passed else INCONCLUSIVE,
+        "accuracy": accuracy_dict(accuracy),
+    }
+    return fields | verdict, verdict_lines(flags, accuracy)
 
 
 def refit(flags: Flags) -> Outcome:

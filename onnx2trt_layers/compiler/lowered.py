@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from onnx2trt_layers.layers.control.conditional import BOTH_BRANCHES, BRANCHES
 from onnx2trt_layers.layers.networks import new_network
 from onnx2trt_layers.limits import MAX_ELEMENTS, MAX_FORM_ELEMENTS
 from onnx2trt_layers.lowering.model_io import lower_model
-from onnx2trt_layers.network import Array, Network, Shape
+from onnx2trt_layers.network import Array, DType, Network, Shape, dtypes
 from onnx2trt_layers.network.choices import Pick
 from onnx2trt_layers.network.dims import Evaluator
 from onnx2trt_layers.network.facts import Facts
@@ -33,10 +33,12 @@ from onnx2trt_layers.target import faults, log
 from onnx2trt_layers.target.target import Target
 
 if TYPE_CHECKING:
-    from onnx2trt_layers.replay import Noise, Replay
+    from onnx2trt_layers.replay import Replay
     from onnx2trt_layers.replay.evaluator import Hook
 
 _log = logging.getLogger(__name__)
+
+Simulate = Callable[["Lowered", Any], Mapping[str, Array]]
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Lowered:
     ranges: Sequence[Ranges]
     #: The profiles after the first.
     further_profiles: Sequence[Profile] = ()
+    #: The floats behind the model's choices, which stages give out for the check's sake.
+    decisive: Sequence[str] = ()
 
     @property
     def profiles(self) -> tuple[Profile, ...]:
@@ -81,17 +85,39 @@ class Lowered:
     def tunable(self) -> Mapping[tuple[str, str], tuple[str, ...]]:
         return self.net.facts.tunable
 
+    @property
+    def networks(self) -> Sequence[Lowered]:
+        """Those that are built: itself, or one for each stage."""
+        return [self]
+
+    @cached_property
+    def narrow_type(self) -> DType | None:
+        """The coarsest 16-bit float that the network computes in, if any."""
+        types = {dtype for dtype, _ in self.net.facts.tensors.values()}
+        types.add(self.net.settings.narrow_type or dtypes.FLOAT32)
+        return next((dtype for dtype in dtypes.HALVES[::-1] if dtype in types), None)
+
+    @property
+    def float64_tensors(self) -> list[str]:
+        """Those of the main graph that are computed as the engine runs."""
+        names = (name for node in self.model.graph.nodes for name in node.outputs)
+        values = {name: self.net.values[name] for name in names if name in self.net.values}
+        return [n for n, x in values.items() if x.dtype == dtypes.FLOAT64 and x.array is None]
+
     @cached_property
     def replayer(self) -> Replay:
         from onnx2trt_layers.replay import Replay  # Only a check needs it.
 
         return Replay(self.net.trt, self.net.definition, self.net.weights.unreadable)
 
-    def replay(
-        self, feeds: Feeds, noise: Noise | None = None, hooks: Mapping[str, Hook] | None = None
-    ) -> dict[str, Array]:
-        tensors = self.replayer.run(self.signature.to_tensors(feeds), noise, hooks=hooks)
+    def replay(self, feeds: Feeds, hooks: Mapping[str, Hook] | None = None) -> dict[str, Array]:
+        """Simulates the network on the CPU, and gives the model's outputs."""
+        tensors = self.replayer.run(self.signature.to_tensors(feeds), hooks=hooks)
         return self.signature.from_tensors(tensors)
+
+    def trace(self, feeds: Feeds, run: Simulate | None = None) -> dict[str, Array]:
+        """As `replay`, with the tensors that pass between stages. `run` simulates one network."""
+        return dict((run or Lowered.replay)(self, feeds))
 
     def check_sizes(self, feeds: Feeds) -> None:
         """Raises if a size that depends on data leaves its bounds. One network has none."""

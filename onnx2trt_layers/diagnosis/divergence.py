@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from onnx2trt_layers.accuracy.compare import Tolerance
-from onnx2trt_layers.accuracy.evaluation import ReferenceFailure
+from onnx2trt_layers.accuracy.reference.evaluation import ReferenceFailure
+from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
 from onnx2trt_layers.accuracy_report import AccuracyReport, Diagnosis, OutputError
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.diagnosis.probing import Arrays, Prober, RunEngine, Tensor, run_on_gpu, spread

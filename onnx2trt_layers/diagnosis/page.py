@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from html import escape
 
-from onnx2trt_layers.accuracy.summary import coverage_lines, summarize
+from onnx2trt_layers.accuracy.summary import coverage_lines, rules_line, summary_table
 from onnx2trt_layers.accuracy_report import AccuracyReport, OutputError
 from onnx2trt_layers.diagnosis.plots import error_plot, escaped, svg, time_plot
 from onnx2trt_layers.diagnosis.profile import GraphProfile, Row
@@ -122,7 +122,9 @@ def _verdict(accuracy: AccuracyReport | None) -> tuple[str, str, str]:
     """Gives a style, a headline and a text. Only an engine that ran on a GPU is shown in green."""
     if accuracy is None:
         return "warning", "Not checked.", "The outputs were not compared with onnxruntime's."
-    if not accuracy.passed:
+    if accuracy.inconclusive:
+        return "warning", "Inconclusive.", accuracy.explain()
+    if accuracy.failed:
         return "failed", "Failed.", accuracy.explain()
     if accuracy.device:
         return "passed", "Passed on the GPU.", f"{accuracy.explain()} It ran on {accuracy.device}."
@@ -136,14 +138,14 @@ def _verdict(accuracy: AccuracyReport | None) -> tuple[str, str, str]:
 
 
 def _outputs(accuracy: AccuracyReport) -> Iterator[str]:
-    yield "<h2>Outputs</h2><table>"
-    yield _head(["output", "check"], ["runs", "max error", "relative L2", "top-1", "verdict"])
-    for each in summarize(accuracy):
-        cells = (each.runs, each.largest, f"{each.relative_l2:.2g}", each.top1, each.verdict)
+    heading, *rows = summary_table(accuracy)
+    yield "<h2>Outputs</h2><table>" + _head(heading[:2], heading[2:])
+    for place, name, *cells in rows:
         numbers = "".join(f'<td class="number">{cell}' for cell in cells)
-        style = ' class="bad"' if each.verdict == "FAILED" else ""
-        yield f"<tr{style}><td>{escaped(each.name)}<td>{escaped(each.place)}{numbers}"
+        style = ' class="bad"' if cells[-1] == "FAILED" else ""
+        yield f"<tr{style}><td>{escaped(place)}<td>{escaped(name)}{numbers}"
     yield "</table>"
+    yield from (f"<p>{line}</p>" for line in rules_line(accuracy))
 
 
 def _coverage(profile: GraphProfile) -> Iterator[str]:

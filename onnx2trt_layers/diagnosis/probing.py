@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
-from onnx2trt_layers.accuracy.compare import Tolerance
-from onnx2trt_layers.accuracy.fixed_noise import is_random, with_fixed_noise
-from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.accuracy.repeated_runs import engine_runs
-from onnx2trt_layers.accuracy.trial import Trial
+from onnx2trt_layers.accuracy.inputs.sample_set import Sample
+from onnx2trt_layers.accuracy.reference.fixed_noise import is_random, with_fixed_noise
+from onnx2trt_layers.accuracy.reference.reference import Reference
+from onnx2trt_layers.accuracy.subjects import Built, Replayed
+from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
+from onnx2trt_layers.accuracy.verdict.trial import Judge, Trial
 from onnx2trt_layers.accuracy_report import OutputError
 from onnx2trt_layers.compiler.lowered import Lowered, after_failed_build
 from onnx2trt_layers.compiler.stages.planning import lower_again
@@ -21,7 +23,6 @@ from onnx2trt_layers.network import Array, DType, Size, dims, dtypes
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.passes.remove_dead_nodes import without_dead_nodes
 from onnx2trt_layers.pipeline.trials import quietly
-from onnx2trt_layers.runtime.bundle_runner import open_runner
 
 #: What one run may hold as outputs. The reference and each noisy replay keep a copy of them.
 MAX_ELEMENTS, MAX_TENSORS = 2**25, 400
@@ -44,9 +45,7 @@ class Tensor:
 def run_on_gpu(lowered: Lowered, feeds: Arrays) -> Arrays:
     with quietly():
         plan = lowered.build()
-    runner = open_runner(lowered.net.trt, plan)
-    runner.compile_afresh()
-    return engine_runs(runner, feeds)[-1]
+    return Built(lowered, plan).runs(feeds)[-1].tensors
 
 
 def can_be_output(dtype: DType, shape: Sequence[Size]) -> bool:
@@ -119,23 +118,26 @@ class Prober:
     ) -> dict[str, OutputError]:
         """Judges `tensors`. They join the model's outputs, or if `alone` take their place."""
         model, feeds = self._with_outputs(tensors, alone), self._feeds
-        probe, expected = self._lower(model), Reference(model).run(feeds)
-        trial = Trial(probe, feeds, {t.name: expected[t.name] for t in tensors}, tolerance)
-        errors = trial.judge("replay", trial.replayed()).outputs
+        probe, reference = self._lower(model), Reference(model)
+        judge = partial(
+            Trial, Judge(probe, reference, tolerance), Sample(feeds, reference.run(feeds))
+        )
+        (run,) = Replayed(probe).runs(feeds)
+        errors = judge(on_gpu=False).judge(*run)
         if self._engine is not None:
             try:
-                ran = trial.judge("engine", self._engine(probe, feeds)).outputs
+                ran = judge(on_gpu=True).judge(self._engine(probe, feeds), lambda names: None)
             except BuildFailure:
                 if (second_try := after_failed_build(probe)) is None:
                     raise
                 self._settings = second_try
                 return self.measure(tensors, tolerance, alone=alone)
             # Where the network itself departs from the reference, the engine is right to follow.
-            errors = tuple(
-                error if replayed.passed else replace(error, passed=True)
-                for error, replayed in zip(ran, errors, strict=True)
-            )
-        return {error.name: error for error in errors}
+            errors = {
+                x: replace(ran[x], passed=ran[x].passed or not errors[x].passed)
+                for x in ran.keys() & errors
+            }
+        return {tensor.name: errors[tensor.name] for tensor in tensors}
 
     def _with_outputs(self, tensors: Sequence[Tensor], alone: bool) -> Model:
         outputs = {} if alone else {declared.name: declared for declared in self.graph.outputs}

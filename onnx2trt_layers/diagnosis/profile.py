@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from onnx import TensorProto
 
-from onnx2trt_layers.accuracy.compare import Tolerance
-from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.accuracy.sample_set import make_sample
+from onnx2trt_layers.accuracy.inputs.sample_set import SampleSet
+from onnx2trt_layers.accuracy.reference.reference import Reference
+from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
 from onnx2trt_layers.accuracy_report import AccuracyReport, OutputError
 from onnx2trt_layers.compiler.stages.staged import Staged
 from onnx2trt_layers.diagnosis.parts import varying_nodes
@@ -71,7 +71,7 @@ def profile_graph(
             lowered = lower(job)
             profiles = lowered.profiles
             feeds = feeds or next(iter(job.samples), None)
-            feeds = feeds or make_sample(lowered, lowered.probes[0], Reference(job.model), 0)[0]
+            feeds = feeds or SampleSet(lowered, Reference(job.model), ()).samples[0].feeds
             can_run = not (unusable_gpu(job.target.trt) or job.target.other_gpu())
             for stage, engine in {
                 "replay": None,

@@ -121,6 +121,8 @@ class Model:
     skipped_passes: frozenset[str] = frozenset()
     #: Whether the positions of a key-value cache that a step does not write keep their contents.
     updates_cache_in_place: bool = False
+    #: The outputs that were added to give the true lengths of padded ones.
+    count_outputs: tuple[str, ...] = ()
 
     def all_nodes(self) -> Iterator[Node]:
         """Those of its subgraphs and functions too."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 import onnx
 
@@ -65,6 +66,18 @@ def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
         sparse += graph.sparse_initializer
     for tensor in sparse:
         yield from (tensor.values, tensor.indices)
+
+
+def element_types(model: onnx.ModelProto) -> dict[str, int]:
+    """Gives the `TensorProto` type of each tensor, at any depth, as far as ONNX can infer it."""
+    with suppress(onnx.shape_inference.InferenceError, ValueError):
+        model = onnx.shape_inference.infer_shapes(model)
+    types = {}
+    for graph in all_graphs(model):
+        for info in (*graph.input, *graph.value_info, *graph.output):
+            types[info.name] = info.type.tensor_type.elem_type
+        types.update({tensor.name: tensor.data_type for tensor in graph.initializer})
+    return types
 
 
 def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -29,7 +29,7 @@ _OWN_TYPES = {
 _QUANTIZED_WORDS = ("Quantize", "Dequantize", "QLinear", "QGemm", "QAttention", "Integer")
 _OWN_TYPE_WORDS = (*_QUANTIZED_WORDS, "Sequence", "Optional", "Random")
 #: Their other inputs are parameters that the converter works on at build time.
-_ONLY_FIRST_INPUT = {"BatchNormalization", "Resize", "Upsample", "MatMulNBits"}
+ONLY_FIRST_INPUT = {"BatchNormalization", "Resize", "Upsample", "MatMulNBits"}
 _SUMS = {"ReduceMean", "ReduceSum"}
 _ON_STATISTICS = {
     "Add",
@@ -70,7 +70,7 @@ def passes_on_small_values(node: Node) -> bool:
 
 
 def narrowable_inputs(node: Node) -> int:
-    return 1 if node.op in _ONLY_FIRST_INPUT else len(node.inputs)
+    return 1 if node.op in ONLY_FIRST_INPUT else len(node.inputs)
 
 
 def find_sensitive(graph: Graph) -> Sensitivity:

@@ -56,6 +56,7 @@ class Value:
         "net",
         "origin",
         "shape",
+        "whole",
     )
     __array_ufunc__ = None  # Makes `array * value` call __rmul__.
 
@@ -78,6 +79,8 @@ class Value:
         self.extent: Extent | None = None
         #: The largest element that some data gives, for positions that count flags in the data.
         self.ceiling: Size | None = None
+        #: For floats that are sizes plus a whole number, those elements, in any order.
+        self.whole: Array | None = None
         self._make = make
         self._tensor: Any = None
         self._alias_of: Value | None = None

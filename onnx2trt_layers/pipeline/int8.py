@@ -7,9 +7,9 @@ from itertools import islice
 
 import numpy as np
 
-from onnx2trt_layers.accuracy.evaluation import ReferenceFailure
 from onnx2trt_layers.accuracy.float_distance import Arrays, Case, distances, is_within
-from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.reference.evaluation import ReferenceFailure
+from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.compiler.input_axes import InputAxes
 from onnx2trt_layers.compiler.several_profiles import share_out_samples
 from onnx2trt_layers.errors import ConversionError, UsageError

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.network import Array
@@ -11,6 +13,9 @@ from onnx2trt_layers.runtime.plan_tag import settings_of
 from onnx2trt_layers.runtime.profiles import ShapeRequest
 from onnx2trt_layers.target.target import Target
 
+if TYPE_CHECKING:
+    from onnx2trt_layers.accuracy.reference.reference import Reference
+
 
 @dataclass(frozen=True)
 class Job:
@@ -18,6 +23,13 @@ class Job:
     model: Model
     samples: Sequence[Mapping[str, Array]]
     options: Options
+
+    @cached_property
+    def reference(self) -> "Reference":
+        """Remembers its runs, which measure FP16's ranges and then serve the check."""
+        from onnx2trt_layers.accuracy.reference.reference import Reference  # It loads onnxruntime.
+
+        return Reference(self.model)
 
     def for_engine(self, engine: Engine) -> "Job":
         """With the shape ranges and the settings of a finished engine, which needs a GPU."""

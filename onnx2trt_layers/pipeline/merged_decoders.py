@@ -145,10 +145,11 @@ def _unread(declared: Declared) -> TensorReport:
 
 
 def joined_checks(checks: Sequence[AccuracyReport]) -> AccuracyReport:
-    """Of checks that all passed."""
+    """Of checks none of which failed."""
     return replace(
         checks[0],
         comparisons=tuple(chain(*(check.comparisons for check in checks))),
         further=tuple(chain(*(check.further for check in checks))),
         warnings=tuple(dict.fromkeys(chain(*(check.warnings for check in checks)))),
+        inconclusive=next((check.inconclusive for check in checks if check.inconclusive), None),
     )

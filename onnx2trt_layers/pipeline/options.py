@@ -10,8 +10,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from onnx2trt_layers.accuracy.compare import Tolerance
-from onnx2trt_layers.accuracy.input_files import Samples
+from onnx2trt_layers.accuracy.inputs.files import Samples
+from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.layers.nn.deconvolution_rule import DECONVOLUTION
 from onnx2trt_layers.lowering.plugins import Plugin, collect
@@ -56,6 +56,8 @@ class Options:
     tolerance: Tolerance = field(default_factory=Tolerance)
     #: The largest absolute error that any output may have.
     max_error: float | None = None
+    #: Whether float32 may stand in for float64 even where that changes the results.
+    float64_as_float32: bool = False
     #: The seconds that the tuner may search; or a file of what it once found.
     tune: float | None = None
     picks: Path | None = None

@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from onnx2trt_layers.accuracy.reference_nodes import Nodes
 from onnx2trt_layers.compiler.stages.planning import find_cuts
 from onnx2trt_layers.frontend.decoding import redecoded
 from onnx2trt_layers.frontend.graph import Model
-from onnx2trt_layers.frontend.protos import copy_of, subgraphs
+from onnx2trt_layers.frontend.new_nodes import Nodes
+from onnx2trt_layers.frontend.protos import Names, copy_of, subgraphs
 from onnx2trt_layers.network import Size, Value
 from onnx2trt_layers.network.counts import is_counted
 from onnx2trt_layers.passes.order import apply_passes
@@ -32,15 +32,17 @@ def with_padded_outputs(job: Job) -> Job:
         return redecoded(model, _padded(model, counted, length))
 
     original = model.original and edited(model.original)
-    return replace(job, model=apply_passes(replace(edited(model), original=original)))
+    padded = replace(edited(model), original=original)
+    counts = tuple(each.name for each in padded.graph.outputs[len(model.graph.outputs) :])
+    return replace(job, model=apply_passes(replace(padded, count_outputs=counts)))
 
 
 def _padded(model: Model, outputs: dict[str, Value], length: int) -> onnx.ModelProto:
     proto = copy_of(model.proto)
-    graph, counts = proto.graph, dict[Size, str]()
+    graph, counts, names = proto.graph, dict[Size, str](), Names(proto)
     for info in [info for info in graph.output if info.name in outputs]:
         name, value = info.name, outputs[info.name]
-        nodes, x = Nodes(name, model.opsets.get("", 1)), f"{name}/unpadded"
+        nodes, x = Nodes(names, model.opsets.get("", 1), name), names.fresh(f"{name}/unpadded")
         _rename(proto, name, x)
         shape = nodes.op("Shape", x)
         for axis in (axis for axis, size in enumerate(value.shape) if is_counted(size)):

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from onnx2trt_layers.accuracy.fixed_noise import is_random
-from onnx2trt_layers.accuracy.input_files import read_samples
+from onnx import TensorProto
+
+from onnx2trt_layers.accuracy.inputs.files import read_samples
+from onnx2trt_layers.accuracy.reference.fixed_noise import is_random
 from onnx2trt_layers.accuracy_report import AccuracyReport
 from onnx2trt_layers.compiler import larger_shapes, token_profile
 from onnx2trt_layers.compiler.fixed_cache import with_cache_length
@@ -24,7 +25,6 @@ from onnx2trt_layers.compiler.timing_cache import timing_cache_file
 from onnx2trt_layers.errors import AccuracyError, BuildFailure, UsageError
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.loading import ModelSource
-from onnx2trt_layers.frontend.protos import all_tensors
 from onnx2trt_layers.layers.math.matmul import ADDED_ZEROS
 from onnx2trt_layers.lowering.precision import is_named
 from onnx2trt_layers.lowering.refusals import Refused
@@ -42,6 +42,7 @@ from onnx2trt_layers.pipeline.repair import repaired, repairs_of
 from onnx2trt_layers.pipeline.reporting import make_report
 from onnx2trt_layers.pipeline.trials import announce, computing_nodes
 from onnx2trt_layers.runtime.engine import Engine
+from onnx2trt_layers.runtime.runner import unusable_gpu
 from onnx2trt_layers.target.target import Target
 from onnx2trt_layers.target.tensorrt import Plan, load_tensorrt
 
@@ -56,8 +57,6 @@ _SHARES_OF_LIMIT = (1, 0.6, 0.3, 0)
 _REPAIRS = 2
 #: A relative error that rounding seldom reaches.
 _GROSS = 0.05
-#: A model with this many weights builds for long, so it is replayed first.
-_MANY_WEIGHTS = 50_000_000
 
 
 class CheckFailure(AccuracyError):
@@ -118,18 +117,15 @@ def make_engine(job: Job) -> Engine:
 
 def make_checked(job: Job) -> Made:
     lowered = lower_or_advise(job)
-    check = prepare_check(job, lowered) if job.options.verify else None
-    if check is None:
-        return Made(*build_or_repair(job, lowered, None))
+    if not job.options.verify:
+        return Made(*build_or_repair(job, lowered))
+    check = new_check(job, lowered, has_plan=True)
     lowered, limit = _with_confined_nans(job, check, lowered), job.options.max_error
-    is_large = _weight_count(job.model) >= _MANY_WEIGHTS
     for share in _SHARES_OF_LIMIT:
         if limit is not None:
             lowered = within_limit(partial(lower, job), lowered, check, limit * share)
-        if is_large:
-            _fail_if_replay_is_wrong(job, check, lowered)
-            check.unload_reference()  # The builder needs the memory.
-        lowered, plan = build_or_repair(job, lowered, check)
+        _passed(job, check, replace(check.run(lowered), engine_skipped="it was not built"))
+        lowered, plan = build_or_repair(job, lowered)
         lowered, plan, accuracy = check_or_repair(job, lowered, plan, check)
         if (
             limit is None
@@ -148,7 +144,7 @@ def passing_instead(job: Job, made: Made, lowered: Lowered, plan: Plan) -> Made 
     if made.check is None:
         return Made(lowered, plan)
     accuracy, limit = made.check.run(lowered, plan), job.options.max_error
-    is_right = accuracy.passed and (limit is None or not over_limit(accuracy, limit))
+    is_right = not accuracy.failed and (limit is None or not over_limit(accuracy, limit))
     return Made(lowered, plan, made.check, accuracy) if is_right else None
 
 
@@ -166,8 +162,8 @@ def plan_precision(job: Job) -> Settings:
         return settings
     from onnx2trt_layers.accuracy.fp16_ranges import measure_ranges  # It loads onnxruntime.
 
-    in_fp32 = _lower_each_profile(job, replace(settings, precision=None))
-    return replace(settings, ranges=measure_ranges(in_fp32))
+    in_fp32 = lower(job, replace(settings, precision=None, static_profile=False))
+    return replace(settings, ranges=measure_ranges(in_fp32, job.samples, job.reference))
 
 
 def lower(job: Job, settings: Settings | None = None) -> Lowered:
@@ -203,10 +199,23 @@ def lower(job: Job, settings: Settings | None = None) -> Lowered:
 def lower_or_advise(job: Job) -> Lowered:
     """As `lower`, but a refusal names the flags with which the model converts."""
     try:
-        return lower(job)
+        lowered = lower(job)
     except Refused as refused:
         failure = refused.with_traceback(None)  # It holds the network, and so the weights.
+    else:
+        check_float64(job, lowered)
+        return lowered
     raise with_advice(job, failure, _lower_as_asked)
+
+
+def check_float64(job: Job, lowered: Lowered) -> None:
+    casts = (node.attributes.get("to") for node in job.model.all_nodes())
+    if not job.options.float64_as_float32 and (
+        lowered.float64_tensors or TensorProto.DOUBLE in casts
+    ):
+        from onnx2trt_layers.accuracy.float64 import refuse_lossy_float64  # It loads onnxruntime.
+
+        refuse_lossy_float64(lowered, job.samples)
 
 
 def _lower_as_asked(job: Job) -> None:
@@ -222,32 +231,27 @@ def build(job: Job) -> tuple[Lowered, Plan]:
 def verify(job: Job, plan: Plan | None) -> AccuracyReport:
     """Checks the replay, and `plan` too where it can run."""
     lowered = lower_or_advise(job)
-    check = prepare_check(job, lowered)
+    check = new_check(job, lowered, has_plan=plan is not None)
     lowered = _with_confined_nans(job, check, lowered)
-    report = _passed(job, check, _run_check(job, check, lowered, plan))
+    report = _passed(job, check, check.run(lowered, plan, is_stored=True))
     if (limit := job.options.max_error) is not None:
         _passed(job, check, limit_failure(check, report, limit, all_in_fp32=False))
     return report
 
 
-def prepare_check(job: Job, lowered: Lowered) -> Check:
-    """A model for which no inputs can be found fails here, before the long build."""
+def new_check(job: Job, lowered: Lowered, *, has_plan: bool) -> Check:
     from onnx2trt_layers.accuracy.check import Check  # They load onnxruntime.
     from onnx2trt_layers.accuracy.random_models import FixedNoiseCheck
 
-    kind = FixedNoiseCheck if is_random(lowered.model) else Check
-    check = kind(lowered, job.samples, job.options.tolerance)
-    _passed(job, check, check.prepare())
-    return check
+    skipped = unusable_gpu(job.target.trt) if has_plan else "no engine was given"
+    arguments = lowered, job.samples, job.options.tolerance, job.target.other_gpu() or skipped
+    return FixedNoiseCheck(*arguments) if is_random(job.model) else Check(*arguments, job.reference)
 
 
-def build_or_repair(job: Job, lowered: Lowered, check: Check | None) -> tuple[Lowered, Plan]:
+def build_or_repair(job: Job, lowered: Lowered) -> tuple[Lowered, Plan]:
     try:
         return build_with_second_try(partial(lower, job), lowered)
     except BuildFailure:
-        if check is not None and not check.run(lowered, None).passed:
-            raise  # No other build of a wrong network is of use.
-        announce(_log, "TensorRT could not build the engine.")
         symptom = "TensorRT could not build the engine"
         if built := repaired(partial(lower, job), lowered, symptom, lambda lowered, plan: True):
             return built
@@ -257,9 +261,9 @@ def build_or_repair(job: Job, lowered: Lowered, check: Check | None) -> tuple[Lo
 def check_or_repair(
     job: Job, lowered: Lowered, plan: Plan, check: Check
 ) -> tuple[Lowered, Plan, AccuracyReport]:
-    report = _run_check(job, check, lowered, plan)
+    report = check.run(lowered, plan)
     for _ in range(_REPAIRS):
-        if report.passed or not check.reached_engine or not _engine_is_at_fault(job, report):
+        if not report.failed or not report.device or not _engine_is_at_fault(job, report):
             break
         announce(_log, f"{report.explain()}\n  The replay is right, so TensorRT is at fault.")
         symptom = "TensorRT's engine " + ("did not run" if report.error else "gave wrong values")
@@ -269,29 +273,18 @@ def check_or_repair(
             error = "\n  ".join(filter(None, [report.error, tried]))
             raise CheckFailure(replace(report, error=error), lowered, job.model)
         lowered, plan = built
-        report = _run_check(job, check, lowered, plan)
+        report = check.run(lowered, plan)
     return lowered, plan, _passed(job, check, report)
 
 
 def _with_confined_nans(job: Job, check: Check, lowered: Lowered) -> Lowered:
     """Without the forms that spread NaNs further, if the replay passes only so."""
     nodes = lowered.net.notes.get(ADDED_ZEROS)
-    if not nodes or check.run(lowered, None).passed:
+    if not nodes or not check.run(lowered).failed:
         return lowered
     reason = "on the check's inputs it would spread a NaN or infinity further"
     plain = lower(job, lowered.net.settings.with_plain_nodes(nodes, reason))
-    return plain if check.run(plain, None).passed else lowered
-
-
-def _weight_count(model: Model) -> int:
-    return sum(math.prod(tensor.dims) for tensor in all_tensors(model.proto))
-
-
-def _fail_if_replay_is_wrong(job: Job, check: Check, lowered: Lowered) -> None:
-    """Saves the long build. If the replay only stops, TensorRT may give the better reason."""
-    report = check.run(lowered, None)
-    if report.error is None:
-        _passed(job, check, replace(report, engine_skipped="it was not built"))
+    return lowered if check.run(plain).failed else plain
 
 
 def _engine_is_at_fault(job: Job, report: AccuracyReport) -> bool:
@@ -302,14 +295,8 @@ def _engine_is_at_fault(job: Job, report: AccuracyReport) -> bool:
     return any(not error.passed and error.relative_l2 > _GROSS for error in mismatch.outputs)
 
 
-def _run_check(job: Job, check: Check, lowered: Lowered, plan: Plan | None) -> AccuracyReport:
-    elsewhere = job.target.other_gpu()
-    report = check.run(lowered, None if elsewhere else plan)
-    return replace(report, engine_skipped=elsewhere) if elsewhere else report
-
-
 def _passed(job: Job, check: Check, report: AccuracyReport) -> AccuracyReport:
-    if not report.passed:
+    if report.failed:
         is_copy = check.judged.model.proto is not job.model.proto
         raise CheckFailure(report, check.judged, check.judged.model if is_copy else job.model)
     return report

@@ -16,7 +16,13 @@ from onnx2trt_layers.target import log
 Item = TypeVar("Item")
 
 _STEP_LOGGERS = (
-    *("accuracy.check", "accuracy.fp16_ranges", "accuracy.sample_set", "replay.evaluator"),
+    *(
+        "accuracy.check",
+        "accuracy.fp16_ranges",
+        "accuracy.subjects",
+        "accuracy.hearing",
+        "replay.evaluator",
+    ),
     *("pipeline.steps", "compiler.lowered", "compiler.stages.planning"),
 )
 

@@ -2,6 +2,5 @@
 
 from onnx2trt_layers.replay.evaluator import Replay
 from onnx2trt_layers.replay.kernel import ReplayError
-from onnx2trt_layers.replay.rounding import Noise
 
-__all__ = ["Noise", "Replay", "ReplayError"]
+__all__ = ["Replay", "ReplayError"]

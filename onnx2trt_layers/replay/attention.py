@@ -6,7 +6,7 @@ from onnx2trt_layers.network import Array
 from onnx2trt_layers.replay.kernel import Layer, ReplayError, kernel
 
 
-@kernel("ATTENTION_INPUT", "IAttentionInputLayer", "product")
+@kernel("ATTENTION_INPUT", "IAttentionInputLayer")
 def attention(layer: Layer, query: Array, key: Array, value: Array, *others: Array | None) -> Array:
     if any(other is not None for other in others):
         raise ReplayError("attention with a mask or lengths cannot be replayed")

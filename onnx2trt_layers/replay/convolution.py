@@ -36,7 +36,7 @@ def _weights(layer: Layer, fed: Array | None) -> Array:
     weights = layer.read("kernel") if fed is None else fed
     if weights is None:
         raise ReplayError("it has no kernel")
-    return layer.operand(weights)
+    return weights
 
 
 def _with_bias(layer: Layer, y: Array, fed: Array | None, spatial: int) -> Array:
@@ -46,7 +46,7 @@ def _with_bias(layer: Layer, y: Array, fed: Array | None, spatial: int) -> Array
     return y
 
 
-@kernel("CONVOLUTION", "IConvolutionLayer", "product")
+@kernel("CONVOLUTION", "IConvolutionLayer")
 def convolution(
     layer: Layer, x: Array, weights: Array | None = None, bias: Array | None = None
 ) -> Array:
@@ -59,7 +59,6 @@ def convolution(
     amounts = layer_padding(layer, same_totals(x.shape[2:], extents, strides))
     if layer.padding_mode.name == "EXPLICIT_ROUND_UP":
         amounts = [(b, a + s - 1) for (b, a), s in zip(amounts, strides, strict=True)]
-    x = layer.operand(x)
     padded = np.pad(x, [(0, 0), (0, 0), *amounts]) if np.any(amounts) else x
     if set(extents) == set(strides) == {1}:  # No windows to gather, and most layers are such.
         columns = padded.reshape(len(x), groups, x.shape[1] // groups, math.prod(padded.shape[2:]))
@@ -81,7 +80,7 @@ def convolution(
     return _with_bias(layer, y.reshape(*leading, maps, *sizes), bias, rank)
 
 
-@kernel("DECONVOLUTION", "IDeconvolutionLayer", "product")
+@kernel("DECONVOLUTION", "IDeconvolutionLayer")
 def deconvolution(
     layer: Layer, x: Array, weights: Array | None = None, bias: Array | None = None
 ) -> Array:
@@ -89,7 +88,7 @@ def deconvolution(
     taps, maps = tuple(layer.kernel_size_nd), layer.num_output_maps
     batch, channels, *sizes = x.shape
     filters = _weights(layer, weights).reshape(groups, channels // groups, maps // groups, *taps)
-    columns = layer.operand(x).reshape(batch, groups, channels // groups, math.prod(sizes))
+    columns = x.reshape(batch, groups, channels // groups, math.prod(sizes))
     spans = [(n - 1) * s + 1 for n, s in zip(sizes, strides, strict=True)]
     y: Any = np.zeros(
         (batch, maps, *(n + e - 1 for n, e in zip(spans, extents, strict=True))), np.float32

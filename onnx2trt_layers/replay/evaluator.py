@@ -6,14 +6,14 @@ import itertools
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from onnx2trt_layers.network import Array, dtypes
 from onnx2trt_layers.replay.kernel import Layer, ReplayError, kernels, working
-from onnx2trt_layers.replay.rounding import Noise, rounded_to_float16
+from onnx2trt_layers.replay.rounding import rounded_to_float16
 from onnx2trt_layers.replay.structure import Loop, Step, Structure
 
 _log = logging.getLogger(__name__)
@@ -23,8 +23,8 @@ _PROGRESS_SECONDS = 5
 #: Their results need no rounding.
 _MOVES = ("CONSTANT", "SHUFFLE", "SLICE", "CONCATENATION", "GATHER", "SELECT")
 
-#: Sees the inputs and the result of one layer, and gives the result to go on with.
-Hook = Callable[[Sequence[Array], Array], Array]
+#: Sees the result of one layer, and gives the result to go on with.
+Hook = Callable[[Array], Array]
 
 
 class Replay:
@@ -38,7 +38,6 @@ class Replay:
     def run(
         self,
         inputs: Mapping[str, Array],
-        noise: Noise | None = None,
         outputs: Iterable[str] | None = None,
         hooks: Mapping[str, Hook] | None = None,
         *,
@@ -54,7 +53,7 @@ class Replay:
             if not _fits(inputs[name].shape, shape):
                 raise ReplayError(f"'{name}' has the shape {inputs[name].shape}, not {shape}")
         fed = {name: working(inputs[name]) for name in structure.inputs}
-        run = _Run(self, fed, noise, wanted, hooks or {}, rounding)
+        run = _Run(self, fed, wanted, hooks or {}, rounding)
         with np.errstate(all="ignore"):
             for step in structure.assertions:
                 if not np.all(run.value(step.inputs[0])):
@@ -76,14 +75,12 @@ class _Run:
         self,
         replay: Replay,
         values: dict[str, Array],
-        noise: Noise | None,
         kept: list[str],
         hooks: Mapping[str, Hook],
         rounding: bool,
     ) -> None:
         self._replay, self._structure = replay, replay.structure
-        self._values, self._noise, self._hooks = values, noise, hooks
-        self._rounding = rounding
+        self._values, self._hooks, self._rounding = values, hooks, rounding
         self._uses = Counter([*self._structure.reads, *kept])
         self._done, self._told = 0, time.monotonic()
 
@@ -126,7 +123,7 @@ class _Run:
         self._done += 1
         if (now := time.monotonic()) > self._told + _PROGRESS_SECONDS:
             self._told = now
-            _log.debug("Replayed %d of %d layers", self._done, len(self._structure.steps))
+            _log.debug("Simulated %d of %d layers", self._done, len(self._structure.steps))
 
     def _release(self, step: Step) -> None:
         for name in filter(None, step.inputs):
@@ -135,12 +132,9 @@ class _Run:
                 del self._values[name]
 
     def _run_kernel(self, step: Step) -> None:
-        kernel, noise = kernels().get(step.kind), self._noise
-        if kernel is None:
+        if (kernel := kernels().get(step.kind)) is None:
             raise ReplayError(f"layer '{step.name}': {step.kind} layers cannot be replayed")
         layer = Layer(step.layer, self._replay.unreadable)
-        if noise is not None:
-            layer.operand, layer.inner = noise.operand, noise.inner
         try:
             results = kernel.function(layer, *(self._values.get(name) for name in step.inputs))
         except (ReplayError, IndexError, ValueError) as error:
@@ -152,13 +146,8 @@ class _Run:
                 raise ReplayError(
                     f"layer '{step.name}' gives {array.shape}, TensorRT says {expected}"
                 )
-            if noise is not None:
-                terms = self._values.get(step.inputs[0]) if step.inputs else None
-                array = noise.result(array, dtype, kernel.rounding, step.function, terms)
             if name in self._hooks:
-                array = np.asarray(
-                    self._hooks[name]([self._values[n] for n in step.inputs if n], array)
-                )
+                array = self._hooks[name](array)
             if dtype in dtypes.HALVES and not self._rounding:
                 dtype = dtypes.FLOAT32
             elif dtype == dtypes.FLOAT16:

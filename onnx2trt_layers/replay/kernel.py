@@ -7,7 +7,7 @@ import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,9 +18,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _BLOCK = 2**15
 
-#: How a layer rounds: never; only to 16 bits; each element; sums too; or tensor-core products too.
-Rounding = Literal["exact", "narrowing", "element", "sum", "product"]
-
 
 class ReplayError(Error):
     """The network cannot be evaluated, or would fail on these inputs."""
@@ -29,23 +26,20 @@ class ReplayError(Error):
 @dataclass(frozen=True)
 class Kernel:
     layer_class: str
-    rounding: Rounding
     function: Callable[..., Any]
 
 
 _kernels: dict[str, Kernel] = {}
 
 
-def kernel(
-    kind: str, layer_class: str, rounding: Rounding = "exact"
-) -> Callable[[Function], Function]:
+def kernel(kind: str, layer_class: str) -> Callable[[Function], Function]:
     """Registers a function of the layer and its input arrays (None for an unset one).
 
     Floats narrower than 32 bits arrive as float32, and results are rounded to the output's type.
     """
 
     def register(function: Function) -> Function:
-        _kernels[kind] = Kernel(layer_class, rounding, function)
+        _kernels[kind] = Kernel(layer_class, function)
         return function
 
     return register
@@ -68,10 +62,6 @@ class Layer:
         unreadable: Mapping[tuple[str, str], Array],
     ) -> None:
         self._layer, self._unreadable = layer, unreadable
-        #: Rounds an operand of a product as the run's arithmetic would.
-        self.operand: Callable[[Array], Array] = lambda array: array
-        #: Moves an inner result, which others hold in float32, as the run's noise would.
-        self.inner: Callable[[Array], Array] = lambda array: array
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._layer, name)

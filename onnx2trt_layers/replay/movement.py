@@ -14,7 +14,7 @@ def constant(layer: Layer) -> Array:
     return (np.zeros(0) if weights is None else weights).reshape(tuple(layer.shape))
 
 
-@kernel("CAST", "ICastLayer", "narrowing")
+@kernel("CAST", "ICastLayer")
 @kernel("IDENTITY", "IIdentityLayer")
 def identity(layer: Layer, x: Array) -> Array:
     return x
@@ -129,7 +129,7 @@ def gather(layer: Layer, x: Array, indices: Array) -> Array:
     return np.asarray(x.take(indices, layer.axis))
 
 
-@kernel("FILL", "IFillLayer", "element")
+@kernel("FILL", "IFillLayer")
 def fill(
     layer: Layer, sizes: Array | None = None, alpha: Array | None = None, beta: Array | None = None
 ) -> Array:

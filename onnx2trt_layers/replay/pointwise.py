@@ -95,24 +95,24 @@ def _same_rank(*operands: Array) -> None:
         raise ReplayError("the operands differ in rank")
 
 
-@kernel("ELEMENTWISE", "IElementWiseLayer", "element")
+@kernel("ELEMENTWISE", "IElementWiseLayer")
 def elementwise(layer: Layer, a: Array, b: Array) -> Any:
     _same_rank(a, b)
     return _BINARY[layer.op.name](a, b)
 
 
-@kernel("UNARY", "IUnaryLayer", "element")
+@kernel("UNARY", "IUnaryLayer")
 def unary(layer: Layer, x: Array) -> Any:
     name = layer.op.name
     return _UNARY[name](x) if name in _UNARY else getattr(np, name.lower())(x)
 
 
-@kernel("ACTIVATION", "IActivationLayer", "element")
+@kernel("ACTIVATION", "IActivationLayer")
 def activation(layer: Layer, x: Array) -> Any:
     return _ACTIVATIONS[layer.type.name](x, layer.alpha, layer.beta)
 
 
-@kernel("PARAMETRIC_RELU", "IParametricReLULayer", "element")
+@kernel("PARAMETRIC_RELU", "IParametricReLULayer")
 def parametric_relu(layer: Layer, x: Array, slopes: Array) -> Array:
     return np.where(x >= 0, x, x * slopes)
 
@@ -123,7 +123,7 @@ def select(layer: Layer, condition: Array, if_true: Array, if_false: Array) -> A
     return np.where(condition, if_true, if_false)
 
 
-@kernel("SCALE", "IScaleLayer", "element")
+@kernel("SCALE", "IScaleLayer")
 def scale(layer: Layer, x: Array) -> Array:
     axis = layer.channel_axis
     shape = {

@@ -10,7 +10,7 @@ from onnx2trt_layers.replay.convolution import layer_padding, same_totals
 from onnx2trt_layers.replay.kernel import Layer, ReplayError, kernel
 
 
-@kernel("POOLING", "IPoolingLayer", "element")
+@kernel("POOLING", "IPoolingLayer")
 def pooling(layer: Layer, x: Array) -> Array:
     window, strides = tuple(layer.window_size_nd), tuple(layer.stride_nd)
     sizes = x.shape[-len(window) :]

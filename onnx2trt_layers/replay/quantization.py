@@ -27,9 +27,9 @@ def quantize(layer: Layer, x: Array, scale: Array, zero: Array | None = None) ->
     if dtypes.is_integer(dtype):
         return np.asarray(np.rint(levels).clip(*dtypes.integer_range(dtype)))
     largest = float(ml_dtypes.finfo(dtype).max)
-    return layer.inner(levels).clip(-largest, largest)
+    return levels.clip(-largest, largest)
 
 
-@kernel("DEQUANTIZE", "IDequantizeLayer", "element")
+@kernel("DEQUANTIZE", "IDequantizeLayer")
 def dequantize(layer: Layer, x: Array, scale: Array, zero: Array | None = None) -> Array:
     return x.astype(np.float32) * _broadcast_scale(layer, x, scale, zero)

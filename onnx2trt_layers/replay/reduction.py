@@ -10,7 +10,7 @@ from onnx2trt_layers.replay.kernel import Layer, ReplayError, axes_of, kernel
 _MAX_K = 3840
 
 
-@kernel("REDUCE", "IReduceLayer", "sum")
+@kernel("REDUCE", "IReduceLayer")
 def reduce(layer: Layer, x: Array) -> Any:
     axes, keep = axes_of(layer.axes), layer.keep_dims
     floating = x.dtype.kind == "f"
@@ -27,7 +27,7 @@ def reduce(layer: Layer, x: Array) -> Any:
     return total / np.prod([x.shape[axis] for axis in axes]) if layer.op.name == "AVG" else total
 
 
-@kernel("SOFTMAX", "ISoftMaxLayer", "element")
+@kernel("SOFTMAX", "ISoftMaxLayer")
 def softmax(layer: Layer, x: Array) -> Any:
     axes = axes_of(layer.axes)
     powers = x - x.max(axes, keepdims=True, initial=-np.inf)
@@ -37,12 +37,11 @@ def softmax(layer: Layer, x: Array) -> Any:
     return powers
 
 
-@kernel("MATRIX_MULTIPLY", "IMatrixMultiplyLayer", "product")
+@kernel("MATRIX_MULTIPLY", "IMatrixMultiplyLayer")
 def matrix_multiply(layer: Layer, a: Array, b: Array) -> Any:
     left, right = layer.op0.name, layer.op1.name
     a = a[..., None, :] if left == "VECTOR" else a.mT if left == "TRANSPOSE" else a
     b = b[..., None] if right == "VECTOR" else b.mT if right == "TRANSPOSE" else b
-    a, b = layer.operand(a), layer.operand(b)
     if a.size and b.size and b.size == b.shape[-2] * b.shape[-1]:  # One product serves the batch.
         flat = a.reshape(-1, a.shape[-1]) @ b.reshape(b.shape[-2:])
         product = flat.reshape(*a.shape[:-1], b.shape[-1])
@@ -51,7 +50,7 @@ def matrix_multiply(layer: Layer, a: Array, b: Array) -> Any:
     return product.squeeze(tuple(axis for axis, op in ((-2, left), (-1, right)) if op == "VECTOR"))
 
 
-@kernel("NORMALIZATION", "INormalizationLayer", "sum")
+@kernel("NORMALIZATION", "INormalizationLayer")
 def normalization(layer: Layer, x: Array, scale: Array, bias: Array) -> Any:
     axes, groups = axes_of(layer.axes), layer.num_groups
     grouped = x
@@ -62,7 +61,7 @@ def normalization(layer: Layer, x: Array, scale: Array, bias: Array) -> Any:
             scale, bias = (np.repeat(array, x.shape[1] // groups, 1) for array in (scale, bias))
     count = np.prod([grouped.shape[axis] for axis in axes])
     mean = grouped.sum(axes, np.float64, keepdims=True) / count
-    centred = grouped - (mean + (layer.inner(mean) - mean) * max(count**0.5 / 16, 1))  # Sums drift.
+    centred = grouped - mean
     kept = [axis for axis in range(centred.ndim) if axis not in axes]
     every = list(range(centred.ndim))
     variance = np.expand_dims(np.einsum(centred, every, centred, every, kept), axes) / count
@@ -70,7 +69,7 @@ def normalization(layer: Layer, x: Array, scale: Array, bias: Array) -> Any:
     return centred.astype(np.float32).reshape(x.shape) * scale + bias
 
 
-@kernel("LRN", "ILRNLayer", "element")
+@kernel("LRN", "ILRNLayer")
 def local_response(layer: Layer, x: Array) -> Any:
     size, axis = layer.window_size, x.ndim - 3
     widths = [(size // 2, size // 2) if i == axis else (0, 0) for i in range(x.ndim)]
@@ -78,7 +77,7 @@ def local_response(layer: Layer, x: Array) -> Any:
     return x / (layer.k + layer.alpha * windows.mean(-1)) ** layer.beta
 
 
-@kernel("CUMULATIVE", "ICumulativeLayer", "sum")
+@kernel("CUMULATIVE", "ICumulativeLayer")
 def cumulative(layer: Layer, x: Array, axis: Array) -> Array:
     direction = -1 if layer.reverse else 1
     items = np.moveaxis(x, int(axis), 0)[::direction]

@@ -20,7 +20,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 _GRID_CUBIC_COEFF = -0.75
 
 
-@kernel("RESIZE", "IResizeLayer", "sum")
+@kernel("RESIZE", "IResizeLayer")
 def resize(layer: Layer, x: Array, sizes: Array | None = None) -> Array:
     if sizes is None and len(layer.scales):
         sizes = np.floor(np.array(x.shape, np.float32) * np.array(layer.scales, np.float32))
@@ -34,7 +34,7 @@ def resize(layer: Layer, x: Array, sizes: Array | None = None) -> Array:
             nearest = _ROUNDINGS[layer.nearest_rounding.name](positions)
             x = x.take(nearest.astype(np.int64), axis, mode="clip")
             continue
-        taps = _taps(layer.inner(positions), mode, layer.cubic_coeff)
+        taps = _taps(positions, mode, layer.cubic_coeff)
         if layer.exclude_outside:
             taps = [(index, weight * (index >= 0) * (index < length)) for index, weight in taps]
         total, inner = sum(weight for _, weight in taps), [1] * (x.ndim - axis - 1)
@@ -71,7 +71,7 @@ def _taps(positions: Array, mode: str, a: float) -> Taps:
     return taps
 
 
-@kernel("GRID_SAMPLE", "IGridSampleLayer", "sum")
+@kernel("GRID_SAMPLE", "IGridSampleLayer")
 def grid_sample(layer: Layer, x: Array, grid: Array) -> Array:
     spatial = x.shape[2:]
     per_axis = [_grid_taps(layer, grid[..., -1 - i], n) for i, n in enumerate(spatial)]

@@ -82,10 +82,10 @@ class BundleRunner:
         for runner in self.runners.values():
             runner.keep_kernels()
 
-    def trace(self, feeds: Feeds) -> dict[str, Array]:
+    def trace(self, feeds: Feeds, cuda_graph: bool = False) -> dict[str, Array]:
         """Every tensor that a run is fed or passes on, on the host and in the model's type."""
         handle = self._last.thread.stream.handle
-        tensors = self._execute(typed_feeds(feeds, self.inputs), handle, cuda_graph=False)
+        tensors = self._execute(typed_feeds(feeds, self.inputs), handle, cuda_graph)
         arrays = {name: to_host(tensor, handle) for name, tensor in tensors.items()}
         for port in (port for runner in self.runners.values() for port in runner.signature.outputs):
             arrays[port.name] = dtypes.convert(arrays[port.name], port.dtype)

@@ -37,15 +37,15 @@ class Context:
     """Serves one thread and one optimization profile."""
 
     def __init__(
-        self, trt: Any, engine: Any, profile: int, stream: int, kernels: Any, *, eager: bool
+        self, trt: Any, engine: Any, profile: int, stream: int, kernels: Any, strategy: str
     ) -> None:
-        """`eager` waits for each shape's own kernels, where TensorRT-RTX would start without."""
+        """`strategy` is when TensorRT-RTX makes a shape's own kernels: EAGER, LAZY or NONE."""
         arguments, has_several = [], engine.num_optimization_profiles > 1
         if hasattr(trt, "DynamicShapesKernelSpecializationStrategy"):
             config = engine.create_runtime_config()
-            if eager:
-                strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
-                config.dynamic_shapes_kernel_specialization_strategy = strategy
+            config.dynamic_shapes_kernel_specialization_strategy = getattr(
+                trt.DynamicShapesKernelSpecializationStrategy, strategy
+            )
             if has_several:  # Else it would get the memory of the largest profile.
                 own = trt.ExecutionContextAllocationStrategy.ON_PROFILE_CHANGE
                 config.set_execution_context_allocation_strategy(own)

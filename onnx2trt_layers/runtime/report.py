@@ -121,7 +121,8 @@ def accuracy_dict(accuracy: AccuracyReport) -> dict[str, Any]:
     fields = asdict(replace(accuracy, failing_inputs=None))
     del fields["failing_inputs"]
     checked_on = "gpu" if accuracy.device else "cpu_simulation"
-    return {"passed": accuracy.passed, "checked_on": checked_on, **plain(fields)}
+    verdict = {"passed": accuracy.passed, "outcome": accuracy.outcome, "checked_on": checked_on}
+    return {**verdict, **plain(fields)}
 
 
 def plain(data: Any) -> Any:

@@ -75,7 +75,8 @@ class Runner:
     def compile_afresh(self) -> None:
         """Before a check's runs, which must meet a dynamic engine's kernels as a first user does.
 
-        Contexts that share a cache hide some faults, so the eager ones then get none.
+        Contexts that share a cache hide some faults, so the eager ones then get none. The others
+        stay on the general kernels, and compile nothing in the background.
         """
         self._is_checked = True
         if self._kernels is not None and not all(each.is_static for each in self.profiles):
@@ -147,6 +148,9 @@ class Runner:
         arrays = {n: a.numpy() if isinstance(a, DeviceArray) else a for n, a in results.items()}
         return self.signature.from_tensors(arrays)
 
+    #: One plan passes no tensors between stages.
+    trace = run
+
     def profiles_for(self, inputs: Mapping[str, Any]) -> list[int]:
         """Those that hold the inputs, the fastest first."""
         found = holding(self.profiles, inputs)
@@ -163,9 +167,8 @@ class Runner:
         if (index, eager) not in contexts:
             if eager and self._is_checked and not self.profiles[index].is_static:
                 cache = None
-            contexts[index, eager] = Context(
-                self._trt, self.engine, index, stream, cache, eager=eager
-            )
+            strategy = "EAGER" if eager else "NONE" if self._is_checked else "LAZY"
+            contexts[index, eager] = Context(self._trt, self.engine, index, stream, cache, strategy)
         return contexts[index, eager]
 
     def _check_view(self, port: Port, view: Any) -> None:

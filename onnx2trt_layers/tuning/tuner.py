@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from onnx2trt_layers.accuracy.samples import draw_inputs
+from onnx2trt_layers.accuracy.inputs.seeded import draw_inputs
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.pipeline import steps

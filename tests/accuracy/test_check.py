@@ -1,29 +1,21 @@
-from functools import partial
-
 import numpy as np
 import pytest
 
-from onnx2trt_layers.accuracy.check import check_accuracy
-from onnx2trt_layers.accuracy.compare import Tolerance, compare
-from onnx2trt_layers.accuracy.repeated_runs import distinct_runs, judge_runs
-from onnx2trt_layers.accuracy.samples import draw_inputs
-from onnx2trt_layers.accuracy.trial import Trial
+from onnx2trt_layers.accuracy.inputs.seeded import draw_inputs
+from onnx2trt_layers.accuracy.reference.noisy_copy import Arithmetic, Noise
+from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.compiler.lowered import lower
 from onnx2trt_layers.passes.order import load_model
-from onnx2trt_layers.replay import Noise
 from tests.support.files import parse
 from tests.support.graphs import Graph, single
-from tests.support.harness import layers_of, target, trt
+from tests.support.harness import checked, layers_of, target, trt
+from tests.support.verdicts import verdict_on
 
 KERNEL = Graph(seed=3).data((2, 3, 3, 3))
 
 
 def lowered_from(model):
     return lower(target, load_model(model))
-
-
-def checked(lowered):
-    return check_accuracy(lowered, None, [], Tolerance())
 
 
 @pytest.mark.parametrize(
@@ -77,34 +69,6 @@ def test_a_sum_that_cancels_raises_no_false_alarm(op):
     assert report.passed, report.explain()
 
 
-@pytest.mark.parametrize(
-    ("error", "passes", "unused"), [(0.003, True, 3), (0.008, True, 1), (0.5, False, 2)]
-)
-def test_only_a_near_miss_takes_more_noisy_runs(error, passes, unused):
-    right = np.ones(4, np.float32)
-    runs = iter([right + np.float32(move) for move in (0, 0.001, 0.001, 0.01, 1)])
-    assert (
-        compare("y", right + np.float32(error), right, Tolerance(), lambda: runs).passed == passes
-    )
-    assert len(list(runs)) == unused
-
-
-@pytest.mark.parametrize(
-    ("excuses", "actual", "noisy", "passes"),
-    [
-        (True, [9, 1], [np.nan, 1], True),
-        (False, [9, 1], [np.nan, 1], False),
-        (True, [9, 9], [np.nan, 9], False),
-        (True, [np.nan, 1], [np.nan, 1], False),
-    ],
-)
-def test_only_elements_that_noise_turns_to_nan_are_excused(excuses, actual, noisy, passes):
-    actual, noisy = np.float32(actual), np.float32(noisy)
-    tolerance = Tolerance(cap=np.inf, excuses_unstable=excuses)
-    error = compare("y", actual, np.ones(2, "f"), tolerance, lambda: [actual, noisy, noisy])
-    assert error.passed == passes
-
-
 def test_an_ill_conditioned_model_raises_no_false_alarm():
     g = Graph()
     x, w = g.input((8, 512)), g.data((512, 16))
@@ -146,21 +110,25 @@ def test_a_model_that_no_input_suits_does_not_pass():
     assert "--inputs" in report.explain()
 
 
+def noisy_outputs(model, feed):
+    lowered = lowered_from(model)
+    reference, noise = Reference(lowered.model), Noise(Arithmetic(lowered), {}, True, seed=0)
+    return *reference.run(feed).values(), *reference.run(feed, noise=noise).values()
+
+
 def test_equal_elements_get_equal_noise():
     g = Graph()
     model, (feed,) = g.finish(g.op("Exp", g.input(np.tile(g.data((50,)), (4, 1)))))
-    lowered = lower(target, load_model(model))
-    (plain,), (noisy,) = (lowered.replay(feed, n).values() for n in (None, Noise(0, gpu=False)))
+    plain, noisy = noisy_outputs(model, feed)
     assert (noisy != plain).any()
     assert (noisy == noisy[0]).all()
 
 
 def test_noise_leaves_a_maximum_equal_to_its_element():
     g = Graph()
-    x = g.input((40, 7))
+    x = g.op("Exp", g.input((40, 7)))
     model, (feed,) = g.finish(g.op("Equal", x, g.op("ReduceMax", x, [1])))
-    (found,) = lower(target, load_model(model)).replay(feed, Noise(0, gpu=True)).values()
-    assert found.sum(1).tolist() == [1] * 40
+    assert noisy_outputs(model, feed)[1].sum(1).tolist() == [1] * 40
 
 
 def test_seeded_tokens_span_their_table_whatever_their_rows_index():
@@ -184,10 +152,7 @@ def test_a_later_run_of_an_engine_must_be_right_too(drift, passes):
     model, (feed,) = single("Tanh", (4, 5))
     lowered = lower(target, load_model(model))
     right = lowered.replay(feed)
-    runs = iter(
-        [right, right, right, {name: y * np.float32(1 + drift) for name, y in right.items()}]
-    )
-    judge = partial(Trial(lowered, feed, right, Tolerance()).judge, "engine")
-    comparison = judge_runs(judge, distinct_runs(runs.__next__))
+    drifted = {name: y * np.float32(1 + drift) for name, y in right.items()}
+    comparison = verdict_on(lowered, feed, right, drifted)
     assert comparison.passed == passes
     assert ("unsteady" in comparison.outputs[0].detail) != passes

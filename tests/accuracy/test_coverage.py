@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import onnx2trt_layers
-from onnx2trt_layers.accuracy import sample_shapes
-from onnx2trt_layers.accuracy.scores import top1_agreement
+from onnx2trt_layers.accuracy.distances import top1_agreement
+from onnx2trt_layers.accuracy.inputs import shapes
 from tests.support.files import command, parse, save
 from tests.support.graphs import Graph
 
@@ -24,8 +24,8 @@ def test_every_axis_is_tried_at_its_maximum_and_beside_the_others():
 
 
 def test_a_maximum_that_costs_too_much_is_approached_and_named(monkeypatch):
-    monkeypatch.setattr(sample_shapes, "CPU_BUDGET", 5000)
-    monkeypatch.setattr(sample_shapes, "_SMALL", 0)
+    monkeypatch.setattr(shapes, "CPU_BUDGET", 150_000)
+    monkeypatch.setattr(shapes, "_SMALL", 0)
     report = onnx2trt_layers.verify(IMAGES)
     reached = tried(report)[:, 2].max()
     assert 256 < reached < 1024
@@ -36,14 +36,15 @@ def test_a_maximum_that_costs_too_much_is_approached_and_named(monkeypatch):
     ("nodes", "what"),
     [
         ("a = Abs(x) b = Neg(a) y = Relu(b)", "is constant"),
-        ("z = Sub(x, x) y = Div(z, z)", "is all NaN"),
-        ("y = Slice(x, none, none)", "is empty"),
+        ("t = Tanh(x) z = Sub(t, t) y = Div(z, z)", "is all NaN"),
+        ("t = Tanh(x) y = Slice(t, none, none)", "is empty"),
     ],
 )
-def test_an_output_that_shows_nothing_gets_a_warning(nodes, what):
+def test_an_output_that_shows_nothing_is_judged_inside(nodes, what):
     model = parse(f"(float[5, 4] x) => (y) <int64[1] none = {{0}}> {{ {nodes} }}")
-    (warning,) = onnx2trt_layers.verify(model).warnings
-    assert f"nothing of 'y': in every sample it {what}" in warning
+    report = onnx2trt_layers.verify(model)
+    assert report.passed
+    assert f"'y' {what}, so the tensors inside the model were checked" in report.warnings[0]
 
 
 def test_one_of_your_samples_that_shows_nothing_gets_a_warning():
@@ -64,7 +65,7 @@ def test_top1_agreement_is_given_only_for_scores():
 
 def test_the_text_lists_the_shapes_and_ends_with_the_command_that_checks_the_kernels(tmp_path):
     path = save(IMAGES, tmp_path, "my model.onnx")
-    lines = command("convert", path, "--max-shapes=x:2x3x300x9").stdout.splitlines()
+    lines = command("convert", path, "--max-shapes=x:2x3x300x9", "-v").stdout.splitlines()
     assert "2x3x300x9" in next(line for line in lines if line.startswith("Shapes tried for x: "))
     if any(line.startswith("engine on") for line in lines):
         assert lines[-1].startswith("Wrote")

@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 
 import onnx2trt_layers
-from onnx2trt_layers.accuracy.compare import Tolerance
-from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.accuracy.trial import Trial
+from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.compiler import lowered
 from onnx2trt_layers.passes.order import load_model
 from tests.support.files import parse
 from tests.support.graphs import Graph
 from tests.support.harness import lower_for
+from tests.support.verdicts import verdict_on
 
 MODELS = {
     "one element a channel": "(float[n, 3, h, w] x) => (y) { y = MeanVarianceNormalization(x) }",
@@ -129,8 +128,7 @@ def test_an_engine_is_not_blamed_for_onnxruntimes_long_sums():
     model, feeds = g.finish(
         g.op("MeanVarianceNormalization", g.input((1, 1, 4, 4), (4, 1, 900, 900)))
     )
-    network, reference = lower_for(model, feeds), Reference(load_model(model))
-    small, large = (Trial(network, feed, reference.run(feed), Tolerance()) for feed in feeds)
-    usual, right = small.judge("engine", small.replayed()), large.replayed()
-    assert large.judge("engine", right, usual).passed
-    assert not large.judge("engine", {name: y * 1.001 for name, y in right.items()}, usual).passed
+    network = lower_for(model, feeds)
+    right = network.replay(feeds[1])
+    assert verdict_on(network, feeds[1], right).passed
+    assert not verdict_on(network, feeds[1], {name: y * 1.003 for name, y in right.items()}).passed

@@ -8,7 +8,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 from onnx2trt_layers import UsageError
-from onnx2trt_layers.accuracy.input_files import read_samples, save_inputs
+from onnx2trt_layers.accuracy.inputs.array_files import npz_bytes
+from onnx2trt_layers.accuracy.inputs.files import read_samples
 from onnx2trt_layers.passes.order import load_model
 from tests.support.files import command, parse, save
 
@@ -121,10 +122,9 @@ def test_polygraphy_file(tmp_path, encoding):
     assert_reads("a.json", FIRST, SECOND)
 
 
-def test_polygraphy_folder_and_old_encoding(tmp_path):
-    old = {name: {"array": saved(np.savez, x).decode("latin-1")} for name, x in SECOND.items()}
+def test_polygraphy_folder(tmp_path):
     (tmp_path / "0000000000.json").write_text(json.dumps(polygraphy(FIRST)))
-    (tmp_path / "0000000001.json").write_text(json.dumps(old))
+    (tmp_path / "0000000001.json").write_text(json.dumps(polygraphy(SECOND)))
     assert_reads(tmp_path, FIRST, SECOND)
 
 
@@ -135,7 +135,7 @@ def test_saved_inputs_read_back_whole(tmp_path):
         n: np.arange(-3, 3).reshape(2, 3).astype(t).T for n, t in zip(names, types, strict=True)
     }
     feeds |= {"scalar": np.array(np.nan, ml_dtypes.bfloat16), "empty": np.zeros((0, 2), np.uint8)}
-    save_inputs(tmp_path / "failing", feeds)
+    (tmp_path / "failing").write_bytes(npz_bytes(feeds))
     assert_reads(tmp_path / "failing", feeds)
     assert np.load(tmp_path / "failing")["allow_pickle"].shape == (3, 2)
 

@@ -4,16 +4,12 @@ import logging
 
 import numpy as np
 import pytest
-from onnx import helper
 
 import onnx2trt_layers
 from benchmarks.planted import mistakes
 from benchmarks.planted.command import CAUGHT, outcome
 from benchmarks.planted.faults import TINY
 from onnx2trt_layers import layers
-from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.passes.order import load_model
-from onnx2trt_layers.pipeline import steps
 from tests.support.faults import MIDDLE, residual_model
 from tests.support.files import parse
 from tests.support.graphs import Graph
@@ -30,18 +26,9 @@ def test_a_wrong_converter_fails_where_the_right_one_passes(fault, precision):
     assert outcome(fault, precision, planted=False) == "passed"
 
 
-@pytest.fixture
-def counted_as_large(monkeypatch, caplog):
-    monkeypatch.setattr(steps, "_MANY_WEIGHTS", 5 * 3**4)  # Those of `residual_model`.
+def test_a_wrong_model_fails_before_the_build(caplog):
     caplog.set_level(logging.INFO, "onnx2trt_layers")
-
-
-@pytest.mark.parametrize("in_constant_nodes", [False, True])
-def test_a_large_wrong_model_fails_before_the_build(counted_as_large, caplog, in_constant_nodes):
     model = residual_model(np.float32)
-    while in_constant_nodes and model.graph.initializer:
-        weight = model.graph.initializer.pop()
-        model.graph.node.insert(0, helper.make_node("Constant", [], [weight.name], value=weight))
     wrong = mistakes.planted("LeakyRelu", mistakes.result(lambda y: y * 1.02), MIDDLE.__eq__)
     with pytest.raises(onnx2trt_layers.AccuracyError) as failure:
         onnx2trt_layers.convert(model, converters=wrong)
@@ -49,19 +36,11 @@ def test_a_large_wrong_model_fails_before_the_build(counted_as_large, caplog, in
     assert "Building the engine" not in caplog.messages
 
 
-def test_a_reference_that_was_unloaded_for_the_build_runs_again():
-    reference = Reference(load_model(residual_model(np.float32)))
-    feeds = {"x": np.ones((1, 3, 5, 6), np.float32)}
-    before = reference.run(feeds)
-    reference.unload()
-    np.testing.assert_equal(reference.run(feeds), before)
-
-
-def test_a_large_right_model_is_replayed_once_and_reported_in_full(counted_as_large, caplog):
+def test_a_right_model_is_simulated_once_and_reported_in_full(caplog):
+    caplog.set_level(logging.INFO, "onnx2trt_layers")
     model = residual_model(np.float32)
     converted = onnx2trt_layers.convert(model).report.accuracy
-    after_build = caplog.messages[caplog.messages.index("Building the engine") :]
-    assert not [message for message in after_build if message.startswith("Replaying")]
+    assert sum(message.startswith("Simulating") for message in caplog.messages) == 1
     verified = onnx2trt_layers.verify(model)
     for field in ("comparisons", "further"):
         ours, alone = (

@@ -1,19 +1,20 @@
+from copy import deepcopy
+
 import numpy as np
 import pytest
 from onnx import numpy_helper
 
 from benchmarks.planted import mistakes
 from onnx2trt_layers import AccuracyError, convert, layers
-from onnx2trt_layers.accuracy.check import check_accuracy
-from onnx2trt_layers.accuracy.compare import Tolerance
-from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.accuracy.trial import Trial
-from onnx2trt_layers.accuracy_report import ONLY_TIES
-from onnx2trt_layers.cli.rendering import accuracy_lines
+from onnx2trt_layers.accuracy.check import Check
+from onnx2trt_layers.accuracy.reference.reference import Reference
+from onnx2trt_layers.accuracy.summary import summary_table
+from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
 from onnx2trt_layers.passes.order import load_model
 from tests.support.graphs import Graph
-from tests.support.harness import lower_for
+from tests.support.harness import checked, lower_for
 from tests.support.quantized import dequantized_weights, through
+from tests.support.verdicts import verdict_on
 
 DEPTH = 12
 
@@ -32,10 +33,6 @@ def deep_network(zero):
     return *g.finish(x), middle
 
 
-def checked(lowered, feeds):
-    return check_accuracy(lowered, None, feeds, Tolerance())
-
-
 @pytest.mark.parametrize("zero", [np.uint8(120), np.int8(0)])
 def test_ties_that_grow_raise_no_false_alarm(zero):
     model, feeds, _ = deep_network(zero)
@@ -49,13 +46,13 @@ def test_ties_that_grow_raise_no_false_alarm(zero):
 )
 def test_a_slightly_wrong_parameter_is_found(constant, spoil, zero):
     model, feeds, middle = deep_network(zero)
-    lowered = lower_for(model, feeds)
+    lowered = lower_for(deepcopy(model), feeds)
     # The reference now computes something other than what was converted.
-    (tensor,) = (t for t in lowered.model.proto.graph.initializer if t.name == middle[constant])
+    (tensor,) = (t for t in model.graph.initializer if t.name == middle[constant])
     tensor.CopyFrom(numpy_helper.from_array(spoil(numpy_helper.to_array(tensor)), tensor.name))
-    report = checked(lowered, feeds)
+    report = Check(lowered, feeds, Tolerance(), "no GPU", Reference(load_model(model))).run(lowered)
     assert not report.passed
-    assert f"the quantized tensor '{middle['tensor']}' is off" in report.explain()
+    assert f"'{middle['tensor']}' differs" in report.explain()
 
 
 def quantized_outputs():
@@ -65,24 +62,45 @@ def quantized_outputs():
 
 
 @pytest.mark.parametrize(
-    ("count", "steps", "passes"), [(0, 0, True), (3, 1, True), (2000, 1, False), (1, 20, False)]
+    ("halfway", "steps", "passes"),
+    [(True, 1, True), (True, -1, False), (True, 2, False), (False, 1, False)],
 )
-def test_outputs_are_judged_in_steps(count, steps, passes):
+def test_only_a_value_between_two_levels_may_take_the_other(halfway, steps, passes):
     model, (feed,) = quantized_outputs()
     lowered = lower_for(model, [feed])
-    right = Reference(lowered.model).run(feed)
-    outputs = {name: array.copy() for name, array in right.items()}
-    for array, step in zip(outputs.values(), (1, 0.05), strict=True):
-        array.reshape(-1)[:count] += step * steps
-    for error in Trial(lowered, feed, right, Tolerance()).judge("engine", outputs).outputs:
-        assert (error.passed, error.max_steps, error.differing) == (passes, steps, count / 10000)
-        assert not count or f"by up to {steps} quantization steps" in error.detail
+    feed["x0"][0] = (np.arange(100) - 50 + (0.4999999 if halfway else 0.45)) * 0.05
+    levels = np.arange(100) + 70
+    outputs = Reference(lowered.model).run(feed)
+    quantized, real = outputs.values()
+    is_low = quantized[0] == levels
+    quantized[0] = levels + steps * is_low + ~is_low
+    real[0] = (quantized[0] - np.float32(120)) * np.float32(0.05)
+    for error in verdict_on(lowered, feed, outputs).outputs:
+        assert (error.passed, error.max_steps) == (passes, abs(steps))
+        assert (error.explained.get("quantization step", 0), error.unexplained) == (
+            (is_low.sum(), 0) if passes else (0, is_low.sum())
+        )
+
+
+def test_half_of_a_tiny_output_may_be_a_step_off():
+    """How rare the steps are says nothing."""
+    g = Graph()
+    x, weights = (
+        g.input(np.float32([[1, 0], [0, 1]])),
+        np.float32([[0.1250001, 0.3], [0.4, 0.3750001]]),
+    )
+    model, (feed,) = g.finish(through(g, g.op("MatMul", x, weights), 0.05, np.int8(0)))
+    lowered = lower_for(model, [feed])
+    ((name, right),) = Reference(lowered.model).run(feed).items()
+    lower = np.float32([[2, 6], [8, 7]]) * np.float32(0.05)
+    assert np.count_nonzero(lower != right) == 2
+    assert verdict_on(lowered, feed, {name: lower}).outputs[0].explained == {"quantization step": 2}
 
 
 def test_the_report_speaks_of_steps():
     model, feeds = quantized_outputs()
-    lines = accuracy_lines(checked(lower_for(model, feeds), feeds))
-    assert sum("0 steps" in line for line in lines) == 2
+    rows = summary_table(checked(lower_for(model, feeds), feeds))
+    assert sum("0 steps" in row for row in rows) == 2
 
 
 @pytest.mark.parametrize("fed", [False, True])
@@ -111,7 +129,6 @@ def test_noise_explains_a_leap_even_if_it_gives_nan(beside_a_root):
     model, feeds = phase_network(beside_a_root)
     report = checked(lower_for(model, feeds), feeds)
     assert report.passed, report.explain()
-    assert report.comparisons[0].outputs[0].detail == ONLY_TIES
 
 
 def test_nan_before_a_quantization_is_a_fault():
@@ -119,7 +136,7 @@ def test_nan_before_a_quantization_is_a_fault():
     size = g.op("Abs", g.input((40, 100)))
     model, feeds = g.finish(g.op("Tanh", through(g, size, 0.05, np.uint8(120))))
     root = mistakes.planted("Abs", lambda right, x, **_: layers.unary("SQRT", x), bool)
-    with pytest.raises(AccuracyError, match="the quantized tensor"):
+    with pytest.raises(AccuracyError, match="QuantizeLinear"):
         convert(model, inputs=feeds, converters=[root])
 
 

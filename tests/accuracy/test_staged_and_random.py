@@ -6,18 +6,20 @@ from onnx import TensorProto
 
 import onnx2trt_layers
 from onnx2trt_layers import converter, layers
-from onnx2trt_layers.accuracy.compare import Tolerance
-from onnx2trt_layers.accuracy.fixed_noise import with_fixed_noise
-from onnx2trt_layers.accuracy.near_ties import NearTieCheck
+from onnx2trt_layers.accuracy.inputs.sample_set import Sample
+from onnx2trt_layers.accuracy.inputs.seeded import draw_inputs
 from onnx2trt_layers.accuracy.random_models import judge_free_run
-from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.accuracy.samples import draw_inputs
+from onnx2trt_layers.accuracy.reference.fixed_noise import with_fixed_noise
+from onnx2trt_layers.accuracy.reference.reference import Reference
+from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
+from onnx2trt_layers.accuracy.verdict.trial import Judge
 from onnx2trt_layers.compiler.lowered import lower
 from onnx2trt_layers.passes.order import load_model
-from onnx2trt_layers.replay import Noise
 from tests.compiler.stages.test_cuts import lowered_with, stretcher
 from tests.support.graphs import Graph
 from tests.support.harness import check, target
+from tests.support.tf32 import replay_in_tf32
+from tests.support.verdicts import verdict_on
 
 
 def noisy(op, opset=21, **attributes):
@@ -56,10 +58,11 @@ def test_the_real_engine_is_compared_where_noise_does_not_reach():
     model, (feeds, _) = noisy("RandomNormalLike")
     real = lower(target, load_model(model))
     twin = lower(target, with_fixed_noise(real.model))
-    references = Reference(twin.model), Reference(real.model)
+    judge = Judge(twin, Reference(twin.model), Tolerance())
+    sample = Sample(feeds, judge.reference.run(feeds))
 
     def verdicts(outputs):
-        comparison = judge_free_run(twin, feeds, outputs, *references, Tolerance())
+        comparison = judge_free_run(judge, sample, outputs, Reference(real.model))
         return [error.passed for error in comparison.outputs]
 
     outputs = real.replay(feeds)
@@ -72,15 +75,12 @@ def test_a_near_tie_may_go_either_way_but_not_a_far_one():
     model, (feeds, _) = stretcher(2)
     feeds["x0"][0, 0, 0] = 0  # Its duration is exactly 1.
     staged = lowered_with(model)
-    near_ties, length = (
-        NearTieCheck(staged, staged.decisive, Tolerance()),
-        staged.trace(feeds)["frames"],
-    )
+    length = staged.trace(feeds)["frames"]
     for factor, passes in ((1 + 1e-6, True), (1.01, False)):
-        hooks = {"Mul_1_out0": lambda _, array, factor=factor: array * factor}
-        traced = staged.trace(feeds, output_hooks=hooks)
+        hooks = {"Mul_1_out0": lambda array, factor=factor: array * factor}
+        traced = staged.trace(feeds, lambda stage, fed, hooks=hooks: stage.replay(fed, hooks))
         assert traced["frames"] > length
-        assert near_ties.judge("engine", feeds, traced).passed == passes
+        assert verdict_on(staged, feeds, traced).passed == passes
 
 
 def test_a_wrong_choice_is_found():
@@ -99,7 +99,7 @@ def test_what_is_rounded_to_a_size_does_not_suffer_from_tf32():
     total = g.op("ReduceSum", g.op("Ceil", g.op("Abs", x)), keepdims=0)
     model, feeds = g.finish(g.op("Range", 0, g.op("Cast", total, to=TensorProto.INT64), 1), x)
     lowered = check(model, feeds, staged=True)
-    exact, on_gpu = (lowered.replay(feeds[0], noise)[x] for noise in (None, Noise(1, gpu=True)))
+    exact, on_gpu = lowered.replay(feeds[0])[x], replay_in_tf32(lowered, feeds[0])[x]
     assert np.abs(on_gpu - exact).max() < 3e-5 * np.abs(exact).max()
 
 

@@ -2,14 +2,12 @@ import numpy as np
 import pytest
 
 from onnx2trt_layers import ConversionError, UsageError
-from onnx2trt_layers.accuracy.check import check_accuracy
-from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.compiler.lowered import lower
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.runtime.profiles import ShapeRequest
 from tests.support.files import parse
 from tests.support.graphs import Graph
-from tests.support.harness import target
+from tests.support.harness import checked, target
 
 data = Graph().data
 CONV = parse("(float[N,C,H,W] x) => (float[?,4,?,?] y) { y = Conv(x, w) }", w=data((4, 3, 5, 3)))
@@ -24,7 +22,7 @@ SKIP = parse(
 def profile_of(model, **shapes):
     """The chosen profile, once it has built and passed the check."""
     lowered = lower(target, load_model(model), ShapeRequest.of(**shapes))
-    report = check_accuracy(lowered, lowered.build(), [], Tolerance())
+    report = checked(lowered, plan=lowered.build())
     assert report.passed, report.explain()
     return lowered.profile
 

@@ -9,8 +9,7 @@ import pytest
 import onnx2trt_layers
 from models.catalog import fetch
 from onnx2trt_layers import AccuracyError, converter, layers
-from onnx2trt_layers.accuracy.check import check_accuracy
-from onnx2trt_layers.accuracy.compare import Tolerance
+from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
 from onnx2trt_layers.compiler import lowered
 from onnx2trt_layers.diagnosis import divergence, probing
 from onnx2trt_layers.network import Network, Value
@@ -19,7 +18,7 @@ from onnx2trt_layers.replay import Replay
 from onnx2trt_layers.runtime.report import accuracy_dict
 from tests.support.faults import MIDDLE, residual_model, wrong_slope
 from tests.support.graphs import Graph
-from tests.support.harness import target, trt
+from tests.support.harness import checked, target, trt
 
 
 def diagnosis_of(model, **options):
@@ -159,9 +158,7 @@ def test_the_search_for_a_fault_that_the_replay_lacks(only_fused):
         return with_wrong_layer(network.net, lambda: network.replay(feeds), only_fused=only_fused)
 
     network = lowered.lower(target, load_model(residual_model()))
-    report = with_wrong_layer(
-        network.net, lambda: check_accuracy(network, None, [], Tolerance()), only_fused=False
-    )
+    report = with_wrong_layer(network.net, lambda: checked(network), only_fused=False)
     runs = tuple(replace(run, stage="engine") for run in report.comparisons)
     report = replace(report, comparisons=runs)
     diagnosed = partial(divergence.diagnosed, report, network.model, network, Tolerance())

@@ -9,7 +9,7 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 from onnx2trt_layers import ConversionError, UsageError
-from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.compiler.lowered import lower
 from onnx2trt_layers.passes.order import load_model
 from tests.support.files import parse, save

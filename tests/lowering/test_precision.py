@@ -2,14 +2,12 @@ import numpy as np
 import pytest
 
 import onnx2trt_layers as o2t
-from onnx2trt_layers.accuracy.check import check_accuracy
-from onnx2trt_layers.accuracy.compare import Tolerance
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.options import Options
 from tests.support.files import EXAMPLE, command
 from tests.support.graphs import Graph
-from tests.support.harness import check, layer_kinds, layers_of
+from tests.support.harness import check, checked, layer_kinds, layers_of
 
 
 def narrowed(case, precision="fp16", **settings):
@@ -17,7 +15,7 @@ def narrowed(case, precision="fp16", **settings):
     model, feeds = case
     job = steps.load(model, Options(inputs=feeds, settings=Settings(precision, **settings)))
     lowered, plan = steps.build(job)
-    report = check_accuracy(lowered, plan, feeds, Tolerance())
+    report = checked(lowered, feeds, plan)
     assert report.passed, report.explain()
     structure = lowered.replayer.structure
     computing = (step for step in structure.steps if step.kind not in ("CAST", "CONSTANT"))

@@ -6,10 +6,11 @@ import pytest
 import onnx2trt_layers
 from models.catalog import NAMES, fetch
 from models.downloads import FetchError
-from onnx2trt_layers.accuracy.compare import Tolerance
-from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.accuracy.sample_set import make_sample
-from onnx2trt_layers.accuracy.trial import Trial
+from onnx2trt_layers.accuracy.hearing import Hearing
+from onnx2trt_layers.accuracy.inputs.sample_set import SampleSet
+from onnx2trt_layers.accuracy.reference.reference import Reference
+from onnx2trt_layers.accuracy.subjects import Built
+from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
 from onnx2trt_layers.compiler.lowered import lower
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.pipeline import steps
@@ -43,10 +44,10 @@ def test_converts_with_no_flags(name):
 @pytest.mark.parametrize("name", ENDS)
 def test_smallest_and_largest_shapes(name):
     lowered = lower(target, load_model(path_of(name)))
-    engine, reference = Runner(trt, lowered.build()), Reference(lowered.model)
+    samples = SampleSet(lowered, Reference(lowered.model), ())
+    hearing = Hearing(Built(lowered, lowered.build()), samples, Tolerance())
     for point in lowered.ends[::2]:
-        feeds, expected = make_sample(lowered, point, reference, seed=0)
-        comparison = Trial(lowered, feeds, expected, Tolerance()).judge("engine", engine.run(feeds))
+        comparison, _ = hearing.hear(*samples.at(point))
         assert comparison.passed, comparison
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import onnx2trt_layers
 from benchmarks.speech import SENTENCES, piper_inputs
-from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.passes.order import load_model
 from tests.models.test_real_models import path_of

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnx2trt_layers
-from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.options import Options

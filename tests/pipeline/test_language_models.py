@@ -6,8 +6,8 @@ import pytest
 
 import onnx2trt_layers as o2t
 from models.examples import generate as example
-from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.accuracy.sample_set import make_sample
+from onnx2trt_layers.accuracy.inputs.sample_set import SampleSet
+from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.options import Options
 from onnx2trt_layers.runtime.bundle import Bundle, is_bundle
@@ -39,7 +39,7 @@ def test_no_flags_are_needed():
 @pytest.mark.parametrize("length", [None, 200])
 def test_seeded_caches_are_the_models_own(length):
     lowered = steps.lower(steps.load(genai_decoder(), Options().with_settings(cache_length=length)))
-    feeds, _ = make_sample(lowered, lowered.ends[1], Reference(lowered.model), seed=0)
+    feeds = SampleSet(lowered, Reference(lowered.model), ()).at(lowered.ends[1])[0].feeds
     values = feeds["past.1.value"]
     assert values[:, :, :32].any(-1).all()
     np.testing.assert_array_equal(values[:, :, 1:32], values[:, :, 32:63])

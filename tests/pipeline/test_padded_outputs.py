@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from onnx2trt_layers import ConversionError, convert
-from onnx2trt_layers.accuracy.decisive_outputs import DecisiveOutputs, decisive_in
-from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.reference.reference import Reference
+from onnx2trt_layers.accuracy.subjects import Replayed
+from onnx2trt_layers.accuracy.summary import summary_table
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.pipeline import steps
@@ -175,9 +176,21 @@ def test_the_copy_that_shows_the_choices_builds():
     )
     options = Options(settings=Settings(pad_outputs=9), inputs=feeds)
     lowered = steps.lower(steps.load(model, options))
-    copy = DecisiveOutputs(lowered, decisive_in(lowered))
-    assert copy.copy.build()
-    assert copy.replay(feeds[0], None, {}, {})[rows].shape == (3, 4)
+    (run,) = Replayed(lowered).runs(feeds[0])
+    assert run.show([rows])[rows].shape == (3, 4)
+    assert Replayed(lowered)._lower_copy((rows,), lowered.net.settings).build()
+
+
+def test_the_verdict_tells_of_rows_that_are_cut_off():
+    g = Graph(18)
+    model, feeds = g.finish(g.op("Tanh", selection(g)[0]))
+    assert convert(model, inputs=feeds, pad_outputs=7).report.accuracy.rows_needed is None
+    accuracy = convert(model, inputs=feeds, pad_outputs=4).report.accuracy
+    assert accuracy.rows_needed == 7
+    assert "cuts off the last 3. --pad-outputs 7 keeps them" in accuracy.warnings[0]
+    assert {row[-1] for row in summary_table(accuracy)[1:]} == {
+        "rows lost: --pad-outputs 7 keeps them"
+    }
 
 
 def test_an_operator_without_a_rule_is_refused():

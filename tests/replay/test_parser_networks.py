@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.bench.peer import parsed
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.replay import Replay

@@ -10,7 +10,7 @@ import pytest
 import onnx2trt_layers
 from models.detector import detector
 from onnx2trt_layers import EngineError, UsageError
-from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.bench.runs import bench_engine
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.runtime.bundle import Bundle

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.passes.order import load_model
 from tests.support.harness import check
 

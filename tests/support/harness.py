@@ -11,11 +11,11 @@ import pytest
 from hypothesis import HealthCheck, given, seed
 from hypothesis import settings as hypothesis_settings
 
+from benchmarks.plain_comparison import differences, tolerance_for
 from onnx2trt_layers import ConversionError
-from onnx2trt_layers.accuracy.compare import Tolerance
-from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.accuracy.repeated_runs import distinct_runs
-from onnx2trt_layers.accuracy.trial import Trial
+from onnx2trt_layers.accuracy.check import Check
+from onnx2trt_layers.accuracy.reference.reference import Reference
+from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
 from onnx2trt_layers.compiler.lowered import lower, lower_and_build
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.errors import ConverterBug
@@ -33,6 +33,8 @@ target = Target(trt)
 
 
 _DRAWS_PER_SHARD = 10
+#: A first run of an engine can hide a race between its kernels.
+_RUNS = 4
 
 
 def for_all(strategy, draws):
@@ -90,12 +92,14 @@ def lower_for(model, feeds, settings=None, staged=False, target=target, skip=(),
     return lowering(target, loaded, ShapeRequest(low, {}, high), feeds, settings, **options)
 
 
-def check(model, feeds, *, exact=False, expected=None, build=True, settings=None, **options):
+def check(
+    model, feeds, *, exact=False, tolerance=0, expected=None, build=True, settings=None, **options
+):
     """Replays the model, builds its engine, and runs that if there is a GPU.
 
     Names, types, shapes and values must be onnxruntime's, or those of `expected`: a list of
-    output lists, one for each feed. `exact` asks for the same bits, and `staged` allows more
-    than one engine. Gives the `Lowered` model.
+    output lists, one for each feed. `exact` asks for the same bits, `tolerance` raises that of
+    `plain_comparison.py`, and `staged` allows more than one engine. Gives the `Lowered` model.
     """
     lower_with, settings = partial(lower_for, model, feeds, **options), settings or Settings()
     on_gpu = unusable_gpu(trt) is None
@@ -113,17 +117,26 @@ def check(model, feeds, *, exact=False, expected=None, build=True, settings=None
             if expected
             else reference.run(feed)
         )
-        trial = Trial(lowered, feed, right, Tolerance(0, 0) if exact else Tolerance())
-        runs = distinct_runs(partial(runner.run, feed)) if runner else []
-        for stage, outputs in [("replay", trial.replayed()), *(("engine", run) for run in runs)]:
-            assert list(outputs) == list(right)
-            for error in trial.judge(stage, outputs).outputs:
-                with np.printoptions(threshold=40):
-                    assert error.passed, (
-                        f"{stage}, feed {index}, {error.name}: {error.detail}\n"
-                        f"got {outputs[error.name]!r}\nexpected {right[error.name]!r}"
-                    )
+        runs = [runner.run(feed) for _ in range(_RUNS)] if runner else []
+        for stage, outputs in [("replay", lowered.replay(feed)), *(("engine", x) for x in runs)]:
+            usual = tolerance_for(lowered.narrow_type, on_gpu=stage == "engine")
+            found = differences(outputs, right, 0 if exact else max(usual, tolerance))
+            assert not found, f"{stage}, feed {index}: {found}"
     return lowered
+
+
+def check_with_ties(model, feeds, **options):
+    """For a quantized model, where a tie moves a result by a step: the rules must explain each."""
+    lowered = check(model, feeds, tolerance=0.1, **options)
+    report = checked(lowered, feeds, None if unusable_gpu(trt) else lowered.build())
+    assert report.passed, report.explain()
+    return lowered
+
+
+def checked(lowered, feeds=(), plan=None, **limits):
+    """Gives the report of the accuracy check itself, for the tests that are about it."""
+    skipped = "no engine was given" if plan is None else unusable_gpu(trt)
+    return Check(lowered, feeds, Tolerance(**limits), skipped).run(lowered, plan)
 
 
 def build_for_empty_tensors(lowered):

@@ -6,7 +6,7 @@ import inspect
 import numpy as np
 from onnx import TensorProto, helper
 
-from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.bench.peer import parsed
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.replay import Replay

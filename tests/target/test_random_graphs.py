@@ -8,7 +8,7 @@ from benchmarks.faults import attempt as attempt_reproducer
 from benchmarks.fuzz.attempts import RIGHT, attempt, job_of
 from benchmarks.fuzz.graphs import FEWEST_NODES, MOST_NODES, random_case
 from benchmarks.fuzz.shrinking import shrunk
-from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.target import faults
 from onnx2trt_layers.target.faults.entry import Reproducer

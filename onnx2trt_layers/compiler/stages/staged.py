@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from onnx2trt_layers.compiler.lowered import Lowered
+from onnx2trt_layers.compiler.lowered import Lowered, Simulate
 from onnx2trt_layers.network import Array
 from onnx2trt_layers.network.choices import Pick
 from onnx2trt_layers.runtime.bundle import Bundle
@@ -16,7 +15,6 @@ from onnx2trt_layers.runtime.bundle_steps import Measure, Stage, Step, execute
 from onnx2trt_layers.runtime.signature import Feeds, typed_feeds
 
 if TYPE_CHECKING:
-    from onnx2trt_layers.replay import Noise
     from onnx2trt_layers.replay.evaluator import Hook
 
 
@@ -28,8 +26,6 @@ class Staged(Lowered):
     #: By position in `steps`, the networks and the ONNX models.
     engines: Mapping[int, Lowered]
     fallbacks: Mapping[int, bytes]
-    #: The floats behind the model's choices, which the engines give out for the check's sake.
-    decisive: tuple[str, ...]
 
     @property
     def picks(self) -> tuple[Pick, ...]:
@@ -39,33 +35,24 @@ class Staged(Lowered):
     def tunable(self) -> Mapping[tuple[str, str], tuple[str, ...]]:
         return {at: forms for each in self.engines.values() for at, forms in each.tunable.items()}
 
-    def replay(
-        self, feeds: Feeds, noise: Noise | None = None, hooks: Mapping[str, Hook] | None = None
-    ) -> dict[str, Array]:
-        tensors = self.trace(feeds, noise, hooks)
+    @property
+    def networks(self) -> Sequence[Lowered]:
+        return list(self.engines.values())
+
+    def replay(self, feeds: Feeds, hooks: Mapping[str, Hook] | None = None) -> dict[str, Array]:
+        assert not hooks, "Each stage has tensors of its own."
+        tensors = self.trace(feeds)
         return {port.name: tensors[port.name] for port in self.signature.outputs}
 
     def trace(
-        self,
-        feeds: Feeds,
-        noise: Noise | None = None,
-        hooks: Mapping[str, Hook] | None = None,
-        output_hooks: Mapping[str, Hook] | None = None,
+        self, feeds: Feeds, run: Simulate | None = None, steps: int | None = None
     ) -> dict[str, Array]:
-        """Every tensor that is fed or passed on. `hooks` go by the tensor names of `net`."""
-        stages = dict(self._sessions)
-        for position, engine in self.engines.items():
-            names = self._counterparts[position] if hooks else {}
-            moved = {own: hooks[name] for own, name in names.items() if hooks and name in hooks}
-            stages[position] = partial(
-                engine.replay, noise=noise, hooks={**moved, **(output_hooks or {})}
-            )
-        return execute(self.steps, stages, self._typed(feeds))
+        replays = {at: partial(run or Lowered.replay, each) for at, each in self.engines.items()}
+        return execute(self.steps[:steps], {**self._sessions, **replays}, self._typed(feeds))
 
     def check_sizes(self, feeds: Feeds) -> None:
         last = max((i for i, s in enumerate(self.steps) if isinstance(s, Measure)), default=-1)
-        replays = {position: engine.replay for position, engine in self.engines.items()}
-        execute(self.steps[: last + 1], {**self._sessions, **replays}, self._typed(feeds))
+        self.trace(feeds, steps=last + 1)
 
     def build(self) -> memoryview:
         plans = {position: engine.build() for position, engine in self.engines.items()}
@@ -85,23 +72,3 @@ class Staged(Lowered):
         from onnx2trt_layers.runtime.onnxruntime_stage import Session
 
         return {position: Session(model) for position, model in self.fallbacks.items()}
-
-    @cached_property
-    def _counterparts(self) -> dict[int, dict[str, str]]:
-        """For each engine's tensors, those of `net` that have the same place in the same node."""
-        whole = _by_place(self)
-        return {
-            position: {name: whole[at] for at, name in _by_place(engine).items() if at in whole}
-            for position, engine in self.engines.items()
-        }
-
-
-def _by_place(lowered: Lowered) -> dict[tuple[object, int], str]:
-    structure, places = lowered.replayer.structure, {}
-    seen: Counter[object] = Counter()
-    for step in structure.steps:
-        for name in step.outputs:
-            kind: object = step.layer.metadata, step.kind, step.function, structure.dtypes[name]
-            places[kind, seen[kind]] = name
-            seen[kind] += 1
-    return places

@@ -39,6 +39,8 @@ def cast(x: Value, to: DTypeLike, *, saturate: bool = True, round_mode: str = "u
             return net.constant(np.frompyfunc(lambda n: 1 - dims.equal(n, 0), 1, 1)(x.known), dtype)
         return net.constant(x.known, dtype)
     result = moved(x, reinterpret(x, dtype))
+    if x.known is not None and dtypes.is_float(dtype):
+        result.whole = x.known
     fits = x.dtype == dtypes.BOOL or (dtypes.is_integer(x.dtype) and _contains(dtype, x.dtype))
     return result if fits else wrap_around(result)
 

@@ -6,7 +6,11 @@ from onnx2trt_layers.layers.elementwise.conv1d_bias import with_conv1d_axis
 from onnx2trt_layers.layers.elementwise.residual_sums import in_safe_order
 from onnx2trt_layers.layers.elementwise.select import select
 from onnx2trt_layers.layers.movement.broadcasting import broadcast_shape, same_type
-from onnx2trt_layers.layers.movement.extents import combined_ceiling, combined_extent
+from onnx2trt_layers.layers.movement.extents import (
+    combined_ceiling,
+    combined_extent,
+    follow_whole_numbers,
+)
 from onnx2trt_layers.layers.movement.folding import fold
 from onnx2trt_layers.layers.movement.shuffle import with_rank
 from onnx2trt_layers.layers.movement.slice import expand
@@ -42,6 +46,7 @@ def binary(op: str, a: Operand, b: Operand) -> Value:
     if op == "EQUAL":
         _remember_comparison(x, y)
     result = with_conv1d_axis(op, x, y, shape, _add_layer)
+    follow_whole_numbers(op, x, y, result)
     return wrap_around(result) if op in _CAN_OVERFLOW else result
 
 

@@ -44,6 +44,7 @@ def entry_extents(indices: Value, count: int) -> list[Extent | None]:
 
 def moved(source: Value, result: Value) -> Value:
     """Notes that `result` holds the elements of `source`, in some order or repeated."""
+    result.whole = source.whole if dtypes.is_float(result.dtype) else None
     if result.dtype in _POSITION_TYPES and result.known is None:
         result.extent = extent_of(source)
         result.ceiling = 1 if source.dtype == dtypes.BOOL else source.ceiling
@@ -90,6 +91,17 @@ def combined_ceiling(op: str, x: Value, y: Value) -> Size | None:
     if a is None or b is None or is_intricate(a) or is_intricate(b):
         return None
     return a + b if op == "SUM" else a * b
+
+
+def follow_whole_numbers(op: str, x: Value, y: Value, result: Value) -> None:
+    """Keeps default shapes from where a model divides by a float such as `width - 1` and gets 0."""
+    if op == "DIV" and y.whole is not None:
+        for size in y.whole.flat:
+            y.net.prefer(1 - dims.equal(size, 0), "it would divide by zero")
+    elif op in ("SUM", "SUB") and x.whole is not None and y.array is not None and y.size == 1:
+        number = float(y.array.item())
+        if number.is_integer():
+            result.whole = np.asarray(x.whole + int(number if op == "SUM" else -number), object)
 
 
 def _ends(sizes: list[Size]) -> Extent:

@@ -5,7 +5,7 @@ import pytest
 from onnx import helper
 
 from onnx2trt_layers import UsageError, convert
-from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.compiler.stages.staged import Staged
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.pipeline import steps

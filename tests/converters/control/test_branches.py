@@ -3,7 +3,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from onnx2trt_layers import convert
-from onnx2trt_layers.accuracy.samples import draw_inputs
+from onnx2trt_layers.accuracy.inputs.seeded import draw_inputs
 from onnx2trt_layers.compiler.lowered import lower
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.replay import ReplayError

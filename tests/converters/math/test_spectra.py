@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
-from onnx2trt_layers.replay import Noise
 from tests.support.graphs import BF16, Graph, single
 from tests.support.harness import check, for_all, layers_of, refusal
+from tests.support.tf32 import replay_in_tf32
 
 
 def numpy_dft(x, length=None, axis=-2, inverse=0, onesided=0):
@@ -67,19 +67,12 @@ def test_length_fed_at_run_time():
     check(model, feeds, expected=[[numpy_dft(feed[x], feed[length])] for feed in feeds])
 
 
-class Tf32Products(Noise):
-    """Rounds the operands of products as a GPU does, and nothing else."""
-
-    def result(self, array, *_):
-        return array
-
-
 def test_tf32_does_not_bury_quiet_bins():
     turns = np.arange(400) / 400 * 2 * np.pi
     tones = (np.cos(7 * turns) + 1e-5 * np.cos(90 * turns)).astype(np.float32).reshape(1, 400, 1)
     model, (feed,) = single("DFT", tones, opset=17, onesided=1)
     lowered = check(model, [feed], expected=[[numpy_dft(tones, onesided=1)]])
-    (spectrum,) = lowered.replay(feed, Tf32Products(0, gpu=True)).values()
+    (spectrum,) = replay_in_tf32(lowered, feed).values()
     assert np.abs(spectrum - numpy_dft(tones, onesided=1)).max() < 5e-4
     assert spectrum[0, 90, 0] == pytest.approx(200 * 1e-5, rel=0.02)
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import strategies as st
 
 from onnx2trt_layers import convert
-from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.passes.order import load_model
 from tests.support.graphs import BF16, Graph
 from tests.support.harness import check, for_all, layer_kinds, layers_of, refusal

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
-from onnx2trt_layers.accuracy.reference import Reference
+from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.passes.order import load_model
 from tests.support.graphs import Graph, single
 from tests.support.harness import FLOATS, check, for_all, layer_kinds, layers_of, refusal

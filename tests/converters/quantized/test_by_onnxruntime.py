@@ -6,7 +6,7 @@ import pytest
 from onnxruntime import quantization as q
 
 from tests.support.graphs import Graph
-from tests.support.harness import check
+from tests.support.harness import check, check_with_ties
 
 Type = q.QuantType
 
@@ -62,7 +62,7 @@ def test_static(form, activations, weights, options, tmp_path):
     (model, feeds), path = float_model(), tmp_path / "quantized.onnx"
     types = {"activation_type": activations, "weight_type": weights}
     q.quantize_static(model, path, Calibration(feeds), q.QuantFormat[form], **types, **options)
-    check(onnx.load(path), feeds)
+    check_with_ties(onnx.load(path), feeds)
 
 
 @pytest.mark.parametrize("weights", [Type.QInt8, Type.QUInt8])

@@ -9,7 +9,7 @@ import onnx2trt_layers as o2t
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.target.target import Target
 from tests.support.graphs import BF16, Graph
-from tests.support.harness import check, layers_of, lower_for, refusal, trt
+from tests.support.harness import check, check_with_ties, layers_of, lower_for, refusal, trt
 
 FP8, FP4, MS = ml_dtypes.float8_e4m3fn, ml_dtypes.float4_e2m1fn, "com.microsoft"
 K, N = 384, 200
@@ -117,7 +117,8 @@ def quantized_product(dtype, real=np.float16, inner=K, columns=208, rows=((3, 5)
 @pytest.mark.parametrize("dtype", [np.int8, FP8])
 def test_eight_bit_products_of_an_fp16_model_stay_in_fp16(dtype):
     settings = Settings(forms={"quantization": "exact"} if dtype is FP8 else {})
-    products = layers_of(check(*quantized_product(dtype), settings=settings), "MATRIX_MULTIPLY")
+    lowered = check_with_ties(*quantized_product(dtype), settings=settings)
+    products = layers_of(lowered, "MATRIX_MULTIPLY")
     assert {layer.get_input(0).dtype for layer in products} == {trt.float16}
 
 
@@ -146,7 +147,7 @@ def test_convolutions_of_an_fp16_model(dtype, maps):
     for shape in ((maps, 32, 3, 3), (32, maps, 3, 3)):
         kernel = qdq(g, g.const(g.data(shape, np.float16) / 30), dtype, np.float16(0.001))
         x = g.op("Conv", qdq(g, x, dtype, np.float16(0.04)), kernel, g.data(shape[:1], np.float16))
-    check(*g.finish(x))
+    check_with_ties(*g.finish(x))
 
 
 @pytest.mark.parametrize("per_channel", [False, True])

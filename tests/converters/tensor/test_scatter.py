@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
-from onnx2trt_layers.accuracy.reference import Reference
-from onnx2trt_layers.accuracy.samples import draw_inputs
+from onnx2trt_layers.accuracy.inputs.seeded import draw_inputs
+from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.passes.order import load_model
 from tests.support.graphs import Graph, single
 from tests.support.harness import (

@@ -1,0 +1,288 @@
+"""A copy of the model that rounds as a correct engine might, to show how far each element moves.
+
+Each node's operands and results go through `(x * a - x * (a - s)) / s`. The two products round,
+which leaves `x` with about `log2(a / s)` bits fewer. That behaves as real rounding does: equal
+values move alike, small whole numbers stay exact, and the error of a sum follows its terms.
+Of the conversion it uses only the type that each node computes in, never a value.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+import onnx
+import onnx.inliner
+from onnx import NodeProto, TensorProto, helper
+
+from onnx2trt_layers.compiler.input_axes import Point
+from onnx2trt_layers.compiler.lowered import Lowered
+from onnx2trt_layers.frontend.new_nodes import Nodes
+from onnx2trt_layers.frontend.protos import Names, all_graphs, element_types, label_of
+from onnx2trt_layers.lowering.precision import computed
+from onnx2trt_layers.lowering.sensitivity import COMPARISONS, ONLY_FIRST_INPUT
+from onnx2trt_layers.network import Array, DType, Size, dims, dtypes
+from onnx2trt_layers.network.definition import LONGEST_LABEL
+from onnx2trt_layers.passes.internal_nodes import SUPPRESSIONS, data_tensors
+from onnx2trt_layers.quantization.levels import known_scaled
+
+#: They choose by their operands, or round them.
+_CHOOSING = {*COMPARISONS, "ArgMax", "ArgMin", "TopK", "Floor", "Ceil", "Round", "Sign", "Hardmax"}
+#: With those, the operators whose results no arithmetic moves.
+_EXACT = _CHOOSING.union(
+    SUPPRESSIONS,
+    """Abs Cast CastLike Clip Compress Concat Constant ConstantOfShape DepthToSpace Dropout Expand
+    Flatten Gather GatherElements GatherND GlobalMaxPool Identity If IsInf IsNaN Loop Max MaxPool
+    Min Neg NonZero Pad ReduceMax ReduceMin Relu Reshape Scan Shape Size Slice SpaceToDepth Split
+    Squeeze Tile Transpose Trilu Unique Unsqueeze Where""".split(),  # noqa: SIM905
+)
+#: A kernel gets them right to the last bit, so their operands need no noise of their own.
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Sqrt")
+_PRODUCTS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
+_PRODUCT_LAYERS = {"CONVOLUTION", "DECONVOLUTION", "MATRIX_MULTIPLY", "ATTENTION_INPUT"}
+#: Their fast kernels are accurate to a step of 1.0, not to a step of their result.
+_SATURATING = """Sigmoid Tanh Erf Sin Cos Tan Log Softplus Elu Selu Celu Gelu Mish LogSoftmax Asinh
+    Atanh Sinh Swish LSTM GRU RNN""".split()  # noqa: SIM905
+_ALONG_AN_AXIS = ("Normalization", "Softmax", "Cum", "DFT", "STFT", "Det", "Inverse")
+_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
+#: The steps by which two FP32 kernels may differ, as those for `exp` do.
+_FP32_STEPS = 12
+#: Tensors of this size, or in a graph of so many nodes, get their noise in fewer steps, unless
+#: they are so tiny that FP16 has fewer bits for them.
+_LARGE, _MANY_NODES, _TINY = 2**18, 100, 2**-7
+#: Masks hold larger numbers, which the products would overflow.
+_LARGEST = 1e28
+
+
+class Rounding(NamedTuple):
+    """How a node rounds."""
+
+    #: The 16-bit type that it computes in, if any.
+    half: DType | None
+    #: Whether tensor cores multiply its operands: as TF32, or with sums in FP16.
+    is_product: bool = False
+    #: How many terms each of its results is the sum of.
+    terms: Size = 1
+
+    def steps(self, point: Point, on_gpu: bool) -> float:
+        """Gives the size of its errors, in roundings of float32."""
+        terms = dims.Evaluator(point)(self.terms) or 1
+        wide = math.hypot(_FP32_STEPS, 0.7 * math.sqrt(terms))
+        if self.half is None:
+            return math.hypot(wide, 2**13 * (on_gpu and self.is_product))
+        is_summed = on_gpu and self.is_product and self.half == dtypes.FLOAT16
+        narrow = 2**23 * float(ml_dtypes.finfo(self.half).eps)
+        return math.hypot(wide, narrow * math.sqrt(1 + is_summed * terms / 64))
+
+
+class Arithmetic:
+    """Tells how the nodes of one conversion round."""
+
+    def __init__(self, lowered: Lowered) -> None:
+        self.lowered, self._values = lowered, lowered.net.values
+        self._halves: defaultdict[str, set[DType]] = defaultdict(set)
+        self._products: set[str] = set()
+        self._types: dict[str, DType] = {}
+        for net in (each.net for each in reversed(lowered.networks)):
+            self._types |= {name: computed(value).dtype for name, value in net.values.items()}
+            for layer in net.producers.values():
+                kind = net.trt.ILayer.type.fget(layer).name
+                tensor = layer.get_input(0) if kind in ("ELEMENTWISE", "TOPK") else None
+                dtype = dtypes.from_tensorrt(
+                    (layer.get_output(0) if tensor is None else tensor).dtype
+                )
+                self._halves[layer.metadata] |= {dtype}.intersection(dtypes.HALVES)
+                self._products |= {layer.metadata} if kind in _PRODUCT_LAYERS else set()
+        self.exact_tensors = _behind_sizes(lowered)
+
+    def half_of(self, name: str) -> DType | None:
+        """Gives the 16-bit type that a tensor was computed in, if any."""
+        dtype = self._types.get(name)
+        return dtype if dtype is not None and dtype in dtypes.HALVES else None
+
+    def is_quick(self, name: str, label: str) -> bool:
+        """Whether a tensor's noise may leave out what only matters to few or tiny elements."""
+        size = self._values[name].size if name in self._values else 0
+        if max(map(abs, self.lowered.net.settings.ranges.get(label, (1,)))) < _TINY:
+            return False
+        is_deep = len(self.lowered.model.graph.nodes) > _MANY_NODES
+        return is_deep or (dims.Evaluator(self.lowered.ends[1])(size) or 0) >= _LARGE
+
+    def of(self, label: str, op: str, inputs: list[str], output: str) -> Rounding:
+        label, narrow = label[-LONGEST_LABEL:], self.lowered.narrow_type
+        half = narrow and (self.half_of(output) or next(iter(self._halves.get(label, ())), None))
+        if label not in self._halves and output not in self._values:
+            half = narrow
+        operands = [self._values[name] for name in inputs if name in self._values]
+        # TF32 holds the whole numbers of quantized operands exactly.
+        is_exact = half is None and len(operands) > 1 and all(map(known_scaled, operands[:2]))
+        is_product = (op in _PRODUCTS or label in self._products) and not is_exact
+        if op in _EXACT or not operands or not operands[0].rank:
+            return Rounding(half, is_product and op not in _EXACT)
+        x, terms = operands[0], list[Size]([1])
+        if op.endswith("Conv") and len(operands) > 1:
+            terms += [dims.product(operands[3 if op == "QLinearConv" else 1].shape[1:])]
+        elif op == "ConvTranspose" and len(operands) > 1:
+            terms += [operands[1].size // operands[1].shape[1]]
+        elif op.endswith(("MatMul", "MatMulNBits", "Gemm", "LayerNormalization")):
+            terms += [x.shape[-1]]
+        elif op in ("Resize", "Upsample"):  # Its positions are rounded.
+            terms += (9 * size * size for size in x.shape[2:])
+        elif output in self._values and op.startswith(("Reduce", "Global")):
+            terms += [x.size // dims.maximum(self._values[output].size, 1)]
+        elif is_product or any(word in op for word in _ALONG_AN_AXIS):
+            terms += [*x.shape, dims.product(x.shape[2:] if "Normalization" in op else ())]
+        longest = terms[0]
+        for size in terms:
+            longest = dims.maximum(longest, size)
+        return Rounding(half, is_product, longest)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The settings of one noisy run."""
+
+    arithmetic: Arithmetic
+    point: Point
+    on_gpu: bool
+    seed: int
+    #: How many times as large as usual the noise is.
+    gain: float = 1
+
+
+class NoisyCopy:
+    """Edits a copy of the model, whose noise then comes from further inputs."""
+
+    def __init__(self, proto: onnx.ModelProto, arithmetic: Arithmetic) -> None:
+        self.proto = proto = (
+            onnx.inliner.inline_local_functions(proto) if proto.functions else proto
+        )
+        self._arithmetic, self._names = arithmetic, Names(proto)
+        values, code_of = arithmetic.lowered.net.values, helper.np_dtype_to_tensor_dtype
+        self._types: dict[str, int] = {name: code_of(value.dtype) for name, value in values.items()}
+        if any(
+            x not in values for graph in all_graphs(proto) for n in graph.node for x in n.output
+        ):
+            known = (helper.make_tensor_value_info(*each, None) for each in self._types.items())
+            proto.graph.value_info.extend(known)
+            self._types |= {name: code for name, code in element_types(proto).items() if code}
+        #: The new inputs, by their purpose and the rounding that they serve.
+        self._knobs: dict[tuple[str, Rounding], str] = {}
+        opset = next((x.version for x in proto.opset_import if x.domain in ("", "ai.onnx")), 1)
+        for graph in reversed(list(all_graphs(proto))):
+            self._nodes = Nodes(self._names, opset)
+            self._limits = [self._nodes.number(n) for n in (-_LARGEST, _LARGEST, -1, 1, 2.0**60)]
+            for node in map(deepcopy, graph.node):
+                self._add(node)
+            del graph.node[:]
+            graph.node.extend(self._nodes.made)
+        scalar = helper.make_tensor_value_info
+        proto.graph.input.extend(scalar(x, TensorProto.FLOAT, []) for x in self._knobs.values())
+
+    def feeds(self, noise: Noise) -> dict[str, Array]:
+        """Gives the further inputs for one run."""
+        random, feeds = np.random.default_rng(noise.seed), {}
+        shift = float(1 + 2 * (noise.seed % 4))  # It moves the grid that values are rounded to.
+        for rounding in dict.fromkeys(rounding for _, rounding in self._knobs):
+            steps = rounding.steps(noise.point, noise.on_gpu) * noise.gain * random.uniform(1, 2)
+            quick, a = (round(min(steps * s, 2**20) * 8) / 8 for s in (1, shift))
+            offset = noise.gain * random.uniform(0.7, 1.4) * (-1) ** noise.seed
+            is_fp16 = rounding.half == dtypes.FLOAT16
+            numbers = {"a": a, "b": a - shift, "s": shift, "quick a": quick, "quick b": quick - 1}
+            numbers["floor"] = offset * (2**-12 if is_fp16 and noise.on_gpu else 2**-22)
+            numbers["subnormal"] = offset * 2**-24
+            for purpose, number in numbers.items():
+                if name := self._knobs.get((purpose, rounding)):
+                    feeds[name] = np.array(number, np.float32)
+        return feeds
+
+    def _add(self, node: NodeProto) -> None:
+        arithmetic, op, outputs = self._arithmetic, node.op_type, list(node.output)
+        if not outputs or not arithmetic.exact_tensors.isdisjoint(outputs):
+            self._nodes.made.append(node)
+            return
+        self._label = label_of(node)
+        rounding = arithmetic.of(self._label, op, list(node.input), outputs[0])
+        is_nearest = op in ("Resize", "Upsample") and not any(
+            each.name == "mode" and each.s != b"nearest" for each in node.attribute
+        )
+        is_exact = op in _EXACT or is_nearest or "Sequence" in op or op.startswith("Quantize")
+        plain = Rounding(rounding.half, rounding.is_product and not is_exact)
+        # Moving data rounds it only where it comes into 16 bits.
+        narrows = rounding.half is not None and any(
+            self._types.get(x) in _FLOATS and arithmetic.half_of(x) is None for x in node.input
+        )
+        for index in range(min(1 if op in ONLY_FIRST_INPUT else 99, len(node.input))):
+            name = node.input[index]
+            is_rounded = narrows and arithmetic.half_of(name) is None
+            if op not in _CHOOSING:
+                is_amplified = rounding.terms != 1 or op not in _ARITHMETIC
+                is_rounded = not is_exact and (is_rounded or is_amplified)
+            if is_rounded and self._types.get(name) in _FLOATS:
+                node.input[index] = self._rounded(name, name, plain if index else rounding)
+        is_rounded = not is_exact or (narrows and op not in _CHOOSING and not _has_graphs(node))
+        results = [x for x in outputs if is_rounded and self._types.get(x) in _FLOATS]
+        raw = {name: self._names.fresh(name) for name in results}
+        node.output[:] = [raw.get(name, name) for name in outputs]
+        self._nodes.made.append(node)
+        for name in results:
+            self._rounded(raw[name], name, plain if is_exact else rounding, op)
+            self._nodes.made[-1].output[0] = name
+
+    def _rounded(self, x: str, like: str, rounding: Rounding, result_of: str = "") -> str:
+        """Adds the nodes that round `x`, which has the type and size of `like`."""
+        op, code = self._nodes.op, self._types[like]
+
+        def knob(purpose: str) -> str:
+            if (purpose, rounding) not in self._knobs:
+                self._knobs[purpose, rounding] = self._names.fresh(purpose)
+            return self._knobs[purpose, rounding]
+
+        x = x if code == TensorProto.FLOAT else self._nodes.as_float(x)
+        is_quick = self._arithmetic.is_quick(like, self._label)
+        if is_quick and rounding.is_product:  # Among many terms, no grid is a lucky one.
+            x = op("Sub", op("Mul", x, knob("quick a")), op("Mul", x, knob("quick b")))
+        else:
+            bounded = self._clipped(x, _LARGEST)
+            coarse = op("Sub", op("Mul", bounded, knob("a")), op("Mul", bounded, knob("b")))
+            coarse = op("Div", coarse, knob("s"))
+            x = coarse if is_quick else op("Add", x, op("Sub", coarse, bounded))
+        if (
+            result_of and rounding.half == dtypes.FLOAT16 and not is_quick
+        ):  # Steps have a least size.
+            sign = self._clipped(op("Mul", x, self._limits[4]), 1)
+            x = op("Add", x, op("Mul", sign, knob("subnormal")))
+        if result_of in _SATURATING:
+            x = op("Add", x, knob("floor"))
+        return x if code == TensorProto.FLOAT else op("Cast", x, to=code)
+
+    def _clipped(self, x: str, limit: float) -> str:
+        if self._nodes.opset < 11:
+            return self._nodes.op("Clip", x, min=-float(limit), max=float(limit))
+        return self._nodes.op("Clip", x, *(self._limits[2:4] if limit == 1 else self._limits[:2]))
+
+
+def _has_graphs(node: NodeProto) -> bool:
+    return any(attribute.HasField("g") for attribute in node.attribute)
+
+
+def _behind_sizes(lowered: Lowered) -> set[str]:
+    """The floats that depend on no data and become sizes or indices, which must stay exact."""
+    graph, values = lowered.model.graph, lowered.net.values
+    data = data_tensors(graph, (declared.name for declared in graph.inputs))
+
+    def leads_to_size(outputs: tuple[str, ...], op: str) -> Iterator[bool]:
+        yield op in _CHOOSING or op == "Range"
+        yield from (x in values and not dtypes.is_float(values[x].dtype) for x in outputs)
+
+    found: set[str] = set()
+    for node in reversed(graph.nodes):
+        if not found.isdisjoint(node.outputs) or any(leads_to_size(node.outputs, node.op)):
+            found.update({*node.reads, *node.outputs} - data)
+        elif node.op in ("Resize", "Upsample"):
+            found.update(set(node.inputs[1:]) - data)
+    return found - {""}

@@ -1,0 +1,120 @@
+"""What a check judges: a network that is simulated on the CPU, or its engine on the GPU."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+from onnx2trt_layers.accuracy.distances import corner
+from onnx2trt_layers.compiler.lowered import Lowered, build_with_second_try
+from onnx2trt_layers.compiler.stages.planning import lower_again
+from onnx2trt_layers.errors import Error
+from onnx2trt_layers.frontend.graph import Declared, Node
+from onnx2trt_layers.network import Array
+from onnx2trt_layers.network.counts import is_counted
+from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.passes.internal_nodes import INTERNAL
+from onnx2trt_layers.runtime.bundle_runner import BundleRunner, open_runner
+from onnx2trt_layers.runtime.runner import Runner
+from onnx2trt_layers.target.tensorrt import Plan
+
+_log = logging.getLogger(__name__)
+
+Arrays = Mapping[str, Array]
+
+#: A first run loads its kernels one by one, which hides a race between them that later runs show.
+_RUNS = 4
+#: Kernels for one more shape take seconds to compile. A larger network gets them only once.
+_FEW_LAYERS = 200
+
+
+class Run(NamedTuple):
+    #: The outputs, and for a bundle the tensors that pass between its stages.
+    tensors: Arrays
+    #: Runs a copy in the same way that gives out these tensors too; None if it cannot.
+    show: Callable[[list[str]], Arrays | None]
+
+
+class Replayed:
+    stage = "replay"
+    #: Whether it may have been built from another network than `lowered`.
+    is_stored = False
+
+    def __init__(self, lowered: Lowered) -> None:
+        self.lowered, self._copy = lowered, lru_cache(1)(self._open_copy)
+
+    def runs(self, feeds: Arrays) -> list[Run]:
+        return [Run(self.lowered.trace(feeds), partial(self._show, feeds, {}))]
+
+    def _open_copy(self, names: tuple[str, ...]) -> Callable[..., Arrays]:
+        return self._lower_copy(names, self.lowered.net.settings).trace
+
+    def _lower_copy(self, names: tuple[str, ...], settings: Settings) -> Lowered:
+        """A padded tensor comes out as its buffer and its true shape."""
+        model, padded = self.lowered.model, self._padded(names)
+        nodes = [Node("Buffer", INTERNAL, x, (x,), pair, {}) for x, pair in padded.items()]
+        outputs = {each: Declared(each) for x in names for each in padded.get(x, [x])}
+        outputs |= {declared.name: declared for declared in model.graph.outputs}
+        graph = replace(
+            model.graph, nodes=(*model.graph.nodes, *nodes), outputs=(*outputs.values(),)
+        )
+        return lower_again(self.lowered, replace(model, graph=graph), settings)
+
+    def _padded(self, names: tuple[str, ...]) -> dict[str, tuple[str, str]]:
+        tensors = self.lowered.net.facts.tensors
+        return {x: (f"{x} <buffer>", f"{x} <shape>") for x in names if is_counted(*tensors[x][1])}
+
+    def _show(self, feeds: Arrays, how: dict[str, Any], names: list[str]) -> Arrays | None:
+        _log.debug("Reading %d tensors from a copy of the %s", len(names), self.stage)
+        with suppress(Error):
+            tensors = dict(self._copy(tuple(names))(feeds, **how))
+            for name, (buffer, shape) in self._padded(tuple(names)).items():
+                tensors[name] = corner(tensors[buffer], tensors[shape])
+            return tensors
+        return None
+
+
+class Built(Replayed):
+    stage = "engine"
+
+    def __init__(self, lowered: Lowered, plan: Plan, *, is_stored: bool = False) -> None:
+        super().__init__(lowered)
+        self.runner, self.is_stored = _opened(lowered, plan), is_stored
+        self._is_small = sum(x.net.definition.num_layers for x in lowered.networks) <= _FEW_LAYERS
+        self._specialized: list[object] = []
+
+    def runs(self, feeds: Arrays) -> list[Run]:
+        """Runs it several times in each way, and leaves out results that repeat in every bit."""
+        runs: list[Run] = []
+        for how in self._ways(feeds):
+            for tensors in (self.runner.trace(feeds, **how) for _ in range(_RUNS)):
+                if not any(have_same_bits(tensors, earlier.tensors) for earlier in runs):
+                    runs.append(Run(tensors, partial(self._show, feeds, how)))
+        return runs
+
+    def _ways(self, feeds: Arrays) -> Iterator[dict[str, Any]]:
+        """In each profile that holds the inputs, on the general kernels and the shape's own."""
+        runner, tuned_for = self.runner, list[object]() if self._is_small else self._specialized
+        is_bundle = isinstance(runner, BundleRunner)
+        for index in [0] if isinstance(runner, BundleRunner) else runner.profiles_for(feeds):
+            yield (how := {} if is_bundle else {"profile": index})
+            profile = runner.profiles[index]
+            if (is_bundle or not profile.is_static) and profile.at_opt() not in tuned_for:
+                tuned_for.append(profile.at_opt())
+                yield how | {"cuda_graph": True}
+
+    def _open_copy(self, names: tuple[str, ...]) -> Callable[..., Arrays]:
+        lower = partial(self._lower_copy, names)
+        return _opened(*build_with_second_try(lower, lower(self.lowered.net.settings))).trace
+
+
+def _opened(lowered: Lowered, plan: Plan) -> Runner | BundleRunner:
+    runner = open_runner(lowered.net.trt, plan)
+    runner.compile_afresh()
+    return runner
+
+
+def have_same_bits(one: Arrays, other: Arrays) -> bool:
+    return all(array.tobytes() == other[name].tobytes() for name, array in one.items())

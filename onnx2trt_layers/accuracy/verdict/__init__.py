@@ -1,0 +1,1 @@
+"""Decides whether an output is right: a named rule must explain each element that differs."""

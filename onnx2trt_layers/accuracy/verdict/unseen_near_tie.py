@@ -1,0 +1,32 @@
+"""The rule for near ties that cannot be read: the noisy reference must meet them too.
+
+They lie inside a loop or an operator, or in an engine that rounds otherwise than the copy which
+shows its decisions.
+"""
+
+import numpy as np
+
+from onnx2trt_layers.accuracy.distances import magnitudes, norm
+from onnx2trt_layers.accuracy.verdict.compared import NONE, Compared, Mask
+from onnx2trt_layers.accuracy.verdict.near_tie import near_tie
+from onnx2trt_layers.accuracy.verdict.quantization_step import quantization_step
+
+#: In an engine that mostly has its copy's very bits, a few other ties move an element by no more
+#: than this part of a usual one, and only where ties cannot make it just anything.
+_SLIGHT = 0.25
+
+
+def unseen_near_tie(tensor: Compared) -> Mask:
+    free = tensor.free or tensor
+    if tensor.tolerated is not None or free.actual.shape != free.expected.shape:
+        return NONE
+    if free.decided is not None:
+        return near_tie(free) | quantization_step(free)
+    repeated = free.moves.repeats(free.actual, free.steps_of_type)
+    if tensor.free is None:
+        return repeated
+    allowance = free.moves.allowance
+    if tensor.is_like_copy:
+        usual = norm(magnitudes(free.expected)) / max(free.expected.size, 1) ** 0.5
+        allowance = np.minimum(allowance, _SLIGHT * usual) * (allowance < usual)
+    return np.asarray(repeated | (free.error <= allowance))
