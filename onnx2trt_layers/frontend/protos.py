@@ -1,5 +1,6 @@
-"""Walks over ONNX's protobuf messages."""
+"""Walks over ONNX's protobuf messages, and makes up names that they do not hold."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import onnx
@@ -70,3 +71,29 @@ def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
     return copy
+
+
+class Names:
+    """Makes up names that no tensor or node of a model has, at any depth, and each only once."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._taken = {""}
+        #: The last number that each stem got, so that many names of one stem take linear time.
+        self._numbers: Counter[str] = Counter()
+        for node in all_nodes(model):
+            self._taken.update([node.name], node.input, node.output)
+        for function in model.functions:
+            self._taken.update(function.input, function.output)
+        for graph in all_graphs(model):
+            sparse = (tensor.values for tensor in graph.sparse_initializer)
+            declared = *graph.input, *graph.output, *graph.value_info, *graph.initializer, *sparse
+            self._taken.update(each.name for each in declared)
+
+    def fresh(self, stem: str) -> str:
+        """Gives `stem` if that is free, and otherwise `stem` with a number."""
+        name = stem
+        while name in self._taken:
+            self._numbers[stem] += 1
+            name = f"{stem}_{self._numbers[stem]}"
+        self._taken.add(name)
+        return name
