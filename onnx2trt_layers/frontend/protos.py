@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import onnx
 
@@ -65,6 +66,19 @@ def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
         sparse += graph.sparse_initializer
     for tensor in sparse:
         yield from (tensor.values, tensor.indices)
+
+
+def read_names(graph: onnx.GraphProto) -> set[str]:
+    """Gives the tensors that the graph or one of its subgraphs reads or gives out."""
+    graphs = [graph, *subgraphs(graph.node)]
+    read = {name for each in graphs for node in each.node for name in node.input}
+    return read.union(info.name for each in graphs for info in each.output)
+
+
+def replace_all(field: Any, messages: list[Any]) -> None:
+    """Sets a repeated field of messages, which protobuf cannot assign to."""
+    del field[:]
+    field.extend(messages)
 
 
 def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:

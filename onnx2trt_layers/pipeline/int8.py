@@ -21,12 +21,13 @@ from onnx2trt_layers.lowering.precision import is_named
 from onnx2trt_layers.network import dtypes
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.pipeline import steps
+from onnx2trt_layers.pipeline.int8_errors import about_large_errors, refuse_gross_errors
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.quantizer import Quantizer
 from onnx2trt_layers.pipeline.trials import fewest
 from onnx2trt_layers.quantization.native_layers import NO_INT8_CONVOLUTIONS, QUANTIZATION
 from onnx2trt_layers.runtime.engine import Engine
-from onnx2trt_layers.runtime.report import FloatDistance, Int8Report, Note, Report
+from onnx2trt_layers.runtime.report import Int8Report, Note, Report
 
 _log = logging.getLogger(__name__)
 
@@ -36,8 +37,6 @@ _HELD_OUT, _MOST_HELD_OUT = 4, 256
 _CHECKED = 3
 #: The quantized model is held to these parts of `--max-error`, until the engine is within it too.
 _SHARES_OF_LIMIT = (1, 0.7, 0.4)
-#: A relative error that the user is warned of.
-_LARGE_ERROR = 0.1
 _QUANTIZED_WORDS = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits")
 
 #: Joined messages merge, so this adds an entry to a model's metadata.
@@ -64,19 +63,21 @@ def make_int8_engine(job: Job, convert: Convert) -> Engine:
         convert(replace(job, samples=checked, options=replace(job.options, max_error=None)))
     for share in _SHARES_OF_LIMIT:
         kept = [] if limit is None else _sensitive(quantizer, nodes, cases, limit * share)
-        if not (chosen := [node for node in nodes if node not in kept]):
+        if not (chosen := _without(nodes, kept)):
             break
-        content = quantizer.quantize(chosen) + _MARK
+        content = (proto := quantizer.quantize(chosen)).SerializeToString() + _MARK
         engine = convert(quantized := _quantized_job(job, content, checked))
         assert engine.report is not None
         _log.info("Comparing with the float model")
         device = engine.report.accuracy and engine.report.accuracy.device
         found = distances(engine.run if device else _on_cpu(quantized), cases)
+        if limit is None and job.options.verify:
+            refuse_gross_errors(quantizer.prepared, proto, chosen, cases, found)
         if limit is None or all(each.max_abs <= limit for each in found):
             counts = len(calibrating), len(held_out)
             int8 = Int8Report(*counts, device or None, tuple(chosen), tuple(kept), found)
             engine.report, engine.quantized_model = replace(engine.report, int8=int8), content
-            costly = _about_large_errors(found) if limit is None else None
+            costly = about_large_errors(found) if limit is None else None
             return _warned(_warned(engine, costly), _why_not_faster(engine.report))
     engine = convert(replace(job, samples=checked))
     return _warned(engine, "No node can be in INT8 within --max-error, so this is a float engine.")
@@ -169,10 +170,15 @@ def _sensitive(
 
     def suffice(kept: Sequence[str]) -> bool:
         _log.info("Meeting --max-error: trying %d of %d nodes in float", len(kept), len(nodes))
-        content = quantizer.quantize([node for node in nodes if node not in kept])
-        return is_within(_reference(read_model(content)), cases, limit)
+        model = read_model(quantizer.quantize(_without(nodes, kept)))
+        return is_within(_reference(model), cases, limit)
 
     return [] if suffice([]) else fewest(nodes, suffice)
+
+
+def _without(nodes: Sequence[str], kept: Sequence[str]) -> list[str]:
+    in_float = set(kept)
+    return [node for node in nodes if node not in in_float]
 
 
 def _quantized_job(job: Job, content: bytes, samples: Sequence[Arrays]) -> Job:
@@ -188,16 +194,6 @@ def _quantized_job(job: Job, content: bytes, samples: Sequence[Arrays]) -> Job:
     left = [each for each in patterns if any(is_named(node, [each]) for node in model.all_nodes())]
     options = replace(job.options.with_settings(keep_fp32=tuple(left)), max_error=None)
     return replace(job, model=model, samples=samples, options=options)
-
-
-def _about_large_errors(found: Sequence[FloatDistance]) -> str | None:
-    worst = max(found, key=lambda each: each.relative_l2, default=None)
-    if worst is None or worst.relative_l2 <= _LARGE_ERROR:
-        return None
-    return (
-        f"INT8 moves '{worst.name}' by {worst.relative_l2:.2g} (relative L2), and by up to "
-        f"{worst.max_abs:.2g}. A lower --max-error leaves the sensitive nodes in float."
-    )
 
 
 def _why_not_faster(report: Report) -> str | None:

@@ -1,5 +1,6 @@
 import re
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import onnx
@@ -12,7 +13,7 @@ from onnx2trt_layers.diagnosis import conversion
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.options import Options
 from onnx2trt_layers.runtime.profiles import ShapeRequest
-from tests.support.files import command, save
+from tests.support.files import command, parse, save
 from tests.support.graphs import Graph
 from tests.support.quantized import builds_int8_convolutions
 
@@ -151,11 +152,114 @@ def test_models_as_exporters_leave_them(model, dtype):
     assert report.outputs[0].relative_l2 < 0.05
 
 
+def rows(g, count=16):
+    return [{"x": g.data((4, 8))} for _ in range(count)]
+
+
+def test_a_model_may_hold_the_names_that_the_quantizer_would_make_up():
+    g = Graph()
+    weights, samples = g.data((8, 8)), rows(g)
+    text = "(float[4,8] x) => (float[4,8] y) {{ a = MatMul(x, w)  y = Sum(a, {}) }}"
+
+    def quantized(names):
+        terms = {name: g.data(8) for name in names}
+        engine = int8(parse(text.format(", ".join(names)), w=weights, **terms), samples)
+        assert engine.report.int8.outputs[0].relative_l2 < 0.02
+        return onnx.load_from_string(engine.quantized_model)
+
+    graph = quantized(["b"]).graph
+    made_up = {name for node in graph.node for name in node.input} - {"x", "a", "b"}
+    assert "w_scale" in made_up
+    onnx.checker.check_model(quantized([*sorted(made_up), "peak", "magnitudes"]), full_check=True)
+
+
+def test_nodes_may_share_a_name():
+    g = Graph()
+    y = g.input((4, 8), name="x")
+    for _ in range(3):
+        y = g.op("MatMul", y, g.data((8, 8)))
+    for node, name in zip(g.nodes, ["same", "same", "same_1"], strict=True):
+        node.name = name
+    assert len(set(int8(g.finish(y)[0], rows(g)).report.int8.int8_nodes)) == 3
+
+
+@pytest.mark.parametrize(
+    ("reader", "keep", "stored"),
+    [
+        ("MatMul(a, w)", (), ["int8"]),
+        ("Gemm<transB = 1>(a, w)", (), ["int8", "int8"]),
+        ("Gemm<transB = 1>(a, w)", ("Gemm",), ["float32", "int8"]),
+        ("Gather(w, ids)", (), ["float32", "int8"]),
+        (
+            "If(flag) <then_branch = t () => (float[4,8] p) { p = MatMul(a, w) },"
+            "else_branch = e () => (float[4,8] q) { q = Neg(a) }>",
+            (),
+            ["float32", "int8"],
+        ),
+    ],
+)
+def test_tied_weights(reader, keep, stored):
+    g = Graph()
+    weights = g.data((8, 8)) * np.float32([1, 30] * 4)  # The wrong axis would lose every other row.
+    text = "(float[4,8] x, int64[4] ids, bool flag) => (float[4,8] a, float[4,8] y)"
+    model = parse(f"{text} {{ a = MatMul(x, w)  y = {reader} }}", w=weights)
+    samples = [each | {"ids": np.arange(4), "flag": np.array(True)} for each in rows(g, 32)]
+    engine = int8(model, samples, Options().with_settings(keep_fp32=keep), verify=True)
+    assert all(each.relative_l2 < 0.05 for each in engine.report.int8.outputs)
+    graph = onnx.load_from_string(engine.quantized_model).graph
+    arrays = map(numpy_helper.to_array, graph.initializer)
+    assert sorted(each.dtype.name for each in arrays if each.ndim == 2) == stored
+
+
+def test_small_and_pruned_channels_in_fp16():
+    g = Graph()
+    weights = np.float16(g.data((8, 4)) * [1, 0, 3e-3, 1])
+    y = g.op("MatMul", g.input((4, 8), dtype=np.float16, name="x"), weights)
+    samples = [{"x": g.data((4, 8), np.float16)} for _ in range(16)]
+    model = g.finish(y)[0]
+    got, right = (
+        outputs(each, samples[:3]) for each in (int8(model, samples).quantized_model, model)
+    )
+    assert np.all(np.abs(got - right).max(0) <= 0.05 * np.abs(right).max(0))
+
+
+def test_an_engine_that_is_grossly_wrong_fails_and_says_the_way_out(tmp_path):
+    model, samples = with_an_outlier()
+    np.save(tmp_path / "x.npy", np.concatenate([sample["x"] for sample in samples]))
+    words = "convert", save(model, tmp_path), "--int8", "--inputs", tmp_path / "x.npy"
+    result = command(*words)
+    assert result.exit_code == 3
+    assert "Give --max-error" in " ".join(result.stderr.split())
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", "x.npy"]
+    assert command(*words, "--max-error", "0.5").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "y = ArgMax<axis = 1>(s)",
+        "y = Greater(s, zero)",
+        "v, i = TopK(s, one)  y = Gather(table, i)",
+        "m = Greater(s, zero)  i = NonZero(m)  y = Cast<to = 1>(i)",
+    ],
+)
+def test_a_choice_is_judged_by_the_floats_before_it(choice):
+    """Rounding hides the second column of `x`, which alone decides."""
+    samples = [{"x": np.float32([[1, 1e-3]])}] * 4
+    stored = {"zero": np.float32(0), "one": np.int64([1]), "table": np.float32([-5, 5, 9])}
+    model = partial(parse, f"(float[1,2] x) => (y) {{ s = MatMul(x, w)  {choice} }}", **stored)
+    tie = int8(model(w=np.float32([[1, 1, 0], [0, 1, 1]])), samples, verify=True)
+    assert tie.report.int8.outputs[0].relative_l2 > 0.5
+    with pytest.raises(o2t.AccuracyError, match="INT8 moves 's'"):
+        int8(model(w=np.float32([[0, 0, 0], [1, 2, 3]])), samples, verify=True)
+
+
 def test_a_scaled_bias_keeps_its_scale():
     g = Graph()
     y = g.op("MatMul", g.input((4, 8), name="x"), g.data((8, 8)))
     model = g.finish(g.op("Gemm", y, g.data((8, 3)), g.data(3), beta=50.0))[0]
-    report = int8(model, [{"x": g.data((4, 8))} for _ in range(16)]).report.int8
+    report = int8(model, rows(g)).report.int8
+    assert len(report.int8_nodes) == 2
     assert report.outputs[0].relative_l2 < 0.05
 
 
