@@ -44,7 +44,7 @@ def opaque(
         return axis if isinstance(axis, int) else inputs[axis[0]].shape[axis[1]] - axis[2]
 
     return tuple(
-        net.add_input(f"<result {len(net.inputs)}>", np.dtype(name), list(map(size, shape)))
+        net.add_stand_in(np.dtype(name), list(map(size, shape)))
         for name, shape in zip(types, shapes, strict=True)
     )
 

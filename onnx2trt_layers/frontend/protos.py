@@ -1,7 +1,7 @@
 """Walks over ONNX's protobuf messages, and makes up names that they do not hold."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import onnx
@@ -75,6 +75,22 @@ def read_names(graph: onnx.GraphProto) -> set[str]:
     return read.union(info.name for each in graphs for info in each.output)
 
 
+def rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
+    """Gives tensors new names, wherever the graph or one of its subgraphs has them."""
+    for each in (graph, *subgraphs(graph.node)):
+        for item in declared_in(each):
+            item.name = names.get(item.name, item.name)
+        for node in each.node:
+            for side in (node.input, node.output):
+                side[:] = [names.get(name, name) for name in side]
+
+
+def declared_in(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto | onnx.TensorProto]:
+    """Gives the messages, other than nodes, in which the graph names a tensor."""
+    sparse = (tensor.values for tensor in graph.sparse_initializer)
+    return [*graph.input, *graph.output, *graph.value_info, *graph.initializer, *sparse]
+
+
 def replace_all(field: Any, messages: list[Any]) -> None:
     """Sets a repeated field of messages, which protobuf cannot assign to."""
     del field[:]
@@ -88,20 +104,22 @@ def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 class Names:
-    """Makes up names that no tensor or node of a model has, at any depth, and each only once."""
+    """Makes up names that no tensor or node of the models has, at any depth, each only once."""
 
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, *models: onnx.ModelProto) -> None:
         self._taken = {""}
         #: The last number that each stem got, so that many names of one stem take linear time.
         self._numbers: Counter[str] = Counter()
+        for model in models:
+            self._take(model)
+
+    def _take(self, model: onnx.ModelProto) -> None:
         for node in all_nodes(model):
             self._taken.update([node.name], node.input, node.output)
         for function in model.functions:
             self._taken.update(function.input, function.output)
         for graph in all_graphs(model):
-            sparse = (tensor.values for tensor in graph.sparse_initializer)
-            declared = *graph.input, *graph.output, *graph.value_info, *graph.initializer, *sparse
-            self._taken.update(each.name for each in declared)
+            self._taken.update(each.name for each in declared_in(graph))
 
     def fresh(self, stem: str) -> str:
         """Gives `stem` if that is free, and otherwise `stem` with a number."""

@@ -6,7 +6,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto
 
-from onnx2trt_layers.frontend.protos import all_graphs, all_nodes, copy_of
+from onnx2trt_layers.frontend.protos import all_graphs, all_nodes, copy_of, declared_in
 
 _ATTRIBUTE_TYPES = {
     "f": AttributeProto.FLOAT,
@@ -74,8 +74,6 @@ def _named(model: onnx.ModelProto) -> Iterator[tuple[Any, tuple[str, ...], tuple
     yield from ((entry, ("domain",), ()) for entry in imports)
     yield from ((attribute, ("name", "ref_attr_name"), ()) for attribute in attributes)
     for graph in all_graphs(model):
-        sparse = (tensor.values for tensor in graph.sparse_initializer)
-        for message in (*graph.input, *graph.output, *graph.initializer, *sparse):
-            yield message, ("name",), ()
+        yield from ((message, ("name",), ()) for message in declared_in(graph))
         for info in (*graph.input, *graph.output):
             yield from ((dim, ("dim_param",), ()) for dim in info.type.tensor_type.shape.dim)

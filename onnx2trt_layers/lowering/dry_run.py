@@ -71,7 +71,7 @@ class Scratch:
         shape = item.shape if self._counts_as_axes else tuple(capacities(item.shape))
 
         def make() -> Value:
-            fed = self._input(item.dtype, shape)
+            fed = self.net.add_stand_in(item.dtype, shape)
             is_placeholder = isinstance(item.origin, _Varying)
             sources = frozenset([CONTROL_FLOW]) if is_placeholder else buffer_of(item).sources
             net.set_sources(fed.tensor, sources)
@@ -85,14 +85,11 @@ class Scratch:
             self._symbols.add(symbol)
             if isinstance(symbol, Count) and not self._counts_as_axes:
                 self._provide(symbol.capacity)
-                fed = self._input(dtypes.INT64, ())
+                fed = self.net.add_stand_in(dtypes.INT64, ())
                 self.net.set_sources(fed.tensor, frozenset([CONTROL_FLOW]))
                 self.net.sizes.define([symbol], fed.tensor)
             else:
-                self._input(dtypes.FLOAT32, (symbol.dim,))
-
-    def _input(self, dtype: DType, shape: Shape) -> Value:
-        return self.net.add_input(f"<stand-in {len(self.net.inputs)}>", dtype, shape)
+                self.net.add_stand_in(dtypes.FLOAT32, (symbol.dim,))
 
 
 class Guesses:

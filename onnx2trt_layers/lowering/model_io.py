@@ -101,10 +101,12 @@ def _tie_equal_axes(net: Network, shapes: Sequence[Sequence[Size]]) -> None:
     for index, shape in enumerate(shapes, first):
         for axis, size in enumerate(shape):
             if isinstance(size, Dim):
-                if size not in names:
-                    taken = repr(size) in names.values()
-                    names[size] = f"{size}#{len(names)}" if taken else repr(size)
-                net.definition.get_input(index).set_dimension_name(axis, names[size])
+                name = repr(size)
+                while size not in names and name in names.values():
+                    name += "#"
+                net.definition.get_input(index).set_dimension_name(
+                    axis, names.setdefault(size, name)
+                )
 
 
 def _mark_outputs(net: Network, results: Mapping[str, Item]) -> tuple[Port, ...]:

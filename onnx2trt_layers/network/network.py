@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
@@ -260,6 +261,11 @@ class Network(Definition):
             value = self.defer(dtype, shape, lambda: self.add("cast", tensor, wide, dtype=dtype))
         self.inputs[name] = value
         return value
+
+    def add_stand_in(self, dtype: DType, shape: Sequence[Size]) -> Value:
+        """Adds an input that the model does not have, to a network that will never run."""
+        names = (f"<stand-in {number}>" for number in itertools.count(len(self.inputs)))
+        return self.add_input(next(n for n in names if n not in self.inputs), dtype, shape)
 
     def constant(
         self, elements: ArrayLike | Size | Sequence[Size], dtype: DTypeLike | None = None

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from onnx2trt_layers.frontend.graph import Declared, Graph, Node
-from onnx2trt_layers.passes.internal_nodes import INTERNAL
+from onnx2trt_layers.passes.internal_nodes import INTERNAL, Namer
 
 
 class Join(NamedTuple):
@@ -24,7 +24,7 @@ _READERS = ("ConcatFromSequence", "SequenceAt", "SequenceLength")
 Entry = TypeVar("Entry")
 
 
-def appends_to_scan_outputs(loop: Node, graph: Graph) -> dict[Node, list[Node]]:
+def appends_to_scan_outputs(loop: Node, graph: Graph, new: Namer) -> dict[Node, list[Node]]:
     """What takes the place of `loop`, and of the nodes of `graph` that read its sequences."""
     body = loop.attributes.get("body")
     if loop.operator != "Loop" or not isinstance(body, Graph):
@@ -42,8 +42,9 @@ def appends_to_scan_outputs(loop: Node, graph: Graph) -> dict[Node, list[Node]]:
             continue
         append, item = steps[0], steps[0].inputs[1]
         if append.op == "Concat":
-            scans[f"{result}/trips"] = item, Join(append.attributes.get("axis", 1), False)
-            after.append(replace(append, inputs=(start, f"{result}/trips"), outputs=(result,)))
+            trips = new(f"{result}/trips")
+            scans[trips] = item, Join(append.attributes.get("axis", 1), False)
+            after.append(replace(append, inputs=(start, trips), outputs=(result,)))
         else:
             first, readers = _items_of(start, graph), _readers(graph, result)
             if first is None or not readers or any(n.operator not in _READERS for n in readers):
@@ -51,8 +52,8 @@ def appends_to_scan_outputs(loop: Node, graph: Graph) -> dict[Node, list[Node]]:
             if any(output.name == result for output in graph.outputs):
                 continue
             for reader in readers:
-                way, changes[reader] = _reading(reader, first)
-                scans[f"{reader.outputs[0]}/trips"] = item, way
+                way, changes[reader] = _reading(reader, first, new)
+                scans[new(f"{reader.outputs[0]}/trips")] = item, way
         dropped[index] = steps
     if not dropped:
         return {}
@@ -105,16 +106,16 @@ def _items_of(sequence: str, graph: Graph) -> list[str] | None:
     return None if earlier is None else [*earlier, node.inputs[1]]
 
 
-def _reading(reader: Node, first: list[str]) -> tuple[Join, list[Node]]:
+def _reading(reader: Node, first: list[str], new: Namer) -> tuple[Join, list[Node]]:
     """`first` are the items that were there before the loop."""
     (result,), nodes = reader.outputs, list[Node]()
 
     def add(op: str, inputs: list[str], name: str = "", **attributes: object) -> str:
-        output = name or f"{result}/{len(nodes)}"
+        output = name or new(f"{result}/{len(nodes)}")
         nodes.append(Node(op, "", reader.label, tuple(inputs), (output,), attributes))
         return output
 
-    way, joined = STACK, f"{result}/trips"
+    way, joined = STACK, new(f"{result}/trips")
     if reader.op == "ConcatFromSequence":
         way = Join(reader.attributes.get("axis", 0), bool(reader.attributes.get("new_axis")))
     if first:

@@ -1,6 +1,7 @@
 """The nodes that only passes make, and what passes must know of the others."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
 
 from onnx2trt_layers.frontend.graph import Graph, Node
 
@@ -8,6 +9,8 @@ from onnx2trt_layers.frontend.graph import Graph, Node
 INTERNAL = "onnx2trt_layers"
 
 
+#: Gives the name for a new tensor: one that the model lacks, and always the same for one stem.
+Namer: TypeAlias = Callable[[str], str]
 #: Their outputs are not a function of their inputs.
 RANDOM = (
     "RandomNormal",

@@ -6,7 +6,7 @@ from dataclasses import replace
 from onnx2trt_layers.frontend.graph import Declared, Graph, Node
 from onnx2trt_layers.network import Shape, Size
 from onnx2trt_layers.network.counts import is_counted
-from onnx2trt_layers.passes.internal_nodes import INTERNAL, internal_node
+from onnx2trt_layers.passes.internal_nodes import INTERNAL, Namer, internal_node
 
 _OPERATORS = ("NonZero", "Compress", "Unique", "NonMaxSuppression")
 
@@ -22,11 +22,11 @@ def trimmed_axes(node: Node) -> list[int | None]:
     return special.get(node.op, [axis])
 
 
-def padded(node: Node) -> list[Node]:
+def padded(node: Node, new: Namer) -> list[Node]:
     """The same operator of the internal domain, which gives its count first, and the trims."""
-    count, buffers, trims = count_name(node), [], []
+    count, buffers, trims = count_name(node, new), [], []
     for name, trimmed in zip(node.outputs, trimmed_axes(node), strict=False):
-        buffers.append(f"{name}/padded" if name and trimmed is not None else name)
+        buffers.append(new(f"{name}/padded") if name and trimmed is not None else name)
         if buffers[-1] != name:
             trims.append(
                 internal_node("Trim", node.label, [buffers[-1], count], name, axis=trimmed)
@@ -38,16 +38,16 @@ def alone(node: Node) -> Graph:
     return Graph((), tuple(map(Declared, filter(None, node.outputs))), (node,))
 
 
-def padded_inside(node: Node, shapes: Sequence[Shape]) -> list[Node]:
+def padded_inside(node: Node, shapes: Sequence[Shape], new: Namer) -> list[Node]:
     """As `padded`, for a node with selections inside. `shapes` are those of its outputs."""
     body, buffers, trims = alone(node), [], []
     counts: dict[Size, tuple[str, tuple[int, int]]] = {}
     for index, (output, shape) in enumerate(zip(body.outputs, shapes, strict=True)):
         axes = [axis for axis, size in enumerate(shape) if is_counted(size)]
-        names = [*(f"{output.name}/padded{axis or ''}" for axis in axes), output.name]
+        names = [*(new(f"{output.name}/padded{axis or ''}") for axis in axes), output.name]
         buffers.append(names[0])
         for axis, source, result in zip(axes, names, names[1:], strict=False):
-            own = count_name(node) + (str(len(counts) + 1) if counts else "")
+            own = count_name(node, new, len(counts) + 1)
             count, _ = counts.setdefault(shape[axis], (own, (index, axis)))
             trims.append(internal_node("Trim", node.label, [source, count], result, axis=axis))
     outputs = (*(name for name, _ in counts.values()), *buffers)
@@ -55,12 +55,12 @@ def padded_inside(node: Node, shapes: Sequence[Shape]) -> list[Node]:
     return [Node("Padded", INTERNAL, node.label, (), outputs, attributes), *trims]
 
 
-def count_name(node: Node) -> str:
-    return f"{next(filter(None, node.outputs))}/count"
+def count_name(node: Node, new: Namer, number: int = 1) -> str:
+    return new(f"{next(filter(None, node.outputs))}/count{number if number > 1 else ''}")
 
 
-def counted(node: Node) -> list[Node]:
+def counted(node: Node, new: Namer) -> list[Node]:
     """A Range of floats as its length, which is an integer, and the steps of that length."""
     (start, _, delta), (result,) = node.inputs, node.outputs
-    length = internal_node("RangeLength", node.label, list(node.inputs), f"{result}/length")
+    length = internal_node("RangeLength", node.label, list(node.inputs), new(f"{result}/length"))
     return [length, internal_node("Steps", node.label, [start, delta, *length.outputs], result)]

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import onnx
 from onnx import helper, numpy_helper
 
 from onnx2trt_layers.frontend.decoding import redecoded
 from onnx2trt_layers.frontend.graph import Model
-from onnx2trt_layers.frontend.protos import copy_of, subgraphs
+from onnx2trt_layers.frontend.protos import copy_of, read_names, replace_all, subgraphs
 from onnx2trt_layers.network import Array
 from onnx2trt_layers.passes.order import apply_passes
 
@@ -21,15 +20,15 @@ def with_inputs_set(
     original = model.original and redecoded(model.original, _edited(model.original.proto, values))
     proto = _edited(model.proto, values)
     if drop_unread:
-        read = _names(proto.graph, defined=False)
-        _replace_all(proto.graph.input, [info for info in proto.graph.input if info.name in read])
+        read = read_names(proto.graph)
+        replace_all(proto.graph.input, [info for info in proto.graph.input if info.name in read])
     return apply_passes(replace(redecoded(model, proto), original=original))
 
 
 def _edited(source: onnx.ModelProto, values: Mapping[str, Array]) -> onnx.ModelProto:
     proto = copy_of(source)
     graph, proto.ir_version = proto.graph, max(proto.ir_version, 4)
-    _replace_all(graph.input, [info for info in graph.input if info.name not in values])
+    replace_all(graph.input, [info for info in graph.input if info.name not in values])
     graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in values.items())
     for index, node in reversed(list(enumerate(graph.node))):
         flag = values.get(node.input[0]) if node.op_type == "If" and node.input else None
@@ -44,11 +43,9 @@ def _inline(graph: onnx.GraphProto, index: int, branch: onnx.GraphProto) -> None
     outputs = list(graph.node[index].output)
     pairs = list(zip((info.name for info in branch.output), outputs, strict=False))
     others = onnx.GraphProto(node=[*graph.node[:index], *graph.node[index + 1 :]])
-    taken = _names(others, defined=True) | {
-        each.name for each in (*graph.input, *graph.initializer)
-    }
+    taken = _defined(others) | {each.name for each in (*graph.input, *graph.initializer)}
     taken.update(outer for inner, outer in pairs if inner != outer)
-    if len(branch.output) != len(outputs) or taken & _names(branch, defined=True):
+    if len(branch.output) != len(outputs) or taken & _defined(branch):
         return
     nodes = [
         *branch.node,
@@ -56,18 +53,11 @@ def _inline(graph: onnx.GraphProto, index: int, branch: onnx.GraphProto) -> None
     ]
     graph.initializer.extend(branch.initializer)
     graph.sparse_initializer.extend(branch.sparse_initializer)
-    _replace_all(graph.node, [*graph.node[:index], *nodes, *graph.node[index + 1 :]])
+    replace_all(graph.node, [*graph.node[:index], *nodes, *graph.node[index + 1 :]])
 
 
-def _names(graph: onnx.GraphProto, *, defined: bool) -> set[str]:
-    """Those that it and its subgraphs define, or else read."""
-    names: set[str] = set()
-    for each in (graph, *subgraphs(graph.node)):
-        names.update(name for n in each.node for name in (n.output if defined else n.input) if name)
-        names.update(item.name for item in (each.initializer if defined else each.output))
-    return names
-
-
-def _replace_all(field: Any, messages: list[Any]) -> None:
-    del field[:]
-    field.extend(messages)
+def _defined(graph: onnx.GraphProto) -> set[str]:
+    """Gives the tensors that the nodes and initializers of the graph or its subgraphs define."""
+    graphs = [graph, *subgraphs(graph.node)]
+    written = {name for each in graphs for node in each.node for name in node.output if name}
+    return written.union(tensor.name for each in graphs for tensor in each.initializer)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from onnx2trt_layers.frontend.graph import Node
-from onnx2trt_layers.passes.internal_nodes import internal_node
+from onnx2trt_layers.passes.internal_nodes import Namer, internal_node
 
 PRODUCTS = ("Conv", "Gemm", "MatMul")
 
@@ -12,7 +12,7 @@ def is_product(node: Node) -> bool:
     return not node.domain and node.op in PRODUCTS
 
 
-def with_split_operands(node: Node) -> list[Node]:
+def with_split_operands(node: Node, new: Namer) -> list[Node]:
     """The same product as a sum of three, of parts of its operands that TF32 holds whole."""
     (result,), (x, w, *bias), given = node.outputs, node.inputs, node.attributes
     x_axis, w_axis = {
@@ -20,7 +20,7 @@ def with_split_operands(node: Node) -> list[Node]:
         "Gemm": (1 - given.get("transA", 0), given.get("transB", 0)),
         "MatMul": (-1, -2),
     }[node.op]
-    left, right, groups = f"{result}/left", f"{result}/right", given.get("group", 1)
+    left, right, groups = new(f"{result}/left"), new(f"{result}/right"), given.get("group", 1)
     return [
         internal_node("Parts", node.label, [x], left, axis=x_axis, groups=groups, low_at=1),
         internal_node("Parts", node.label, [w], right, axis=w_axis, groups=1, low_at=2),

@@ -5,10 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
+import onnx
+
 from onnx2trt_layers.errors import Error, UsageError, failure_in
 from onnx2trt_layers.frontend.decoding import redecoded
 from onnx2trt_layers.frontend.graph import Model
-from onnx2trt_layers.frontend.protos import copy_of, subgraphs
+from onnx2trt_layers.frontend.protos import Names, copy_of, rename
 from onnx2trt_layers.frontend.repairs import repaired
 
 #: Edits a `gs.Graph` in place, or returns another.
@@ -58,20 +60,15 @@ def run_user_pass(function: UserPass, model: Model) -> Model:
         edited = redecoded(model, repaired(graphsurgeon.to_proto(graph, model)))
     except Exception as error:
         raise UsageError(f"{subject} leaves a graph that is not valid ONNX: {error}") from error
-    return replace(edited, original=_renamed(model.original or model, renames.found_in(graph)))
+    original = _renamed(model.original or model, edited.proto, renames.found_in(graph))
+    return replace(edited, original=original)
 
 
-def _renamed(original: Model, names: Mapping[str, str]) -> Model:
+def _renamed(original: Model, edited: onnx.ModelProto, names: Mapping[str, str]) -> Model:
     """Follows tensors that only got other names, so that the check still finds them."""
     if not names:
         return original
     proto = copy_of(original.proto)
-    swaps = {**{new: f"{new}/original" for new in names.values()}, **names}
-    for graph in (proto.graph, *subgraphs(proto.graph.node)):
-        sparse = (tensor.values for tensor in graph.sparse_initializer)
-        for item in (*graph.input, *graph.output, *graph.initializer, *sparse):
-            item.name = swaps.get(item.name, item.name)
-        for node in graph.node:
-            for side in (node.input, node.output):
-                side[:] = [swaps.get(name, name) for name in side]
+    fresh = Names(proto, edited).fresh
+    rename(proto.graph, {new: fresh(f"{new}/original") for new in names.values()} | dict(names))
     return redecoded(original, proto)

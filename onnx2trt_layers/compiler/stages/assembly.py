@@ -49,9 +49,10 @@ def assemble(
     passable = {n for n, (_, shape) in whole.net.facts.tensors.items() if len(shape) <= MAX_RANK}
     parts = partition(graph, on_host, passable, whole.profile.values)
     decisive, exact = _decisions(graph, whole, [p for p in parts if isinstance(p, Part)])
-    split = set() if SPLIT_PRODUCTS in model.skipped_passes else _products(exact, whole)
+    products = set() if SPLIT_PRODUCTS in model.skipped_passes else _products(exact, whole)
+    split = {n: with_split_operands(n, cuts.new_name) for n in graph.nodes if n in products}
     if split:
-        model = with_changes(model, SPLIT_PRODUCTS, (n.label for n in graph.nodes if n in split))
+        model = with_changes(model, SPLIT_PRODUCTS, (node.label for node in split))
     steps: list[Step] = []
     engines, fallbacks = {}, {}
     for position, part in enumerate(parts):
@@ -115,7 +116,11 @@ def _own_ranges(opened: Profile, inputs: set[str], limits: Iterable[Bound]) -> P
 
 
 def _lower_part(
-    part: Part, whole: Lowered, ends: Sequence[Point], exact: set[Node], split: set[Node]
+    part: Part,
+    whole: Lowered,
+    ends: Sequence[Point],
+    exact: set[Node],
+    split: dict[Node, list[Node]],
 ) -> Lowered:
     inputs, labels = [], dict[Dim, str]()
     ranges: dict[str, Range] = {}
@@ -136,7 +141,7 @@ def _lower_part(
     if not exact.isdisjoint(nodes):
         if SPLIT_PRODUCTS not in whole.model.skipped_passes:
             whole.net.note("What is rounded to make a size is computed in full FP32, without TF32.")
-        nodes = [new for n in nodes for new in (with_split_operands(n) if n in split else [n])]
+        nodes = [new for n in nodes for new in split.get(n, [n])]
         settings = replace(settings, precision=None)
     graph = Graph(tuple(inputs), outputs, tuple(nodes), whole.model.graph.initializers)
     request = ShapeRequest.matching(Profile(ranges))

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from onnx2trt_layers.compiler.input_axes import InputAxes
 from onnx2trt_layers.compiler.stages.decisions import selects
 from onnx2trt_layers.errors import ConversionError, EngineError, Unsupported
 from onnx2trt_layers.frontend.graph import Graph, Model, Node
+from onnx2trt_layers.frontend.protos import Names
 from onnx2trt_layers.layers.control.padded import holds_counts
 from onnx2trt_layers.layers.networks import new_network
 from onnx2trt_layers.lowering.model_io import main_scope
@@ -86,6 +88,8 @@ class Cuts:
         """`wishes` has the bounds that the user set, by the names of sizes."""
         self._model, self._wishes, self._fallback = model, wishes, settings.fallback is not None
         self._net = new_network(target, replace(settings, precision=None))
+        #: A node may be tried in several ways, and the names of its sizes must not show that.
+        self.new_name = cache(Names(model.proto).fresh)
         self._walk = Walk(self._net, model)
         self._scope = main_scope(self._net, model, axes.shapes)
         self._nodes: list[Node] = []
@@ -152,7 +156,7 @@ class Cuts:
         return is_done
 
     def _join_appends(self, node: Node) -> bool:
-        changes = appends_to_scan_outputs(node, self._model.graph)
+        changes = appends_to_scan_outputs(node, self._model.graph, self.new_name)
         parts, count = changes.pop(node, []), len(self._nodes)
         for part in parts:
             if (refused := self._add(part)) is not None and not self._cut(part):
@@ -165,7 +169,7 @@ class Cuts:
     def _pad_inside(self, node: Node) -> bool:
         """No cut can lie inside a branch, a loop or a function."""
         if node.op == "Loop" and node.domain in ("", INTERNAL):
-            room = self._wishes.max.get(count_name(node), [_ROOM_FOR_TRIPS])[0]
+            room = self._wishes.max.get(count_name(node, self.new_name), [_ROOM_FOR_TRIPS])[0]
             node = replace(node, domain=INTERNAL, attributes=node.attributes | {"room": room})
         try:
             outputs = Subgraph(alone(node), self._scope, self._walk).padding().dry_run().outputs
@@ -176,18 +180,20 @@ class Cuts:
         if any(holds_counts(x) for items in outputs if isinstance(items, list) for x in items):
             return False
         shapes = [x.shape if isinstance(x, Value) else () for x in outputs]
-        return self._add_all(padded_inside(node, shapes))
+        return self._add_all(padded_inside(node, shapes, self.new_name))
 
     def _pad(self, node: Node) -> bool:
         if any(node.subgraphs()) or (node.domain, node.op, node.overload) in self._model.functions:
             return self._pad_inside(node)
         if not selects_by_data(node):
-            return (node.domain, node.op) == ("", "Range") and self._add_all(counted(node))
+            return (node.domain, node.op) == ("", "Range") and self._add_all(
+                counted(node, self.new_name)
+            )
         if node.op == "NonZero":  # Exporters repeat it for each use of a mask.
             first = self._selections.setdefault(self.value(node.inputs[0]), node.outputs[0])
             if first != node.outputs[0]:
                 return self._add(replace(node, op="Identity", inputs=(first,))) is None
-        return self._add_all(padded(node))
+        return self._add_all(padded(node, self.new_name))
 
     def _add_all(self, parts: Sequence[Node]) -> bool:
         """The parts of one node. If one fails, those before it are never read."""
@@ -221,7 +227,7 @@ class Cuts:
         if value is None or value.known is not None:
             return name
         if value not in self._measured:
-            self._measured[value] = result = f"{name}/size"
+            self._measured[value] = result = self.new_name(f"{name}/size")
             if not self._recompute(name, result):
                 self._measure(name, value, result, buffer)
         return self._measured[value]
@@ -243,7 +249,8 @@ class Cuts:
         self, name: str, value: Value, result: str, buffer: tuple[str, int] | None
     ) -> None:
         count = dims.bounds(value.size)[1]
-        rulers = [self._ruler(f"{name}[{i}]" if count > 1 else name, buffer) for i in range(count)]
+        sizes = [self.new_name(f"{name}[{i}]") if count > 1 else name for i in range(count)]
+        rulers = [self._ruler(size, buffer) for size in sizes]
         self._nodes.append(Node("Measure", INTERNAL, name, (name,), tuple(rulers), {}))
         if buffer is None:
             self.rates.update(filter(self._is_rate, value.sources))
@@ -258,7 +265,7 @@ class Cuts:
         return fed is not None and dtypes.is_float(fed.dtype) and dims.less(fed.size, 5) == 1
 
     def _ruler(self, name: str, buffer: tuple[str, int] | None = None) -> str:
-        tensor = f"{name}/ruler"
+        tensor = self.new_name(f"{name}/ruler")
         self.rulers[tensor] = Ruler(name, 1 - min([0, *self._wishes.min.get(name, ())]), buffer)
         length = dims.Symbol(tensor, 1).dim
         self._scope.items[tensor] = self._net.add_input(tensor, RULER_TYPE, [length])
@@ -287,7 +294,7 @@ class Cuts:
         def source(size: dims.Size | None, name: str) -> int | tuple[int, int, int]:
             if size is not None:
                 return size if isinstance(size, int) else places[size]
-            inputs.append(self._ruler(name))
+            inputs.append(self._ruler(self.new_name(name)))
             return len(inputs) - 1, 0, self.rulers[inputs[-1]].offset
 
         shapes = [
