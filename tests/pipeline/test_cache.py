@@ -1,5 +1,5 @@
 import json
-import threading
+import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -13,7 +13,6 @@ from tests.support.files import parse, run_python, save
 
 TEXT = "(float[n,3] x) => (float[n,3] y) { r = Relu(x)  y = Mul(r, w) }"
 IMPORTS = "from onnx2trt_layers.toolkit import *\n"
-PLUGIN = IMPORTS + '@converter("Relu")\ndef relu(net, x):\n    return floor(x)\n'
 
 
 def model(scale=2):
@@ -66,22 +65,37 @@ def test_external_weights_are_in_the_key(tmp_path, hits):
     assert not hits(path)
 
 
-def test_what_a_plugin_calls_is_in_the_key(tmp_path, hits):
-    file = tmp_path / "ops.py"
-    for low, expected in [(0, False), (0, True), (-1, False)]:
-        file.write_text(f"{PLUGIN}LOW = {low}\ndef floor(x):\n    return maximum(x, LOW)\n")
-        assert hits(converters=[file], verify=False) == expected
+def test_a_converter_that_reads_the_environment_is_never_stale(tmp_path, monkeypatch, caplog):
+    (file := tmp_path / "ops.py").write_text(
+        f'{IMPORTS}import os\n@converter("Relu")\n'
+        'def relu(net, x):\n    return x * float(os.environ["GAIN"])\n'
+    )
+
+    def plan(gain):
+        monkeypatch.setenv("GAIN", gain)
+        return o2t.convert(model(), converters=[file], cache=tmp_path, verify=False).plan
+
+    assert plan("2") != plan("3")
+    assert "The cache is not used: what the converter ops.relu reads" in caplog.text
 
 
-def test_what_a_converter_encloses_is_in_the_key(hits, caplog):
-    def relu_from(low):
-        return o2t.converter("Relu")(lambda net, x: toolkit.maximum(x, np.float32(bool(low))))
+def test_only_a_converter_that_may_be_called_turns_the_cache_off(hits):
+    def twice(source, op, domain):
+        mine = o2t.converter(op, domain=domain)(lambda net, x: toolkit.maximum(x, 0))
+        return [hits(source, converters=[mine], verify=False) for _ in range(2)]
 
-    found = [hits(converters=[relu_from(low)], verify=False) for low in (0, 0, 1)]
-    assert found == [False, True, False]
-    opaque = relu_from(threading.Lock())
-    assert not any(hits(converters=[opaque], verify=False) for _ in range(2))
-    assert "The cache is not used" in caplog.text
+    assert twice(model(), "Op", "my") == [False, True]
+    assert twice(parse("(float[2] x) => (y) { y = my.Op(x) }"), "Op", "my") == [False, False]
+    assert twice(model(), "Erf", "") == [False, False]
+
+
+def test_a_pass_counts_by_what_it_makes(hits, monkeypatch):
+    def replace_relu(graph):
+        graph.nodes[0].op = os.environ["OPERATOR"]
+
+    for operator, expected in [("Abs", False), ("Abs", True), ("Neg", False)]:
+        monkeypatch.setenv("OPERATOR", operator)
+        assert hits(passes=[replace_relu], verify=False) == expected
 
 
 @pytest.mark.parametrize(
@@ -103,14 +117,10 @@ def test_a_damaged_entry_is_a_miss_and_is_replaced(tmp_path, hits, damage, capfd
 
 
 def test_processes_share_a_cache(tmp_path):
-    path, plugin = save(model(), tmp_path), tmp_path / "ops.py"
-    plugin.write_text(
-        f'{IMPORTS}@converter("Relu")\n'
-        "def relu(net: Network, x: Value, unused: Sizes | None = None):\n    return maximum(x, 0)"
-    )
+    path = save(model(), tmp_path)
 
     def convert(number):
-        flags = ["--cache", tmp_path / "cache", "--plugin", plugin, "-o", tmp_path / f"{number}"]
+        flags = ["--cache", tmp_path / "cache", "-o", tmp_path / f"{number}"]
         result = run_python("-m", "onnx2trt_layers", "convert", path, *flags, "--json")
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from onnx2trt_layers.pipeline.cache.digest import Uncacheable
 from onnx2trt_layers.pipeline.cache.entries import Entry
-from onnx2trt_layers.pipeline.cache.keys import key_of
+from onnx2trt_layers.pipeline.cache.keys import Uncacheable, key_of
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.runtime.engine import Engine
 
