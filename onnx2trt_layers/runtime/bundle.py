@@ -46,13 +46,14 @@ class Bundle:
         steps = [_step_entry(position, step) for position, step in enumerate(self.steps)]
         manifest = {
             "format": _FORMAT,
-            "version": 1 if self.switch is None else _VERSION,
+            "version": _VERSION,
             "inputs": {name: dtype.name for name, dtype in self.inputs.items()},
             "outputs": {name: dtype.name for name, dtype in self.outputs.items()},
             "shapes": self.profile.shapes,
             "values": self.profile.values,
+            "switch": self.switch,
             "steps": steps,
-        } | ({} if self.switch is None else {"switch": self.switch})
+        }
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:
             archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, indent=1))
@@ -82,6 +83,8 @@ class Bundle:
             raise ValueError(f"its format is {manifest['format']!r}")
         if manifest["version"] > _VERSION:
             raise EngineError("The bundle was made by a newer onnx2trt-layers. Upgrade to load it.")
+        if manifest["version"] == 1:  # It had no switch, so each step always ran.
+            manifest |= {"switch": None, "steps": [{"when": None} | e for e in manifest["steps"]]}
         inputs, outputs = (
             {name: np.dtype(dtype) for name, dtype in manifest[side].items()}
             for side in ("inputs", "outputs")
@@ -90,7 +93,7 @@ class Bundle:
         entries = manifest["steps"]
         files = {i: archive.read(e["file"]) for i, e in enumerate(entries) if e["kind"] != "sizes"}
         steps = tuple(map(_step, entries))
-        return cls(inputs, outputs, profile, steps, files, manifest.get("switch"))
+        return cls(inputs, outputs, profile, steps, files, manifest["switch"])
 
     def _check_names(self) -> None:
         known, missing = set(self.inputs), set(filter(None, [self.switch])) - set(self.inputs)
@@ -108,8 +111,7 @@ class Bundle:
 def _step_entry(position: int, step: Step) -> dict[str, Any]:
     if isinstance(step, Measure):
         return {"kind": "sizes", **asdict(step)}
-    fields = {name: value for name, value in asdict(step).items() if value is not None}
-    return {**fields, "file": f"step-{position}.{_SUFFIXES[step.kind]}"}
+    return {**asdict(step), "file": f"step-{position}.{_SUFFIXES[step.kind]}"}
 
 
 def _step(entry: Mapping[str, Any]) -> Step:
@@ -117,6 +119,4 @@ def _step(entry: Mapping[str, Any]) -> Step:
         return Measure(entry["tensor"], tuple(Bound(**bound) for bound in entry["bounds"]))
     if entry["kind"] not in _SUFFIXES:
         raise ValueError(f"a step has the kind {entry['kind']!r}")
-    return Compute(
-        entry["kind"], tuple(entry["inputs"]), tuple(entry["outputs"]), entry.get("when")
-    )
+    return Compute(entry["kind"], tuple(entry["inputs"]), tuple(entry["outputs"]), entry["when"])

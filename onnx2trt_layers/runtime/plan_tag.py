@@ -14,28 +14,18 @@ from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.target.tensorrt import Plan
 
 _PREFIX = "onnx2trt-layers:"
-_VERSION = 1
+_VERSION = 2
 _LONGEST_NAME = 4096
-#: The choices that have flags of their own, whose forms are among the settings.
-_FLAGS = ("quantization", "deconvolution")
 
 
 def make_tag(tensors: Mapping[str, Any], settings: Settings) -> str:
-    """`tensors` are those whose name or type in the plan is not the model's."""
-    flags = {choice: settings.forms.get(choice) for choice in _FLAGS}
-    stored = {
-        "precision": settings.precision,
-        "keep_fp32": (),
-        **flags,
-        "fallback": settings.fallback,
-        "cache_length": settings.cache_length,
-    }
-    forms = {choice: form for choice, form in settings.forms.items() if choice not in _FLAGS}
+    """Makes a plan's name. `tensors` are those whose name or type in it is not the model's."""
     tag = {"version": _VERSION, "tensors": tensors}
+    stored = {name: getattr(settings, name) for name in ("precision", "fallback", "cache_length")}
     # Without the nodes in FP32 a check expects more rounding, but still the right precision.
     for kept in ([*settings.keep_fp32, *settings.fp32_nodes], settings.keep_fp32, ()):
-        given = {key: value for key, value in {**stored, "keep_fp32": kept}.items() if value}
-        name = _PREFIX + json.dumps(tag | {"settings": given} | ({"forms": forms} if forms else {}))
+        given = stored | {"keep_fp32": kept, "forms": settings.forms}
+        name = _PREFIX + json.dumps(tag | {"settings": {k: v for k, v in given.items() if v}})
         if len(name) < _LONGEST_NAME:
             return name
     return _PREFIX + json.dumps(tag)
@@ -71,24 +61,32 @@ def with_recipe(plan_name: str, recipe: Mapping[str, Any]) -> str:
 
 
 def read_tag(plan_name: str) -> dict[str, Any]:
+    """Gives a plan's tag in the current format, or nothing for another tool's plan."""
     if not plan_name.startswith(_PREFIX):
         return {}
     tag = json.loads(plan_name.removeprefix(_PREFIX))
     if tag["version"] > _VERSION:
         raise EngineError("The engine was made by a newer onnx2trt-layers. Upgrade to load it.")
-    return dict(tag)
+    return _from_version_1(tag) if tag["version"] == 1 else dict(tag)
+
+
+def _from_version_1(tag: dict[str, Any]) -> dict[str, Any]:
+    """Gathers the forms, of which two stood among the settings and the others beside them."""
+    settings, forms = tag.setdefault("settings", {}), tag.pop("forms", {})
+    for choice in settings.keys() & {"quantization", "deconvolution"}:
+        forms[choice] = settings.pop(choice)
+    settings["forms"] = forms
+    return tag | {"version": _VERSION}
 
 
 def settings_of(plan_name: str, given: Settings) -> Settings:
     """The settings that a plan was built with, as far as it says and `given` leaves them open."""
-    tag = read_tag(plan_name)
-    stored = tag.get("settings", {})
-    flags = {choice: stored[choice] for choice in _FLAGS if choice in stored}
+    stored = read_tag(plan_name).get("settings", {})
     return replace(
         given,
         precision=given.precision or stored.get("precision"),
         keep_fp32=given.keep_fp32 or tuple(stored.get("keep_fp32", ())),
         fallback=given.fallback or stored.get("fallback"),
         cache_length=stored.get("cache_length"),
-        forms={**tag.get("forms", {}), **flags, **given.forms},
+        forms={**stored.get("forms", {}), **given.forms},
     )
