@@ -10,18 +10,12 @@ from onnx2trt_layers.layers.math.remainders import remainder
 from onnx2trt_layers.lowering import NodeInfo, converter
 from onnx2trt_layers.network import Network, Value
 
-from ._attention_forms import hides_nothing, product
-
 _BINARY = {"Add": "SUM", "Sub": "SUB", "Mul": "PROD", "Div": "DIV"}
 _VARIADIC = {"Sum": "SUM", "Min": "MIN", "Max": "MAX"}
 
 
 @converter(*_BINARY)
 def binary(net: Network, a: Value, b: Value, *, node: NodeInfo) -> Value:
-    if node.op == "Mul":
-        return product(a, b)
-    if node.op == "Add" and hides_nothing(b, a):
-        return a
     return layers.binary(_BINARY[node.op], a, b)
 
 

@@ -4,13 +4,12 @@ from onnx2trt_layers import layers
 from onnx2trt_layers.lowering import converter
 from onnx2trt_layers.network import Network, Value
 
-from ._attention_forms import with_one_factor
 from ._matrices import gemm_operands, gemm_sum
 
 
 @converter("MatMul")
 def matmul(net: Network, a: Value, b: Value) -> Value:
-    return layers.matmul(*with_one_factor(a, b))
+    return layers.matmul(a, b)
 
 
 @converter("Gemm")

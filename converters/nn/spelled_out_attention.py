@@ -2,10 +2,14 @@
 
 Each step is converted as it stands, and remembered. If the last product takes another form,
 nothing reads their layers, and TensorRT drops them.
+
+PyTorch scales both queries and keys. Beside a mask, TensorRT gives the keys' factor kernels of its
+own, so in 16 bits it is moved to the queries.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,6 +42,8 @@ class _Steps:
     bias: Value | None = None
     softmax_dtype: DType | None = None
     clear_nans: bool = False
+    #: Whether it is `query * scale` with no layer yet, so that the factor can still move.
+    is_open: bool = False
 
 
 def _known(net: Network) -> dict[Value, _Steps]:
@@ -45,13 +51,19 @@ def _known(net: Network) -> dict[Value, _Steps]:
     return known
 
 
-def product_in_attention(a: Value, b: Value, plain: Callable[[], Value]) -> Value:
-    """`a @ b`, which `plain` computes as it is written."""
+def product_in_attention(a: Value, b: Value, multiply: Callable[[Value, Value], Value]) -> Value:
+    """Computes `a @ b` with `multiply`, unless it ends an attention that has a better form."""
     known = _known(a.net)
+    left, right = (known.get(x, _Steps(x)) for x in (a, b))
+
+    def plain() -> Value:
+        if left.is_open and right.is_open:
+            return multiply(left.query * (left.scale * right.scale), right.query)
+        return multiply(a, b)
+
     fits = all(x.rank == 4 and x.array is None and not known_scaled(x) for x in (a, b))
     if not fits or not dtypes.is_float(a.dtype):
         return plain()
-    left, right = (known.get(x, _Steps(x)) for x in (a, b))
     if left.columns is not None and left.softmax_dtype is not None:
         attention = _attention(left, left.columns, b)
         return plain() if attention is None else attend(attention, plain)
@@ -118,21 +130,38 @@ def _unrepeated(x: Value, *, transposed: bool) -> Value | None:
 
 @in_place_of(arithmetic.binary)
 def binary(net: Network, a: Value, b: Value, *, node: NodeInfo) -> Value:
-    result, known = arithmetic.binary(net, a, b, node=node), _known(net)
-    if not a.rank == result.rank == 4 or result is a or not dtypes.is_float(a.dtype):
-        return result
+    plain, known = partial(arithmetic.binary, net, a, b, node=node), _known(net)
+    if a.rank != 4 or b.rank > 4 or a.dtype != b.dtype or not dtypes.is_float(a.dtype):
+        return plain()
+    steps, is_half = known.get(a, _Steps(a)), a.dtype in dtypes.HALVES
+    if node.op == "Add" and is_half and _hides_nothing(b, a):
+        return a
+    number = float(b.array.item()) if b.array is not None and b.size == 1 else 0
+    # With a smaller factor, the queries may underflow.
+    if node.op == "Mul" and is_half and a.array is None and 1 / 8 <= number < 1:
+        _ = a.tensor  # Added now, or a long chain would be added by deep recursion.
+        result = net.defer(a.dtype, a.shape, plain)
+        if steps.columns is None:
+            known[result] = _Steps(a, scale=number, is_open=True)
+            return result
+    else:
+        result = plain()
     if any(old == 1 != new for old, new in zip(a.shape, result.shape, strict=True)):
         return result
-    steps = known.get(a, _Steps(a))
     if steps.bias is not None or steps.softmax_dtype is not None or steps.query.dtype != a.dtype:
         return result
     if node.op == "Add" and steps.columns is not None:
         known[result] = replace(steps, bias=b)
-    number = float(b.array.item()) if b.array is not None and b.size == 1 else 0
     if node.op in ("Mul", "Div") and 0 < number < np.inf:
         factor = number if node.op == "Mul" else 1 / number
-        known[result] = replace(steps, scale=steps.scale * factor)
+        known[result] = replace(steps, scale=steps.scale * factor, is_open=False)
     return result
+
+
+def _hides_nothing(mask: Value, scores: Value) -> bool:
+    """Tells whether `mask` is a constant attention mask of zeros, which would still be read."""
+    fits = all(size in (1, full) for size, full in zip(mask.shape, scores.shape, strict=False))
+    return mask.rank == 4 and fits and mask.shape[-1] != 1 and mask.is_all(0)
 
 
 @in_place_of(casts.cast)

@@ -17,7 +17,6 @@ from onnx2trt_layers.quantization.products import Convolution, Deconvolution, Ma
 from onnx2trt_layers.quantization.tables import gather_rows
 
 from ..math import matrix
-from ..math._attention_forms import with_one_factor
 from ..math._matrices import gemm_operands, gemm_sum
 from ..nn import convolution, pooling
 from ..nn.resize import resize as plain_resize
@@ -42,9 +41,7 @@ def conv_transpose(
 
 @in_place_of(matrix.matmul)
 def matmul(net: Network, a: Value, b: Value) -> Value:
-    return product_in_attention(
-        a, b, lambda: float_product(MatrixProduct(), *with_one_factor(a, b))
-    )
+    return product_in_attention(a, b, partial(float_product, MatrixProduct()))
 
 
 @in_place_of(matrix.gemm)

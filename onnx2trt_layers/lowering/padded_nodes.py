@@ -194,13 +194,10 @@ def _apart(leading: int, call: _Call) -> list[Value]:
     return call.run(*(x if x is None else operand(x) for x in call.inputs))
 
 
-def _from_start(indices: Value, lengths: Sequence[Size]) -> Value:
-    """With no padding, and nothing that counts from the end of a buffer."""
-    buffer = masked(indices, 0)
-    if not is_counted(*lengths) or (buffer.array is not None and np.all(buffer.array >= 0)):
-        return buffer
-    ends = indices.net.constant(lengths[0] if len(lengths) == 1 else lengths, indices.dtype)
-    return layers.select(buffer < 0, buffer + buffer_of(ends), buffer)
+def _from_start(buffer: Value, ends: Size | Shape) -> Value:
+    """Makes negative indices count from the true `ends`, and not from those of a buffer."""
+    lengths = buffer_of(buffer.net.constant(ends, buffer.dtype))
+    return layers.select(buffer < 0, buffer + lengths, buffer)
 
 
 def _indexed(call: _Call) -> Shape:
@@ -212,7 +209,10 @@ def _indexed(call: _Call) -> Shape:
 
 
 def _gather(call: _Call) -> list[Value]:
-    return call.run(buffer_of(call.inputs[0]), _from_start(call.inputs[1], _indexed(call)))
+    data, indices, lengths = buffer_of(call.inputs[0]), masked(call.inputs[1], 0), _indexed(call)
+    if is_counted(*lengths) and (indices.array is None or np.any(indices.array < 0)):
+        indices = _from_start(indices, lengths[0] if len(lengths) == 1 else lengths)
+    return call.run(data, indices)
 
 
 def _scatter(call: _Call) -> list[Value]:
@@ -221,10 +221,9 @@ def _scatter(call: _Call) -> list[Value]:
     is_nd, net, buffer = call.node.op == "ScatterND", data.net, buffer_of(data)
     lengths, axis = _indexed(call), 0 if is_nd else call.axis()
     spare = [buffer.shape[axis], *[0] * (len(lengths) - 1)]
-    given = masked(indices, 0)
-    ends = buffer_of(net.constant(lengths if is_nd else lengths[0], indices.dtype))
-    given = pads.padded(layers.select(given < 0, given + ends, given), indices.shape)
-    targets = masked(given, net.constant(spare if is_nd else spare[0], indices.dtype))
+    given = _from_start(masked(indices, 0), lengths if is_nd else lengths[0])
+    nowhere = net.constant(spare if is_nd else spare[0], indices.dtype)
+    targets = masked(pads.padded(given, indices.shape), nowhere)
     shape = (*targets.shape[:-1], *buffer.shape[len(lengths) :]) if is_nd else targets.shape
     slices = dims.maximum(dims.product(targets.shape[:-1]) if is_nd else targets.shape[axis], 1)
     longer = pads.fitted(buffer, _with(buffer.shape, axis, spare[0] + slices))

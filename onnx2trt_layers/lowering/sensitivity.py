@@ -11,23 +11,12 @@ COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 #: Their types are their meaning, or they hold coordinates or long sums.
 _OWN_TYPES = {
     *("Cast", "CastLike", "BitCast", "Identity", "Shape", "Size", "Range", "EyeLike"),
-    *("If", "Loop", "Scan", "SequenceMap", "Dropout", "OneHot"),
+    *("If", "Loop", "Scan", "Dropout", "OneHot", "Mod", "Bernoulli", "Multinomial", "Unique"),
     *("RoiAlign", "MaxRoiPool", "GridSample", "AffineGrid", "DeformConv", "NonMaxSuppression"),
-    *(
-        "DFT",
-        "STFT",
-        "CumSum",
-        "CumProd",
-        "Det",
-        "Inverse",
-        "Mod",
-        "Bernoulli",
-        "Multinomial",
-        "Unique",
-    ),
+    *("DFT", "STFT", "CumSum", "CumProd", "Det", "Inverse"),
 }
-_QUANTIZED_WORDS = ("Quantize", "Dequantize", "QLinear", "QGemm", "QAttention", "Integer")
-_OWN_TYPE_WORDS = (*_QUANTIZED_WORDS, "Sequence", "Optional", "Random")
+_OWN_TYPE_WORDS = ("Sequence", "Optional", "Random")
+_QUANTIZED_WORDS = ("Quantize", "Dequantize", "QLinear", "QGemm", "QAttention", "Integer", "NBits")
 #: Their other inputs are parameters that the converter works on at build time.
 _ONLY_FIRST_INPUT = {"BatchNormalization", "Resize", "Upsample", "MatMulNBits"}
 _SUMS = {"ReduceMean", "ReduceSum"}
@@ -57,7 +46,13 @@ class Sensitivity:
     boxes: set[Node]
 
 
+def is_quantized(node: Node) -> bool:
+    return any(word in node.op for word in _QUANTIZED_WORDS)
+
+
 def keeps_own_types(node: Node) -> bool:
+    if is_quantized(node):
+        return node.op not in _ONLY_FIRST_INPUT
     return node.op in _OWN_TYPES or any(word in node.op for word in _OWN_TYPE_WORDS)
 
 

@@ -18,6 +18,7 @@ from onnx2trt_layers.errors import ConversionError, UsageError
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.loading import read_model
 from onnx2trt_layers.lowering.precision import is_named
+from onnx2trt_layers.lowering.sensitivity import is_quantized
 from onnx2trt_layers.network import dtypes
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.pipeline import steps
@@ -37,7 +38,6 @@ _HELD_OUT, _MOST_HELD_OUT = 4, 256
 _CHECKED = 3
 #: The quantized model is held to these parts of `--max-error`, until the engine is within it too.
 _SHARES_OF_LIMIT = (1, 0.7, 0.4)
-_QUANTIZED_WORDS = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits")
 
 #: Joined messages merge, so this adds an entry to a model's metadata.
 _MARK = onnx.ModelProto(
@@ -49,7 +49,7 @@ Convert = Callable[[Job], Engine]
 
 def make_int8_engine(job: Job, convert: Convert) -> Engine:
     job = replace(job, options=replace(job.options, int8=False))
-    if any(word in node.op for node in job.model.all_nodes() for word in _QUANTIZED_WORDS):
+    if any(map(is_quantized, job.model.all_nodes())):
         return _warned(convert(job), "The model is quantized already, so --int8 changes nothing.")
     calibrating, held_out = _divided(job)
     _log.info("Running the float model on %d samples", len(held_out))

@@ -4,7 +4,12 @@ from onnx2trt_layers import layers
 from onnx2trt_layers.layers.math.matmul import matmul_by_rows, require_product
 from onnx2trt_layers.network import Network, Value, dims, dtypes
 from onnx2trt_layers.quantization.levels import Scaled, are_same
-from onnx2trt_layers.quantization.native_layers import FP8, choose_native
+from onnx2trt_layers.quantization.native_layers import (
+    FP8,
+    choose_native,
+    dequantize_layer,
+    quantize_layer,
+)
 from onnx2trt_layers.target import cuda, faults
 
 _FIRST_WITH_FP8 = 89
@@ -24,16 +29,15 @@ def fp8_product(x: Scaled, weights: Scaled, dtype: dtypes.DType) -> Value | None
     wanted = dtype
     if dtype == dtypes.FLOAT16 and net.target.has(faults.FP8_SUMS_IN_FP16):
         dtype = dtypes.FLOAT32
-    real, to = layers.cast(source[0], dtype), dtypes.to_tensorrt(net.trt, dtype)
+    real = layers.cast(source[0], dtype)
     rows = dtypes.convert(weights.levels.value.constant("the weights").T, FP8)
     require_product(real, weights.levels.value)
     flat = layers.reshape(real, [dims.product(real.shape[:-1]), rows.shape[1]])
     scale, of_rows = layers.cast(x.scale, dtype), layers.cast(weights.scale, dtype)
     of_rows = layers.reshape(of_rows, [of_rows.size] if of_rows.size != 1 else [])
-    codes = net.output_of(net.layer("quantize", flat, scale, net.trt.fp8))
-    a = net.add("dequantize", codes, scale, to, dtype=dtype, shape=flat.shape)
+    a = dequantize_layer(quantize_layer(flat, scale, FP8), scale, flat.shape)
     stored = net.stored_constant(rows)  # By rows, the kernel is over twice as fast.
-    b = net.add("dequantize", stored, of_rows, to, dtype=dtype, shape=rows.shape, axis=0)
+    b = dequantize_layer(stored, of_rows, rows.shape, 0)
     return layers.reshape(
         layers.cast(matmul_by_rows(a, b), wanted), [*real.shape[:-1], rows.shape[0]]
     )

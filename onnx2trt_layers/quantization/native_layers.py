@@ -38,25 +38,26 @@ def why_no_int8_layers(net: Network) -> str | None:
     return None if net.target.has(int8_convolution) else NO_INT8_CONVOLUTIONS
 
 
-def quantize_layer(x: Value, scale: Value) -> Any:
-    """The int8 tensor of `x / scale`. It is no `Value`, since those carry int8 in int32."""
-    return x.net.output_of(x.net.layer("quantize", x, scale, x.net.trt.int8))
+def quantize_layer(x: Value, scale: Value, dtype: DType = dtypes.INT8) -> Any:
+    """Gives the tensor of `x / scale`. It is no `Value`, since those carry `dtype` in 32 bits."""
+    return x.net.output_of(x.net.layer("quantize", x, scale, dtypes.to_tensorrt(x.net.trt, dtype)))
 
 
-def dequantize_layer(tensor: Any, scale: Value, shape: Sequence[Size]) -> Value:
-    """`scale` may vary along one axis."""
-    net = scale.net
-    varying = [axis for axis, size in enumerate(scale.shape) if size != 1]
-    flat = reshape(scale, [scale.size] if varying else [])
-    per_axis = {"axis": varying[0]} if varying else {}
-    return net.add(
-        "dequantize", tensor, flat, net.trt.float32, dtype=FLOAT32, shape=shape, **per_axis
-    )
+def dequantize_layer(
+    tensor: Any, scale: Value, shape: Sequence[Size], axis: int | None = None
+) -> Value:
+    """Gives the type of `scale`. An `axis` is that of the channels or blocks that it varies by."""
+    net, along = scale.net, {} if axis is None else {"axis": axis}
+    to = dtypes.to_tensorrt(net.trt, scale.dtype)
+    return net.add("dequantize", tensor, scale, to, dtype=scale.dtype, shape=shape, **along)
 
 
 def dequantized_constant(levels: Array, scale: Value, stored: DType = dtypes.INT8) -> Value:
+    """Stores `levels` in a narrow type. `scale` broadcasts to them, and may vary along one axis."""
     tensor = scale.net.stored_constant(dtypes.convert(levels, stored))
-    return dequantize_layer(tensor, scale, levels.shape)
+    varying = [axis for axis, size in enumerate(scale.shape) if size != 1]
+    flat = reshape(scale, [scale.size] if varying else [])
+    return dequantize_layer(tensor, flat, levels.shape, *varying[:1])
 
 
 def compact_constant(levels: Value, zero: Array) -> Value:

@@ -19,7 +19,12 @@ from onnx2trt_layers.layers.networks import trial_build
 from onnx2trt_layers.network import Array, DType, Network, Size, Value, dims, dtypes
 from onnx2trt_layers.network.choices import BY_PROFILE, FUSED, SLOWER, Form
 from onnx2trt_layers.quantization.levels import known_scaled
-from onnx2trt_layers.quantization.native_layers import INT4, MIN_COMPACT_ELEMENTS, compact_floats
+from onnx2trt_layers.quantization.native_layers import (
+    INT4,
+    MIN_COMPACT_ELEMENTS,
+    compact_floats,
+    dequantize_layer,
+)
 from onnx2trt_layers.target import faults
 
 NARROW_WEIGHTS = "narrow weights"
@@ -185,10 +190,8 @@ def _separate(x: Value, w: Blocks) -> Value:
 
 
 def _dequantized(net: Network, codes: Array, scale: Array, dtype: DType) -> Value:
-    stored, to = net.stored_constant(codes), dtypes.to_tensorrt(net.trt, dtype)
-    along = {"axis": 1} if scale.ndim else {}
-    scales = net.constant(scale, dtype)
-    return net.add("dequantize", stored, scales, to, dtype=dtype, shape=codes.shape, **along)
+    stored, scales = net.stored_constant(codes), net.constant(scale, dtype)
+    return dequantize_layer(stored, scales, codes.shape, 1 if scale.ndim else None)
 
 
 @trial_build
