@@ -13,23 +13,12 @@ from onnx2trt_layers.lowering import NodeInfo, converter
 from onnx2trt_layers.network import Network, Value, dims, dtypes
 from onnx2trt_layers.quantization.tables import gather_rows
 
-from ..nn.activations import hard_swish, softplus
+from ..nn.activations import ACTIVATIONS, hard_swish, softplus
 from ..quantized.float_operators import conv, gemm
 
 _DOMAIN = "com.microsoft"
 
-#: TensorRT's name for each activation, and the defaults of its parameters.
-_ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
-    "Relu": ("RELU", ()),
-    "Sigmoid": ("SIGMOID", ()),
-    "Tanh": ("TANH", ()),
-    "Softsign": ("SOFTSIGN", ()),
-    "LeakyRelu": ("LEAKY_RELU", (0.01,)),
-    "Elu": ("ELU", (1.0,)),
-    "ThresholdedRelu": ("THRESHOLDED_RELU", (1.0,)),
-    "HardSigmoid": ("HARD_SIGMOID", (0.2, 0.5)),
-    "Selu": ("SELU", (1.6732632, 1.050701)),
-}
+_ACTIVATIONS = ACTIVATIONS | {"Selu": ("SELU", (1.6732632, 1.050701))}
 
 
 @converter("Gelu", "BiasGelu", "FastGelu", domain=_DOMAIN)

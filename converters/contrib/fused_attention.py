@@ -1,9 +1,8 @@
 """The attention operators that onnxruntime's optimizer writes."""
 
-from itertools import accumulate
-
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid, Unsupported
+from onnx2trt_layers.layers.movement.slice import stack
 from onnx2trt_layers.layers.nn.attention import Attention, attend, attend_with_scores
 from onnx2trt_layers.layers.nn.attention_masks import keys_before, window_masks
 from onnx2trt_layers.layers.nn.heads import merge_heads, split_heads
@@ -41,7 +40,7 @@ def projected_attention(
     if len(sizes) != 3:
         raise Invalid(f"qkv_hidden_sizes must have 3 entries, not {len(sizes)}")
     # Three products of one input are what TensorRT expects, and it merges them itself.
-    projected = [layers.matmul(x, part) for part in split_last_axis(weights, sizes)]
+    projected = [layers.matmul(x, part) for part in layers.split(weights, -1, sizes)]
     return attend_projections(
         _biased(projected, bias),
         mask_index,
@@ -87,11 +86,7 @@ def attend_projections(
     output = attend(
         _attention(query, key, value, scale, biases, offset if unidirectional else None)
     )
-    present = net.defer(
-        key.dtype,
-        (2, *key.shape),
-        lambda: layers.concat([layers.unsqueeze(part, [0]) for part in (key, value)], 0),
-    )
+    present = net.defer(key.dtype, (2, *key.shape), lambda: stack([key, value], 0))
     return merge_heads(output), present
 
 
@@ -136,13 +131,6 @@ def multi_head_attention(
     return merge_heads(result.output), key, value, result.masked
 
 
-def split_last_axis(x: Value, sizes: list[Size]) -> list[Value]:
-    """Consecutive parts of the last axis."""
-    x.net.require(dims.equal(x.shape[-1], sum(sizes)), f"{x} cannot be split into {sizes}")
-    ends = accumulate(sizes)
-    return [layers.narrow(x, -1, end - size, size) for end, size in zip(ends, sizes, strict=True)]
-
-
 def _unpack(x: Value, count: int) -> list[Value]:
     """Takes apart [batch, positions, heads, count, head size]."""
     if x.rank != 5 or x.shape[3] != count:
@@ -155,7 +143,7 @@ def _unpack(x: Value, count: int) -> list[Value]:
 def _biased(parts: list[Value], bias: Value | None) -> list[Value]:
     if bias is None:
         return parts
-    biases = split_last_axis(bias, [part.shape[-1] for part in parts])
+    biases = layers.split(bias, -1, [part.shape[-1] for part in parts])
     return [part + own for part, own in zip(parts, biases, strict=True)]
 
 
@@ -173,7 +161,7 @@ def _padding_bias(mask: Value | None, query: Value, key: Value, filler: float) -
     else:  # After the ends come starts, or offsets that only packed kernels read, or nothing.
         forms = [dims.equal(mask.size, size) for size in (2 * batch, 3 * batch + 2, batch)]
         net.require(dims.less(0, sum(forms)), f"the mask {mask} does not fit a batch of {batch}")
-        ends, starts = split_last_axis(resized(mask, 0, 2 * batch), [batch, batch])
+        ends, starts = layers.split(resized(mask, 0, 2 * batch), -1, [batch, batch])
         kept = keys_before(ends, keys) & ~keys_before(starts * forms[0], keys)
     return layers.select(kept, net.constant(0, query.dtype), filler)
 

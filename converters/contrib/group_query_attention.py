@@ -19,7 +19,7 @@ from onnx2trt_layers.network.facts import Filled
 
 from .._checks import check_choice
 from ._cache_formats import CacheFormat
-from .fused_attention import counted_from, split_last_axis
+from .fused_attention import counted_from
 
 _EXPORT_WITHOUT = "Export the model without that option"
 
@@ -128,7 +128,7 @@ def group_query_attention(
     heads = [num_heads, kv_num_heads, kv_num_heads]
     if key is None or value is None:
         sizes = [query.shape[-1] // sum(heads) * n for n in heads]
-        query, key, value = split_last_axis(query, sizes)
+        query, key, value = layers.split(query, -1, sizes)
     query, key, value = map(split_heads, (query, key, value), heads)
     queries = query.shape[2]
     net.require(dims.equal(queries, key.shape[2]), "there must be a new key for each query")

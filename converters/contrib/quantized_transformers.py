@@ -10,7 +10,7 @@ from onnx2trt_layers.quantization.products import MatrixProduct
 from ..math._matrices import check_addend
 from ..quantized._scales import MICROSOFT, read_scaled
 from .fused import embed_layer_normalization
-from .fused_attention import attend_projections, check_attention_options, split_last_axis
+from .fused_attention import attend_projections, check_attention_options
 
 
 @converter("QAttention", domain=MICROSOFT)
@@ -42,7 +42,7 @@ def quantized_attention(
     )
     check_addend(bias, product.shape)
     product = layers.cast(product, bias.dtype) + bias
-    projected = split_last_axis(product, [product.shape[-1] // 3] * 3)
+    projected = layers.split(product, -1, [product.shape[-1] // 3] * 3)
     return attend_projections(
         projected, mask_index, past, None, num_heads, unidirectional, scale, mask_filter_value
     )

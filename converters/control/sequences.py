@@ -82,9 +82,7 @@ def split_to_sequence(
     if split is None or split.rank == 0:
         sizes = _chunks(net, length, sizes[0])
     enforce(net, dims.equal(sum(sizes), length), f"the parts {sizes} do not add up to {length}")
-    for size in sizes:
-        net.require_at_least(size, 0, f"the parts {sizes} have a negative size")
-    return [layers.narrow(data, axis, sum(sizes[:i]), size) for i, size in enumerate(sizes)]
+    return layers.split(data, axis, sizes)
 
 
 def _chunks(net: Network, length: Size, chunk: Size) -> list[Size]:

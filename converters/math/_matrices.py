@@ -2,7 +2,8 @@
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
-from onnx2trt_layers.network import Shape, Value, dims, dtypes
+from onnx2trt_layers.layers.movement.broadcasting import require_broadcast
+from onnx2trt_layers.network import Shape, Value, dtypes
 
 
 def gemm_operands(a: Value, b: Value, transpose_a: int, transpose_b: int) -> tuple[Value, Value]:
@@ -16,10 +17,7 @@ def gemm_operands(a: Value, b: Value, transpose_a: int, transpose_b: int) -> tup
 def check_addend(addend: Value, shape: Shape) -> None:
     """What is added to a product broadcasts to its shape, and never the other way."""
     reason = f"the bias {list(addend.shape)} does not broadcast to the product {list(shape)}"
-    if addend.rank > len(shape):
-        raise Invalid(reason)
-    for ours, theirs in zip(reversed(addend.shape), reversed(shape), strict=False):
-        addend.net.require(dims.maximum(dims.equal(ours, theirs), dims.equal(ours, 1)), reason)
+    require_broadcast(addend.net, addend.shape, shape, reason)
 
 
 def gemm_sum(product: Value, c: Value | None, alpha: float, beta: float) -> Value:

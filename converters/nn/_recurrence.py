@@ -10,18 +10,11 @@ from onnx2trt_layers.layers.control.conditional import same_shape
 from onnx2trt_layers.layers.nn.recurrent import Cell, Function, parts, run_cell
 from onnx2trt_layers.network import Size, Value
 
+from .activations import ACTIVATIONS
+
 _BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
-#: By name, TensorRT's activation, and the defaults of the parameters that it takes.
-_ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
-    "relu": ("RELU", ()),
-    "tanh": ("TANH", ()),
-    "sigmoid": ("SIGMOID", ()),
-    "softsign": ("SOFTSIGN", ()),
+_ACTIVATIONS = {name.lower(): entry for name, entry in ACTIVATIONS.items()} | {
     "softplus": ("SOFTPLUS", ()),
-    "leakyrelu": ("LEAKY_RELU", (0.01,)),
-    "thresholdedrelu": ("THRESHOLDED_RELU", (1.0,)),
-    "elu": ("ELU", (1.0,)),
-    "hardsigmoid": ("HARD_SIGMOID", (0.2, 0.5)),
     "scaledtanh": ("SCALED_TANH", (1.0, 1.0)),
     "affine": ("AFFINE", (1.0, 0.0)),
 }

@@ -7,6 +7,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from onnx2trt_layers import layers
+from onnx2trt_layers.layers.movement.shuffle import channels_first, channels_last
 from onnx2trt_layers.layers.networks import trial_build
 from onnx2trt_layers.layers.nn import resize as resizing
 from onnx2trt_layers.network import Network, Size, Value, dims, dtypes
@@ -30,8 +31,7 @@ def weighted_pixels(x: Value, images: Value, taps: Sequence[Sequence[Tap]]) -> I
     have that shape followed by C.
     """
     spatial = x.shape[2:]
-    pixels = layers.transpose(x, [0, *range(2, x.rank), 1])
-    pixels = layers.reshape(pixels, (x.shape[0] * dims.product(spatial), x.shape[1]))
+    pixels = layers.reshape(channels_last(x), (x.shape[0] * dims.product(spatial), x.shape[1]))
     steps = [dims.product(spatial[axis + 1 :]) for axis in range(len(spatial))]
     return weighted_rows(pixels, images * dims.product(spatial), steps, taps)
 
@@ -63,7 +63,7 @@ def sample_grid(x: Value, grid: Value, mode: str, edges: str, align_corners: boo
         taps.append(_grid_taps(normalized, length, mode, edges, align_corners))
     images = layers.along(layers.arange(net, x.shape[0], dtypes.INT32), 0, x.rank - 1)
     y = reduce(operator.add, weighted_pixels(x, images, taps))
-    return layers.transpose(layers.cast(y, x.dtype), [0, x.rank - 1, *range(1, x.rank - 1)])
+    return channels_first(layers.cast(y, x.dtype))
 
 
 def _fits_layer(x: Value, mode: str, edges: str) -> bool:

@@ -7,7 +7,17 @@ from onnx2trt_layers.layers.elementwise.cast import real
 from onnx2trt_layers.lowering import NodeInfo, converter
 from onnx2trt_layers.network import Network, Value
 
-_WITH_ALPHA = {"LeakyRelu": "LEAKY_RELU", "Elu": "ELU", "ThresholdedRelu": "THRESHOLDED_RELU"}
+#: By operator, TensorRT's activation, and the defaults of the parameters that it takes.
+ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
+    "Relu": ("RELU", ()),
+    "Sigmoid": ("SIGMOID", ()),
+    "Tanh": ("TANH", ()),
+    "Softsign": ("SOFTSIGN", ()),
+    "LeakyRelu": ("LEAKY_RELU", (0.01,)),
+    "Elu": ("ELU", (1.0,)),
+    "ThresholdedRelu": ("THRESHOLDED_RELU", (1.0,)),
+    "HardSigmoid": ("HARD_SIGMOID", (0.2, 0.5)),
+}
 _GELUS = {"none": "GELU_ERF", "tanh": "GELU_TANH"}
 
 
@@ -16,9 +26,9 @@ def plain(net: Network, x: Value, *, node: NodeInfo) -> Value:
     return layers.activation(node.op.upper(), x)
 
 
-@converter(*_WITH_ALPHA)
+@converter("LeakyRelu", "Elu", "ThresholdedRelu")
 def with_alpha(net: Network, x: Value, *, alpha: float, node: NodeInfo) -> Value:
-    return layers.activation(_WITH_ALPHA[node.op], x, alpha=alpha)
+    return layers.activation(ACTIVATIONS[node.op][0], x, alpha=alpha)
 
 
 @converter("HardSigmoid")

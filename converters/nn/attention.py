@@ -5,6 +5,7 @@ import math
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.frontend.tensors import element_type
+from onnx2trt_layers.layers.movement.padding import pad_axis
 from onnx2trt_layers.layers.nn.attention import Attention, attend, attend_with_scores
 from onnx2trt_layers.layers.nn.attention_masks import keys_before, window_masks
 from onnx2trt_layers.layers.nn.heads import merge_heads, split_heads
@@ -103,9 +104,7 @@ def _hide_further_keys(bias: Value, keys: Size) -> Value:
     """A mask may end before the keys do."""
     net, length = bias.net, bias.shape[-1]
     net.require(dims.at_most(length, keys), f"the mask covers {length} of only {keys} keys")
-    none = [0] * bias.rank
-    hidden = net.constant(-math.inf, bias.dtype)
-    return layers.pad(bias, none, [*none[1:], keys - length], fill=hidden)
+    return pad_axis(bias, -1, 0, keys - length, net.constant(-math.inf, bias.dtype))
 
 
 @converter("RotaryEmbedding", since=23)

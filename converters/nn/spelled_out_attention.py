@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from onnx2trt_layers import layers
-from onnx2trt_layers.layers.fused_kernels import kind_of
 from onnx2trt_layers.layers.movement.shuffle import Shuffle
 from onnx2trt_layers.layers.movement.slice import Broadcast
 from onnx2trt_layers.layers.nn.attention import ATTENTION, Attention, attend
@@ -196,10 +195,10 @@ def _marks_nans(flags: Value, x: Value) -> bool:
     """Also of a copy in float32, which a model that is given another precision tests."""
     net = x.net
     test = net.producers.get(flags.tensor.name) if flags.has_tensor else None
-    if test is None or kind_of(net, test) != "UNARY" or test.op.name != "ISNAN":
+    if test is None or net.kind_of(test) != "UNARY" or test.op.name != "ISNAN":
         return False
     tested = test.get_input(0)
     source = net.producers.get(tested.name)
-    if source is not None and kind_of(net, source) == "CAST" and tested.dtype.name == "FLOAT":
+    if source is not None and net.kind_of(source) == "CAST" and tested.dtype.name == "FLOAT":
         return x.tensor.name in (tested.name, source.get_input(0).name)
     return bool(tested.name == x.tensor.name)

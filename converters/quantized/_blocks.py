@@ -7,6 +7,7 @@ import numpy as np
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
+from onnx2trt_layers.layers.movement.padding import pad_axis
 from onnx2trt_layers.network import Array, DType, Value, dims, dtypes
 from onnx2trt_layers.quantization.levels import Scaled, levels_of
 from onnx2trt_layers.quantization.weight_matrices import Blocks
@@ -41,8 +42,7 @@ def blockwise(
 
     scale = per_block("the scale", scale)
     zero = uniform(per_block("the zero point", zero)) if zero.rank else zero
-    filling = [blocks * block_size - length if i == axis else 0 for i in range(x.rank)]
-    padded = layers.pad(x, [0] * x.rank, filling)
+    padded = pad_axis(x, axis, 0, blocks * block_size - length)
     result = apply(layers.reshape(padded, (*before, blocks, block_size, *after)), scale, zero)
     return layers.narrow(layers.reshape(result, padded.shape), axis, 0, length)
 

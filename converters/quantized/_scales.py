@@ -4,8 +4,9 @@ import numpy as np
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
-from onnx2trt_layers.layers.movement.shuffle import with_rank
-from onnx2trt_layers.network import DType, Value, dims, dtypes
+from onnx2trt_layers.layers.movement.broadcasting import require_broadcast
+from onnx2trt_layers.layers.movement.shuffle import channels_first, channels_last, with_rank
+from onnx2trt_layers.network import DType, Value, dtypes
 from onnx2trt_layers.quantization.levels import Levels, Scaled, as_float32, levels_of
 from onnx2trt_layers.quantization.rounding import quantize
 
@@ -35,7 +36,7 @@ def spread(name: str, parameter: Value, x: Value, axis: int | None) -> Value:
         raise Invalid(f"{name} must have {allowed}, but has the shape {list(parameter.shape)}")
     length, size = parameter.size, x.shape[x.axis(axis)]
     reason = f"{name} has {length} elements, but axis {x.axis(axis)} of {x} has size {size}"
-    x.net.require(dims.maximum(dims.equal(length, size), dims.equal(length, 1)), reason)
+    require_broadcast(x.net, [length], [size], reason)
     return layers.along(parameter, axis, x.rank)
 
 
@@ -44,12 +45,8 @@ def _spread_over_matrices(name: str, parameter: Value, x: Value, axis: int | Non
     if parameter.rank < 2 or parameter.size == 1 or axis not in (-1, -2):
         return spread(name, parameter, x, axis)
     reason = f"{name} has the shape {list(parameter.shape)}, which does not fit {x}"
-    if parameter.rank > x.rank:
-        raise Invalid(reason)
-    parameter = with_rank(parameter, x.rank)
-    for ours, theirs in zip(parameter.shape, x.shape, strict=True):
-        x.net.require(dims.maximum(dims.equal(ours, theirs), dims.equal(ours, 1)), reason)
-    return parameter
+    require_broadcast(x.net, parameter.shape, x.shape, reason)
+    return with_rank(parameter, x.rank)
 
 
 def zero_or_default(name: str, x: Value, zero: Value | None, dtype: DType) -> Value:
@@ -102,11 +99,11 @@ def quantize_output(real: Value, scale: Value, zero: Value | None, default: DTyp
     return quantize(real, *read_output(scale, zero, default))
 
 
-def to_channels_first(x: Value, channels_last: int) -> Value:
+def to_channels_first(x: Value, is_last: int) -> Value:
     if x.rank < 3:
         raise Invalid(f"the input must have rank 3 or more, not {x.rank}")
-    return layers.transpose(x, [0, x.rank - 1, *range(1, x.rank - 1)]) if channels_last else x
+    return channels_first(x) if is_last else x
 
 
-def from_channels_first(x: Value, channels_last: int) -> Value:
-    return layers.transpose(x, [0, *range(2, x.rank), 1]) if channels_last else x
+def from_channels_first(x: Value, is_last: int) -> Value:
+    return channels_last(x) if is_last else x

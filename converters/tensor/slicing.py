@@ -1,7 +1,5 @@
 """Operators that cut, join and repeat tensors."""
 
-from itertools import accumulate
-
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid, Unsupported
 from onnx2trt_layers.limits import MAX_SEQUENCE_LENGTH
@@ -82,11 +80,7 @@ def split(
             split[-1] = length - chunk * (count - 1)
     if len(split) != count or num_outputs not in (None, count):
         raise Invalid(f"it has {count} outputs for {num_outputs or len(split)} parts")
-    net.require(dims.equal(sum(split), length), f"the parts {split} do not add up to {length}")
-    for size in split:
-        net.require_at_least(size, 0, f"the parts {split} have a negative size")
-    places = zip(accumulate([0, *split]), split, strict=False)
-    return tuple(layers.narrow(data, axis, start, size) for start, size in places)
+    return tuple(layers.split(data, axis, split))
 
 
 @converter("Concat")

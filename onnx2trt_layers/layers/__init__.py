@@ -15,7 +15,7 @@ from onnx2trt_layers.layers.math.matmul import matmul
 from onnx2trt_layers.layers.math.reduce import reduce, softmax
 from onnx2trt_layers.layers.movement.padding import pad
 from onnx2trt_layers.layers.movement.shuffle import along, reshape, squeeze, transpose, unsqueeze
-from onnx2trt_layers.layers.movement.slice import concat, expand, narrow, strided_slice
+from onnx2trt_layers.layers.movement.slice import concat, expand, narrow, split, strided_slice
 
 __all__ = [
     "activation",
@@ -41,6 +41,7 @@ __all__ = [
     "reshape",
     "select",
     "softmax",
+    "split",
     "squeeze",
     "strided_slice",
     "transpose",

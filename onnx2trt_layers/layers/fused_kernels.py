@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from onnx2trt_layers.network import Network
+from onnx2trt_layers.network.definition import inputs_of
 
 _PRODUCTS = ("MATRIX_MULTIPLY", "CONVOLUTION", "DECONVOLUTION")
 REDUCTIONS = ("REDUCE", "SOFTMAX", "NORMALIZATION", "TOPK")
@@ -54,7 +55,7 @@ class Fused:
 
 def fused_after(net: Network, layer: Any, fed: list[tuple[Any, Fused]], output: Any) -> Fused:
     """For an output of `layer`, given the same for each of its inputs that holds data."""
-    kind = kind_of(net, layer)
+    kind = net.kind_of(layer)
     return _with_heads(_after(net, layer, kind, fed, output), kind, fed, output)
 
 
@@ -149,9 +150,9 @@ def ends_in_normalized_line(net: Network) -> bool:
     """Whether an output's kernel normalizes the result of a 1-D convolution or pool."""
     outputs = [net.definition.get_output(index) for index in range(net.definition.num_outputs)]
     last = _producers(net, outputs, (*_RESHAPES, *_POINTWISE))
-    normalized = [layer.get_input(0) for layer in last if kind_of(net, layer) == "NORMALIZATION"]
+    normalized = [layer.get_input(0) for layer in last if net.kind_of(layer) == "NORMALIZATION"]
     return any(
-        kind_of(net, layer) in (*_PRODUCTS[1:], "POOLING")
+        net.kind_of(layer) in (*_PRODUCTS[1:], "POOLING")
         and tuple(layer.get_output(0).shape)[3:] == (1,)
         for layer in _producers(net, normalized, _RESHAPES)
     )
@@ -165,9 +166,8 @@ def _producers(net: Network, tensors: list[Any], through: tuple[str, ...]) -> It
         if layer is None or layer.name in seen:
             continue
         seen.add(layer.name)
-        if kind_of(net, layer) in through:
-            inputs = map(layer.get_input, range(layer.num_inputs))
-            waiting += [tensor for tensor in inputs if tensor is not None]
+        if net.kind_of(layer) in through:
+            waiting += inputs_of(layer).values()
         else:
             yield layer
 
@@ -194,7 +194,3 @@ def _is_scaling(layer: Any, kind: str) -> bool:
     if kind != "ELEMENTWISE" or layer.op.name != "PROD":
         return False
     return any(set(layer.get_input(index).shape) == {1} for index in (0, 1))
-
-
-def kind_of(net: Network, layer: Any) -> str:
-    return str(net.trt.ILayer.type.fget(layer).name)

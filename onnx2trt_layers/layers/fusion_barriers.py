@@ -17,11 +17,10 @@ from onnx2trt_layers.layers.fused_kernels import (
     fused_after,
     in_memory,
     is_vector_product,
-    kind_of,
 )
 from onnx2trt_layers.limits import MAX_RANK
 from onnx2trt_layers.network import Network
-from onnx2trt_layers.network.definition import LONGEST_LABEL
+from onnx2trt_layers.network.definition import LONGEST_LABEL, inputs_of
 from onnx2trt_layers.network.facts import Barrier
 from onnx2trt_layers.target import faults
 from onnx2trt_layers.target.faults.entry import Fault
@@ -70,7 +69,7 @@ def add_barriers(net: Network) -> None:
         for name in shared_inputs
     }
     for layer in layers:
-        kind, fed = kind_of(net, layer), []
+        kind, fed = net.kind_of(layer), []
         for index, tensor in inputs[layer.name].items():
             fused = known.get(tensor.name) or in_memory(tensor)
             # No node makes an input, so there the reader is cut off.
@@ -103,23 +102,21 @@ def add_barriers(net: Network) -> None:
 
 def _used(net: Network, layers: Collection[Any]) -> list[Any]:
     """All but the shuffles that were made only to be measured, or for nothing."""
-    readers = [layer for layer in layers if kind_of(net, layer) != "SHAPE"]
-    fed = (layer.get_input(index) for layer in readers for index in range(layer.num_inputs))
-    read = {tensor.name for tensor in fed if tensor is not None}
+    readers = [layer for layer in layers if net.kind_of(layer) != "SHAPE"]
+    read = {tensor.name for layer in readers for tensor in inputs_of(layer).values()}
     return [
         layer
         for layer in readers
-        if kind_of(net, layer) != "SHUFFLE"
+        if net.kind_of(layer) != "SHUFFLE"
         or layer.get_output(0).name in read
         or layer.get_output(0).is_network_output
     ]
 
 
 def _data_inputs(net: Network, layer: Any) -> dict[int, Any]:
-    if kind_of(net, layer) in _LEFT_ALONE:
+    if net.kind_of(layer) in _LEFT_ALONE:
         return {}
-    tensors = enumerate(map(layer.get_input, range(layer.num_inputs)))
-    return {i: t for i, t in tensors if t is not None and net.sources(t) - net.sizes.inputs_read}
+    return {i: t for i, t in inputs_of(layer).items() if net.sources(t) - net.sizes.inputs_read}
 
 
 def _risks(net: Network, layer: Any, kind: str, tensor: Any, fused: Fused) -> dict[Fault, bool]:
@@ -162,7 +159,7 @@ def _risks(net: Network, layer: Any, kind: str, tensor: Any, fused: Fused) -> di
         return {faults.STRIDED_REDUCTION: is_fed or not set(layer.stride) <= {0, 1}}
     if kind == "CONCATENATION" and layer.axis == 0 and tensor.shape[0] < 0:
         source = net.producers.get(tensor.name)
-        if source is not None and kind_of(net, source) == "SOFTMAX":
+        if source is not None and net.kind_of(source) == "SOFTMAX":
             return {faults.JOINED_SOFTMAX: source.axes == 1}
     if not _adds_a_border(layer, kind):
         return {}
@@ -184,7 +181,7 @@ def _adds_a_border(layer: Any, kind: str) -> bool:
 
 def _is_transposed_matrix(net: Network, tensor: Any) -> bool:
     source, rank = net.producers.get(tensor.name), len(tensor.shape)
-    if source is None or kind_of(net, source) != "SHUFFLE" or rank not in (2, 3):
+    if source is None or net.kind_of(source) != "SHUFFLE" or rank not in (2, 3):
         return False
     return len(source.get_input(0).shape) == rank and _moves_last_axis(source, rank)
 

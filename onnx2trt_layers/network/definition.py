@@ -19,6 +19,12 @@ from onnx2trt_layers.target.target import Target
 LONGEST_LABEL = 200
 
 
+def inputs_of(layer: Any) -> dict[int, Any]:
+    """Gives the tensors that a layer reads, by their places."""
+    tensors = enumerate(map(layer.get_input, range(layer.num_inputs)))
+    return {index: tensor for index, tensor in tensors if tensor is not None}
+
+
 class Definition:
     """Labels layers, keeps their weights alive, and checks each one as it is added."""
 
@@ -100,7 +106,7 @@ class Definition:
         """Names a layer that was just made, also by a loop or a conditional."""
         if layer is None:
             raise Unsupported(f"TensorRT rejects the layer: {log.take_errors()}")
-        kind = self.trt.ILayer.type.fget(layer).name.lower()
+        kind = self.kind_of(layer).lower()
         layer.name = f"{self.label[-LONGEST_LABEL:]} [{kind} {self.definition.num_layers}]"
         layer.metadata = self.label[-LONGEST_LABEL:]
         return layer
@@ -112,10 +118,14 @@ class Definition:
             len(tensor.shape)
         except (RuntimeError, ValueError):
             raise Unsupported(f"TensorRT rejects the layer: {log.take_errors()}") from None
-        fed = [t.name for t in map(layer.get_input, range(layer.num_inputs)) if t is not None]
-        self.lineages.extend(tensor.name, self.trt.ILayer.type.fget(layer).name, fed)
+        fed = [each.name for each in inputs_of(layer).values()]
+        self.lineages.extend(tensor.name, self.kind_of(layer), fed)
         self.producers[tensor.name] = layer
         return tensor
+
+    def kind_of(self, layer: Any) -> str:
+        """Names a layer's `trt.LayerType`, which some layers hide behind a `type` of their own."""
+        return str(self.trt.ILayer.type.fget(layer).name)
 
     def sources(self, tensor: Any) -> frozenset[str]:
         return self.lineages[tensor.name].sources

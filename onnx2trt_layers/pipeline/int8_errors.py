@@ -71,7 +71,7 @@ def _around_choices(graph: Graph, quantized: set[str]) -> tuple[set[str], list[s
             rounded.update(node.outputs)
             if node.op in _RANKINGS or selects(node) or not chosen.isdisjoint(node.reads):
                 chosen.update(node.outputs)
-    earlier, last = set[str](), []
+    earlier, last = set[str](), list[str]()
     for node in reversed(graph.nodes):
         if not earlier.isdisjoint(node.outputs):
             earlier.update(node.reads)

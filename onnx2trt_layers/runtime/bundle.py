@@ -42,6 +42,11 @@ class Bundle:
     #: The bool input that picks which steps run, if there is one.
     switch: str | None = None
 
+    @property
+    def plans(self) -> list[Plan]:
+        steps = enumerate(self.steps)
+        return [self.files[i] for i, s in steps if isinstance(s, Compute) and s.kind == "engine"]
+
     def pack(self) -> memoryview:
         steps = [_step_entry(position, step) for position, step in enumerate(self.steps)]
         manifest = {
@@ -72,6 +77,8 @@ class Bundle:
                 f"The file is a damaged bundle, or some other ZIP archive ({error}). "
                 "Convert the model again."
             ) from None
+        if not bundle.plans:
+            raise EngineError("The bundle holds no engine. Convert the model again.")
         return bundle
 
     @classmethod

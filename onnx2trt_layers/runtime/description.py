@@ -15,7 +15,6 @@ import numpy as np
 from onnx2trt_layers.errors import EngineError
 from onnx2trt_layers.network import DType, Network, Size, dims, dtypes
 from onnx2trt_layers.runtime.bundle import Bundle, is_bundle
-from onnx2trt_layers.runtime.bundle_steps import Compute
 from onnx2trt_layers.runtime.plan_header import Builder, builder_of
 from onnx2trt_layers.runtime.plan_tag import find_tag, read_tag, with_entry
 from onnx2trt_layers.runtime.profiles import Profile, Range
@@ -87,7 +86,7 @@ def _precision(net: Network) -> str | None:
     quantized = {
         layer.get_input(0).dtype.name.lower()
         for layer in net.producers.values()
-        if net.trt.ILayer.type.fget(layer).name == "DEQUANTIZE"
+        if net.kind_of(layer) == "DEQUANTIZE"
     }
     computed = (value.dtype for value in net.values.values() if value.known is None)
     counts = Counter(
@@ -98,17 +97,7 @@ def _precision(net: Network) -> str | None:
 
 
 def plans_in(content: Plan) -> list[Plan]:
-    if not is_bundle(content):
-        return [content]
-    return _plans_of(Bundle.unpack(content))
-
-
-def _plans_of(bundle: Bundle) -> list[Plan]:
-    steps = enumerate(bundle.steps)
-    plans = [bundle.files[i] for i, s in steps if isinstance(s, Compute) and s.kind == "engine"]
-    if not plans:
-        raise EngineError("The bundle holds no engine. Convert the model again.")
-    return plans
+    return Bundle.unpack(content).plans if is_bundle(content) else [content]
 
 
 def checked_builder(content: Plan, subject: str) -> Builder:
@@ -153,8 +142,7 @@ def _stored(plan: Plan) -> Description | None:
 
 def _of_bundle(bundle: Bundle) -> Description:
     """The manifest has the types and the ranges, and the stages have the axes."""
-    plans = _plans_of(bundle)
-    stages = list(filter(None, map(_stored, plans)))
+    stages = list(filter(None, map(_stored, bundle.plans)))
     shapes: dict[str, list[Axes]] = {
         name: [tuple(low if low == high else "?" for low, high in zip(r.min, r.max, strict=True))]
         for name, r in bundle.profile.shapes.items()
@@ -167,7 +155,7 @@ def _of_bundle(bundle: Bundle) -> Description:
 
     tensors = tensor_reports(Signature(ports(bundle.inputs), ports(bundle.outputs)), bundle.profile)
     precision = stages[-1].precision if stages else None
-    return Description(builder_of(plans[-1]).name, precision, *tensors, (bundle.profile,))
+    return Description(builder_of(bundle.plans[-1]).name, precision, *tensors, (bundle.profile,))
 
 
 def _joined(shapes: Sequence[Axes]) -> Any:

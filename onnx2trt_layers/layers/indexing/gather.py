@@ -9,7 +9,7 @@ from onnx2trt_layers.layers.elementwise.cast import cast
 from onnx2trt_layers.layers.elementwise.select import select
 from onnx2trt_layers.layers.movement.extents import entry_extents
 from onnx2trt_layers.layers.movement.folding import may_fold
-from onnx2trt_layers.layers.movement.padding import pad
+from onnx2trt_layers.layers.movement.padding import pad_axis
 from onnx2trt_layers.layers.movement.shuffle import static_shape
 from onnx2trt_layers.layers.movement.slice import narrow, strided_slice
 from onnx2trt_layers.network import Dim, Size, Value, dims, dtypes
@@ -20,8 +20,7 @@ def gather(x: Value, indices: Value, axis: int, *, in_range: bool = False) -> Va
     axis = x.axis(axis)
     if x.net.running is not None and isinstance(length := x.shape[axis], Dim):
         # TensorRT checks shapes in a branch that is not taken too, and in a loop of no trips.
-        more = [dims.maximum(1 - length, 0) if i == axis else 0 for i in range(x.rank)]
-        x = pad(x, [0] * x.rank, more)
+        x = pad_axis(x, axis, 0, dims.maximum(1 - length, 0))
     indices = indices if in_range else from_start(indices, [x.shape[axis]])
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     if x.known is not None and indices.array is not None and may_fold(shape, x, indices):
@@ -55,7 +54,7 @@ def gather_elements(x: Value, indices: Value, axis: int, *, in_range: bool = Fal
     return _add_layer(x, indices, "ELEMENT", indices.shape, axis=axis)
 
 
-def gather_nd(x: Value, indices: Value, batch_axes: int = 0, *, in_range: bool = False) -> Value:
+def gather_nd(x: Value, indices: Value, batch_axes: int = 0) -> Value:
     if not 0 <= batch_axes < min(x.rank, indices.rank):
         raise Invalid(f"batch_dims {batch_axes} must be below the ranks of data and indices")
     end = batch_axes + indices.static(-1, "the length of an index tuple")
@@ -64,7 +63,7 @@ def gather_nd(x: Value, indices: Value, batch_axes: int = 0, *, in_range: bool =
     for ours, theirs in zip(x.shape[:batch_axes], indices.shape, strict=False):
         reason = f"the batch axes of the data ({ours}) and the indices ({theirs}) differ"
         x.net.require(dims.equal(ours, theirs), reason)
-    indices = indices if in_range else from_start(indices, x.shape[batch_axes:end])
+    indices = from_start(indices, x.shape[batch_axes:end])
     if x.known is not None and indices.array is not None:
         batches = np.indices(indices.array.shape[:-1], sparse=True)[:batch_axes]
         return x.net.constant(x.known[(*batches, *np.moveaxis(indices.array, -1, 0))], x.dtype)

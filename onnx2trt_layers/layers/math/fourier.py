@@ -12,6 +12,7 @@ import numpy as np
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Unsupported
 from onnx2trt_layers.layers.math.matmul import full_precision_matmul
+from onnx2trt_layers.layers.movement.slice import stack
 from onnx2trt_layers.limits import MAX_GROWN_ELEMENTS
 from onnx2trt_layers.network import Array, Network, Size, Value, dims, dtypes
 
@@ -68,10 +69,10 @@ def _transform(x: Value, length: Size, bins: Size, sign: int) -> Value:
 def _direct(x: Value, length: Size, bins: Size, sign: int) -> Value:
     rows, samples, parts = x.shape
     cos, sin = _roots(x.net, samples, bins, length, sign)
-    blocks = [_stack([cos, sin], -1)]
+    blocks = [stack([cos, sin], -1)]
     if parts == 2:
-        blocks.append(_stack([-sin, cos], -1))
-    basis = layers.reshape(_stack(blocks, 1), [samples * parts, bins * 2])
+        blocks.append(stack([-sin, cos], -1))
+    basis = layers.reshape(stack(blocks, 1), [samples * parts, bins * 2])
     # TF32 would bury every bin that is some 70 dB below the loudest in rounding noise.
     product = full_precision_matmul(layers.reshape(x, [rows, samples * parts]), basis)
     return layers.reshape(product, [rows, bins, 2])
@@ -118,12 +119,8 @@ def _real_and_imaginary(net: Network, numbers: Array) -> list[Value]:
     return [net.constant(part, dtypes.FLOAT32) for part in (numbers.real, numbers.imag)]
 
 
-def _stack(parts: list[Value], axis: int) -> Value:
-    return layers.concat([layers.unsqueeze(part, [axis]) for part in parts], axis)
-
-
 def _complex_product(x: Value, real: Value, imaginary: Value) -> Value:
-    product = layers.narrow(x, -1, 0, 1) * _stack([real, imaginary], -1)
+    product = layers.narrow(x, -1, 0, 1) * stack([real, imaginary], -1)
     if x.shape[-1] == 1:
         return product
-    return product + layers.narrow(x, -1, 1, 1) * _stack([-imaginary, real], -1)
+    return product + layers.narrow(x, -1, 1, 1) * stack([-imaginary, real], -1)

@@ -10,7 +10,7 @@ from onnx2trt_layers.layers.indexing.fill import arange, full
 from onnx2trt_layers.layers.indexing.gather import gather_elements
 from onnx2trt_layers.layers.math.reduce import axes_mask, extremes, reduce
 from onnx2trt_layers.layers.movement.folding import computable
-from onnx2trt_layers.layers.movement.padding import pad
+from onnx2trt_layers.layers.movement.padding import pad_axis
 from onnx2trt_layers.layers.movement.shuffle import along, reshape
 from onnx2trt_layers.layers.movement.slice import concat, narrow
 from onnx2trt_layers.network import Size, Value, dims, dtypes
@@ -48,9 +48,9 @@ def top_k(x: Value, k: Size, axis: int, *, largest: bool = True) -> tuple[Value,
     if least < 1 and (most <= MAX_K or dims.bounds(x.shape[axis])[0] < 1):
         taken = most if most <= MAX_K else dims.maximum(k, 1)
         room = most if most <= MAX_K else 1
-        more = [dims.maximum(room - n, 0) if i == axis else 0 for i, n in enumerate(x.shape)]
+        more = dims.maximum(room - x.shape[axis], 0)
         worst = net.constant(extremes(x.dtype)[not largest], x.dtype)
-        best, indices = _add_layer(pad(x, [0] * x.rank, more, fill=worst), taken, axis, largest)
+        best, indices = _add_layer(pad_axis(x, axis, 0, more, worst), taken, axis, largest)
         # Cut as int32 and then widened, the positions get a type that the builder rejects.
         indices = narrow(cast(indices, dtypes.INT64), axis, 0, k)
         return narrow(best, axis, 0, k), cast(indices, dtypes.INT32)

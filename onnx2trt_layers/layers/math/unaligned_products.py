@@ -13,6 +13,7 @@ import numpy as np
 from onnx2trt_layers.layers.elementwise.select import select
 from onnx2trt_layers.layers.movement.slice import strided_slice
 from onnx2trt_layers.network import Array, Network, Value, dtypes
+from onnx2trt_layers.network.definition import inputs_of
 from onnx2trt_layers.target import faults
 
 _ALIGNMENT = 8
@@ -76,7 +77,7 @@ def _trace(x: Value) -> tuple[_Padding, bool]:
 
 def _through(net: Network, layer: Any, kind: str) -> tuple[_Padding, list[Any]]:
     """What one layer makes of zeros, and the inputs that would bring them."""
-    inputs = [each for each in map(layer.get_input, range(layer.num_inputs)) if each is not None]
+    inputs = list(inputs_of(layer).values())
     if kind == "CAST" and not dtypes.is_float(dtypes.from_tensorrt(inputs[0].dtype)):
         return _Padding.FINITE, []
     if kind in _KEEP_ZEROS or (kind == "ACTIVATION" and layer.type.name == "RELU"):
@@ -102,7 +103,7 @@ def _through(net: Network, layer: Any, kind: str) -> tuple[_Padding, list[Any]]:
 
 def _kind(net: Network, tensor_name: str) -> str:
     layer = net.producers.get(tensor_name)
-    return "INPUT" if layer is None else str(net.trt.ILayer.type.fget(layer).name)
+    return "INPUT" if layer is None else net.kind_of(layer)
 
 
 def _constant(net: Network, tensor: Any) -> Array | None:

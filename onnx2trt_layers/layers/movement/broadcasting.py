@@ -21,6 +21,15 @@ def broadcast_shape(net: Network, *shapes: Sequence[Size]) -> Shape:
     return tuple(reversed(result))
 
 
+def require_broadcast(
+    net: Network, shape: Sequence[Size], target: Sequence[Size], reason: str
+) -> None:
+    """Makes sure that `shape` broadcasts to `target`, and not the other way round."""
+    net.require(int(len(shape) <= len(target)), reason)
+    for size, wanted in zip(reversed(shape), reversed(target), strict=False):
+        net.require(dims.maximum(dims.equal(size, wanted), dims.equal(size, 1)), reason)
+
+
 def same_type(*operands: Operand) -> list[Value]:
     """The operands as values of one type, which plain numbers take from the others."""
     model = next(operand for operand in operands if isinstance(operand, Value))

@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
-import numpy as np
-
 from onnx2trt_layers.layers.movement.shuffle import channels_first, channels_last, static_shape
 from onnx2trt_layers.layers.movement.slice import expand, strided_slice
 from onnx2trt_layers.network import Size, Value, dims, dtypes
@@ -52,11 +50,7 @@ def pad(
         net.require_at_least(size, 0, "the pads crop more than the axis holds")
     if mode != "FILL":
         return _pad_from_edges(x, before, after, mode)
-    if (
-        fill is not None
-        and fill.array is not None
-        and not np.frombuffer(fill.array.tobytes(), np.uint8).any()
-    ):
+    if fill is not None and fill.array is not None and not any(fill.array.tobytes()):
         fill = None
     if x.size == 0:
         return expand(net.constant(0, x.dtype) if fill is None else fill, shape)
@@ -74,6 +68,12 @@ def pad(
         _ = x.tensor  # Added now, or a long chain would be added by deep recursion.
         return net.defer(x.dtype, shape, add_layer, Bordered(x, pre[2:], post[2:], fill))
     return add_layer()
+
+
+def pad_axis(x: Value, axis: int, before: Size, after: Size, fill: Value | None = None) -> Value:
+    """Pads one axis with `fill` or zeros, or crops it by a negative amount."""
+    pre, post = ([n if i == x.axis(axis) else 0 for i in range(x.rank)] for n in (before, after))
+    return pad(x, pre, post, fill=fill)
 
 
 def _is_border(pre: tuple[int, ...], post: tuple[int, ...]) -> bool:

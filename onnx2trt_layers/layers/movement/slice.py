@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -104,6 +105,15 @@ def narrow(x: Value, axis: int, start: Size, length: Size, step: Size = 1) -> Va
     return strided_slice(
         x, only(start, [0] * x.rank), only(length, x.shape), only(step, [1] * x.rank)
     )
+
+
+def split(x: Value, axis: int, sizes: Sequence[Size]) -> list[Value]:
+    """Cuts an axis into consecutive parts."""
+    length = x.shape[x.axis(axis)]
+    x.net.require(dims.equal(sum(sizes), length), f"the parts {sizes} do not add up to {length}")
+    for size in sizes:
+        x.net.require_at_least(size, 0, f"the parts {sizes} have a negative size")
+    return [narrow(x, axis, *part) for part in zip(accumulate([0, *sizes]), sizes, strict=False)]
 
 
 def expand(x: Value, shape: Sequence[Size]) -> Value:

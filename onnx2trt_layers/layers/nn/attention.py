@@ -13,6 +13,7 @@ from operator import and_
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
+from onnx2trt_layers.layers.movement.broadcasting import require_broadcast
 from onnx2trt_layers.layers.movement.shuffle import with_rank
 from onnx2trt_layers.layers.nn.attention_masks import Causal
 from onnx2trt_layers.layers.nn.token_products import are_few_terms, mixed_values, summed_scores
@@ -202,9 +203,11 @@ def _chain(a: Attention, scaled: Value, mix: Callable[[Value], Value]) -> Attend
     """`mix` multiplies the weights with the values."""
     dtype, bias = a.query.dtype, _whole_bias(a)
     capped = layers.activation("TANH", scaled / a.softcap) * a.softcap if a.softcap > 0 else scaled
-    masked = (
-        capped if bias is None else capped + _fit_to_scores(layers.cast(bias, capped.dtype), capped)
-    )
+    masked = capped
+    if bias is not None:
+        reason = f"the mask {list(bias.shape)} does not fit the scores {list(capped.shape)}"
+        require_broadcast(bias.net, bias.shape, capped.shape, reason)
+        masked = capped + layers.cast(bias, capped.dtype)
     is_wider = masked.dtype != dtype
     weights = _softmax(
         masked if is_wider else layers.cast(masked, a.softmax_dtype or dtype), a.sinks
@@ -257,16 +260,6 @@ def _scores(a: Attention, query: Value, key: Value) -> Value:
     if query.dtype == dtypes.FLOAT16:  # The unscaled product may overflow.
         return layers.matmul(query * _factor(a), columns)
     return layers.matmul(query, columns) * _factor(a)
-
-
-def _fit_to_scores(bias: Value, scores: Value) -> Value:
-    """Makes sure that the mask broadcasts to the scores, and not the other way round."""
-    reason = f"the mask {list(bias.shape)} does not fit the scores {list(scores.shape)}"
-    if bias.rank > scores.rank:
-        raise Invalid(reason)
-    for size, wanted in zip(reversed(bias.shape), reversed(scores.shape), strict=False):
-        bias.net.require(dims.maximum(dims.equal(size, wanted), dims.equal(size, 1)), reason)
-    return bias
 
 
 def _cleared(x: Value, empty: Value) -> Value:

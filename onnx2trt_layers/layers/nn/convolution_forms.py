@@ -15,7 +15,7 @@ import numpy as np
 from onnx2trt_layers.layers.elementwise.cast import cast, widened
 from onnx2trt_layers.layers.indexing.gather import gather
 from onnx2trt_layers.layers.math.matmul import matmul, note_added_zeros
-from onnx2trt_layers.layers.movement.padding import pad
+from onnx2trt_layers.layers.movement.padding import pad, pad_axis
 from onnx2trt_layers.layers.movement.shuffle import (
     channels_first,
     channels_last,
@@ -93,7 +93,7 @@ def merged_groups(count: int, then: Compute, c: Convolution) -> Value:
 def aligned(channels: int, maps: int, then: Compute, c: Convolution) -> Value:
     """Adds zero channels and maps to one group, up to multiples of these."""
     more_channels, more_maps = -c.channels % channels, -c.maps % maps
-    x = pad(c.x, [0] * c.x.rank, [0, more_channels, *[0] * c.window.rank])
+    x = pad_axis(c.x, 1, 0, more_channels)
     kernel = _padded(c.kernel, {1: (0, more_maps), 2: (0, more_channels)})
     bias = None if c.bias is None else _padded(c.bias, {1: (0, more_maps)})
     return narrow(then(Convolution(x, kernel, bias, c.window)), 1, 0, c.maps)
@@ -168,9 +168,7 @@ def unrolled(axis: int, count: int, then: Compute, c: Convolution) -> Value:
     extra = (runs * count - taps) * dilation
     if extra:
         note_added_zeros(net)
-    ends = (line.pre[0], line.post[0] + extra)
-    before, after = ([end if i == at else 0 for i in range(x.rank)] for end in ends)
-    x = pad(x, before, after)
+    x = pad_axis(x, at, line.pre[0], line.post[0] + extra)
     x = gather(x, tap_positions(net, replace(line, kernel=(count,)), 0, length), at, in_range=True)
     batch, _, *sizes = x.shape
     split = [batch, c.groups, c.channels, *sizes]

@@ -2,6 +2,7 @@
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Unsupported
+from onnx2trt_layers.layers.movement.padding import pad_axis
 from onnx2trt_layers.layers.nn.attention_masks import per_sample
 from onnx2trt_layers.network import Size, Value, dims, dtypes
 from onnx2trt_layers.target.target import Capability
@@ -15,8 +16,7 @@ def extend_cache(past: Value | None, new: Value) -> Value:
 
 def resized(x: Value, axis: int, size: Size) -> Value:
     """Cut, or padded with zeros, at the end of an axis."""
-    after = [size - own if i == x.axis(axis) else 0 for i, own in enumerate(x.shape)]
-    return layers.pad(x, [0] * x.rank, after)
+    return pad_axis(x, axis, 0, size - x.shape[x.axis(axis)])
 
 
 def copied_cache(past: Value | None, new: Value, starts: Value, room: Size) -> Value:

@@ -8,7 +8,7 @@ from onnx2trt_layers.layers.elementwise.cast import cast, widened
 from onnx2trt_layers.layers.elementwise.operations import binary, unary
 from onnx2trt_layers.layers.math.cumulative import shifted
 from onnx2trt_layers.layers.math.reduce import axes_mask, reduce
-from onnx2trt_layers.layers.movement.broadcasting import broadcast_shape
+from onnx2trt_layers.layers.movement.broadcasting import broadcast_shape, require_broadcast
 from onnx2trt_layers.layers.movement.shuffle import (
     Shuffle,
     along,
@@ -50,9 +50,7 @@ def layer_norm(x: Value, axis: int, scale: Value, bias: Value | None, epsilon: f
     bias = x.net.constant(0, x.dtype) if bias is None else cast(bias, x.dtype)
     weights = broadcast_shape(x.net, (1,) * x.rank, scale.shape, bias.shape)
     reason = f"the scale and bias, {list(weights)}, do not broadcast to {list(x.shape)}"
-    x.net.require(int(len(weights) == x.rank), reason)
-    for size, given in zip(x.shape, weights, strict=True):
-        x.net.require(dims.maximum(dims.equal(given, size), dims.equal(given, 1)), reason)
+    require_broadcast(x.net, weights, x.shape, reason)
     sizes = (x.shape[i] if weights[i] == 1 else weights[i] for i in axes)
     normalized = (*[1] * axis, *sizes)
     if set(weights[:axis]) - {1} or static_shape(normalized) is None or not _needs_layer(x):

@@ -13,7 +13,7 @@ from onnx2trt_layers.layers.elementwise.select import select
 from onnx2trt_layers.layers.indexing.fill import arange, full
 from onnx2trt_layers.layers.indexing.gather import gather
 from onnx2trt_layers.layers.math.reduce import extremes, reduce
-from onnx2trt_layers.layers.movement.padding import Bordered, pad
+from onnx2trt_layers.layers.movement.padding import Bordered, pad_axis
 from onnx2trt_layers.layers.movement.shuffle import (
     along,
     reshape,
@@ -147,9 +147,8 @@ def window_taps(x: Value, window: Window, index: int, fill: Value | None) -> Val
     axis, line = index + 2, window.on_axis(index)
     (before,), (after,) = line.padding([x.shape[axis]])
     (count,) = line.output_sizes(x.net, [x.shape[axis]])
-    pre, post = ([n if i == axis else 0 for i in range(x.rank)] for n in (before, after))
     positions = tap_positions(x.net, window, index, count)
-    return gather(pad(x, pre, post, fill=fill), positions, axis, in_range=True)
+    return gather(pad_axis(x, axis, before, after, fill), positions, axis, in_range=True)
 
 
 def _reduce_windows(op: str, x: Value, window: Window, fill: Value | None) -> Value:

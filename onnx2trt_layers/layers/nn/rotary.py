@@ -2,6 +2,7 @@
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.errors import Invalid
+from onnx2trt_layers.layers.movement.slice import stack
 from onnx2trt_layers.layers.nn.heads import unpack_heads
 from onnx2trt_layers.network import Size, Value, dims
 
@@ -24,8 +25,7 @@ def rotate(x: Value, cos: Value, sin: Value, *, heads: Size, interleaved: bool) 
     a, b = (layers.narrow(features, -1, start, pairs, step) for start in starts)
     turned = [a * cos - b * sin, a * sin + b * cos]
     if interleaved:
-        stacked = layers.concat([layers.unsqueeze(part, [-1]) for part in turned], -1)
-        turned = [layers.reshape(stacked, [*outer, 2 * pairs])]
+        turned = [layers.reshape(stack(turned, -1), [*outer, 2 * pairs])]
     if size != 2 * pairs:
         turned.append(layers.narrow(features, -1, 2 * pairs, size - 2 * pairs))
     return layers.reshape(layers.concat(turned, -1), x.shape)

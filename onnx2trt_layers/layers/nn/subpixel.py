@@ -13,7 +13,7 @@ from functools import partial, reduce
 import numpy as np
 
 from onnx2trt_layers.layers.elementwise.cast import cast
-from onnx2trt_layers.layers.movement.padding import pad
+from onnx2trt_layers.layers.movement.padding import pad, pad_axis
 from onnx2trt_layers.layers.movement.shuffle import rearranged, reshape, transpose, unsqueeze
 from onnx2trt_layers.layers.movement.slice import expand, narrow, strided_slice
 from onnx2trt_layers.layers.nn.convolution import convolution
@@ -40,9 +40,8 @@ def undilated_if_strided(kernel: Value, window: Window) -> tuple[Value, Window]:
     ):
         shape = list(kernel.shape)
         shape[axis] *= dilation
-        taps = unsqueeze(kernel, [axis + 1])
-        gaps = [dilation - 1 if i == axis + 1 else 0 for i in range(taps.rank)]
-        kernel = narrow(reshape(pad(taps, [0] * taps.rank, gaps), shape), axis, 0, extent)
+        taps = pad_axis(unsqueeze(kernel, [axis + 1]), axis + 1, 0, dilation - 1)
+        kernel = narrow(reshape(taps, shape), axis, 0, extent)
     return kernel, replace(window, kernel=window.extents, dilations=(1,) * window.rank)
 
 

@@ -5,7 +5,6 @@ TensorRT must not fuse them into its kernel for attention, which is slower still
 
 from onnx2trt_layers import layers
 from onnx2trt_layers.layers.elementwise.cast import widened
-from onnx2trt_layers.layers.fused_kernels import kind_of
 from onnx2trt_layers.layers.fusion_barriers import awaited
 from onnx2trt_layers.network import Size, Value, dims
 
@@ -24,7 +23,7 @@ def are_few_terms(query: Value, key: Value) -> bool:
 def _is_stored(cache: Value) -> bool:
     """Else a sum would compute it again for each query head."""
     writer = cache.net.producers.get(cache.tensor.name)
-    return writer is None or kind_of(cache.net, writer) == "KV_CACHE_UPDATE"
+    return writer is None or cache.net.kind_of(writer) == "KV_CACHE_UPDATE"
 
 
 def _at_most(batch: Size, terms: Size, limit: int) -> bool:

@@ -69,7 +69,7 @@ def _refuse_users_converters(job: Job) -> None:
 def _software() -> str:
     """Hashes the libraries' versions and our source, which changes without a new version."""
     versions = [found.version for name in _LIBRARIES for found in metadata.distributions(name=name)]
-    folders = map(Path, [Path(__file__).parents[2], *converters.__path__])
+    folders = [Path(__file__).parents[2], *map(Path, converters.__path__)]
     files = [file for folder in folders for file in sorted(folder.rglob("*.py"))]
     return _digest([versions, [file.read_bytes() for file in files]])
 
