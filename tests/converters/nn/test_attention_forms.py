@@ -100,3 +100,15 @@ def test_a_spelled_out_causal_mask_is_recognized(style, diagonal, picks):
     mask = np.where(np.tri(256, 260, diagonal), 0, -65504).astype(np.float16)
     y = spelled_out(g, *operands(g, [(1, 256, 260)], np.float16), mask, np.float16, style)
     assert forms(check(*g.finish(y))) == picks
+
+
+@pytest.mark.parametrize("steps", [["Mul"], ["Div", "Mul"], ["Mul", "Div"], ["Mul", "Mul"]])
+@pytest.mark.parametrize("queries", [1, 6])
+def test_every_factor_of_queries_and_keys_counts_once(steps, queries):
+    g = Graph()
+    shapes = (1, 2, queries, 8), (1, 2, 8, 6), (1, 2, 6, 8)
+    query, columns, value = (g.input(shape, dtype=np.float16) for shape in shapes)
+    for op, number in zip(steps, np.float16([0.5, 0.75]), strict=False):
+        query, columns = g.op(op, query, number), g.op(op, columns, number)
+    weights = g.op("Softmax", g.op("MatMul", query, columns))
+    check(*g.finish(g.op("MatMul", weights, value)), build=False)

@@ -270,3 +270,11 @@ def test_each_node_reports_its_lowering():
     assert text.startswith("Quantized exactly")
     assert "symmetric" in text
     assert nodes == ["QLinearConv_0"]
+
+
+def test_a_zero_point_for_each_row_of_each_matrix():
+    g = Graph()
+    a, b, zero = g.data((2, 3, 4), np.uint8), g.data((4, 5), np.uint8), g.data((2, 3, 1), np.uint8)
+    right = (a.astype(np.int32) - zero) @ b.astype(np.int32)
+    check(*g.finish(g.op("MatMulInteger", g.input(a), b, zero)), exact=True, expected=[[right]])
+    assert "does not fit" in refusal(*g.finish(g.op("MatMulInteger", "x0", b, zero[:, :2])))
