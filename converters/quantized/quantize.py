@@ -36,7 +36,8 @@ def quantize_linear(
     dtype = element_type(output_dtype, "output_dtype") if output_dtype else dtype
     prunable = dtypes.is_integer(dtype)  # In a float, 0 / 0 would stay NaN.
     check_scale("the scale", scale, prunable=prunable, of=x)
-    divided_in = element_type(precision, "precision") if precision else scale.dtype
+    usual = scale.dtype if x.array is None else dtypes.FLOAT32  # Weights get onnxruntime's levels.
+    divided_in = element_type(precision, "precision") if precision else usual
     scale = layers.cast(scale, divided_in if divided_in in _COMPUTED_FLOATS else dtypes.FLOAT32)
 
     def apply(x: Value, scale: Value, zero: Value) -> Value:

@@ -8,6 +8,7 @@ import numpy as np
 
 from onnx2trt_layers.network import Array, dtypes
 
+CONSTANT = "is constant"
 _SCORE_WORDS = ("logit", "score", "prob", "class", "softmax")
 _OTHER_WORDS = ("embed", "hidden", "pool", "feat", "box", "state", "audio", "wav")
 
@@ -67,7 +68,7 @@ def blank(array: Array) -> str | None:
         return "is empty"
     if np.isnan(as_floats(array)).all():
         return "is all NaN"
-    return "is constant" if array.size > 1 and (array == array.flat[0]).all() else None
+    return CONSTANT if array.size > 1 and (array == array.flat[0]).all() else None
 
 
 def top1_agreement(name: str, actual: Array, expected: Array) -> float | None:

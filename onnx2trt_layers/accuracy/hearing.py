@@ -1,8 +1,10 @@
 """Judges a network or an engine on one sample after another, and finds better ones in doubt."""
 
 import logging
+import math
 from dataclasses import replace
 
+from onnx2trt_layers.accuracy.distances import CONSTANT
 from onnx2trt_layers.accuracy.inputs import batches
 from onnx2trt_layers.accuracy.inputs.sample_set import Sample, SampleSet
 from onnx2trt_layers.accuracy.subjects import Replayed, Run, have_same_bits
@@ -98,8 +100,14 @@ class Hearing:
         return self.subject.stage == "replay" and not is_rough
 
     def _note_doubts(self, run: Comparison, *, is_first: bool) -> None:
+        inputs = (x for x in run.shapes if x not in self.subject.lowered.axes.values)
+        is_one_value = all(math.prod(run.shapes[name]) == 1 for name in inputs)
         for error in run.outputs:
-            if error.doubt is None or error.is_vouched_for:
+            if (
+                error.doubt is None
+                or error.is_vouched_for
+                or (error.doubt == CONSTANT and is_one_value)
+            ):
                 self.doubts.pop(error.name, None)
             elif is_first and error.name in self.judge.decisions.of_data:
                 self.doubts[error.name] = error.doubt

@@ -28,7 +28,7 @@ def test_no_flags(model):
     assert model.with_suffix(".engine").stat().st_size > 0
     assert "Building the engine" in result.stderr
     assert "min 1x1x1x3, opt 1x" in result.stdout
-    assert "replay on CPU" in result.stdout
+    assert "simulated on CPU" in result.stdout
     reason = unusable_gpu(trt)
     assert (f"The engine was not run: {reason}" if reason else "engine on NVIDIA") in result.stdout
 

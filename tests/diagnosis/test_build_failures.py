@@ -29,7 +29,7 @@ def test_a_failed_build_names_its_node(capfd, precision):
     if precision:
         options |= {"precision": precision, "keep_fp32": [MIDDLE, "Add_14"]}
     with pytest.raises(ConversionError, match=f"(?s)Dilated.*at node '{MIDDLE}'") as raised:
-        onnx2trt_layers.convert(residual_model(), **options)
+        onnx2trt_layers.convert(residual_model(), verify=False, **options)
     assert [(r.node, r.operator) for r in raised.value.refusals] == [(MIDDLE, "LeakyRelu")]
     assert capfd.readouterr().err.count("Internal Error") <= 1  # None from the search.
 
@@ -51,7 +51,7 @@ def test_a_sequence_between_nodes_does_not_mislead_the_search():
         x = g.op(op, x)
     model, _ = g.finish(g.op("Add", x, g.op("SequenceAt", held, np.int64(1))))
     with pytest.raises(ConversionError, match="at node 'Abs_3'"):
-        onnx2trt_layers.convert(model, converters=[integer_power])
+        onnx2trt_layers.convert(model, converters=[integer_power], verify=False)
 
 
 def nodes_of(path):
@@ -64,12 +64,12 @@ def nodes_of(path):
 def test_the_reduced_model_fails_alike(tmp_path):
     plugin, reduced = plugin_file(tmp_path, unbuildable), tmp_path / "reduced.onnx"
     model = save(residual_model(), tmp_path)
-    result = command("convert", model, "--plugin", plugin, "--reduce", reduced)
+    result = command("convert", model, "--plugin", plugin, "--no-verify", "--reduce", reduced)
     assert result.exit_code == 1
     assert "with 1 of the 15 nodes" in result.stderr
     assert nodes_of(reduced) == [MIDDLE]
     assert REDUCED_MODEL.recognizes(reduced), "the next --reduce may replace it"
-    assert "Dilated" in command("convert", reduced, "--plugin", plugin).stderr
+    assert "Dilated" in command("convert", reduced, "--plugin", plugin, "--no-verify").stderr
     assert command("convert", reduced).exit_code == 0
 
 
@@ -88,7 +88,9 @@ def test_a_failure_of_two_nodes_keeps_both_and_their_external_weights(tmp_path):
     model = residual_model()
     onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0)
     reduced.parent.mkdir()
-    command("convert", tmp_path / "model.onnx", "--plugin", plugin, "--reduce", reduced)
+    command(
+        "convert", tmp_path / "model.onnx", "--plugin", plugin, "--no-verify", "--reduce", reduced
+    )
     assert nodes_of(reduced) == ["Conv_6", MIDDLE]
 
 

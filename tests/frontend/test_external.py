@@ -99,7 +99,7 @@ def test_a_folder_whose_name_only_starts_alike(home):
 def test_the_reference_keeps_to_the_folder(home):
     write(home.parent / "w.bin")
     with pytest.raises(ConversionError, match="outside"):
-        Reference(load_model(save(stored_at("../w.bin"), home)))
+        Reference(load_model(save(stored_at("../w.bin"), home))).run({})
 
 
 @pytest.mark.parametrize("shared", [False, True])

@@ -155,7 +155,7 @@ def test_a_detector_is_one_plan_with_one_count(length, tmp_path):
     engine = convert(model, pad_outputs=length, inputs=feeds)
     boxes, scores = (output.name for output in model.graph.output)
     assert not is_bundle(engine._plan)
-    assert "near ties" in engine.report.accuracy.reference
+    assert engine.report.accuracy.passed
     assert [(x.name, x.shape) for x in engine.report.outputs] == [
         (boxes, (length, 4)),
         (scores, (length,)),

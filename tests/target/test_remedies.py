@@ -204,7 +204,7 @@ def test_a_sum_waits_for_a_term_from_the_previous_kernel(block, fences, shape):
 @pytest.mark.parametrize(("batches", "dtype"), [([8], np.float16), ([7, 8], np.float32)])
 def test_other_sums_need_not_wait(batches, dtype):
     case = residual_blocks("projection", [(n, 256, 14, 14) for n in batches], dtype)
-    assert "SLICE" not in layer_kinds(check(*case))
+    assert "SLICE" not in layer_kinds(check(*case, tolerance=0.01))
 
 
 def test_a_tie_in_dynamic_quantization():

@@ -23,7 +23,7 @@ BINDINGS = sorted(Path(sys.prefix).glob("bindings/*/tensorrt_bindings"))
 PROBED = {
     "ComputeCapability": "num_compute_capabilities set_compute_capability",
     "DynamicShapesKernelSpecializationStrategy": (
-        "EAGER create_runtime_config dynamic_shapes_kernel_specialization_strategy "
+        "EAGER LAZY create_runtime_config dynamic_shapes_kernel_specialization_strategy "
         "set_execution_context_allocation_strategy"
     ),
     "INCLUDE_REFIT": "",

@@ -61,7 +61,7 @@ class _Detector:
         self.kept_boxes = self._box(nodes, self.boxes, self.box_numbers, self.labels)
 
     def _trip(self, rule: _Rule, boxes: str) -> GraphProto:
-        nodes = Nodes(self._nodes.names, self._nodes.opset)
+        nodes = Nodes(self._nodes.names, opset=self._nodes.opset)
         op, (trip, going, left) = nodes.op, map(nodes.names.fresh, ("trip", "going", "left"))
         flat = op("Flatten", left)
         position = op("ArgMax", flat, axis=1)

@@ -22,7 +22,7 @@ from onnx import NodeProto, TensorProto, helper
 from onnx2trt_layers.compiler.input_axes import Point
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.frontend.new_nodes import Nodes
-from onnx2trt_layers.frontend.protos import Names, all_graphs, element_types, label_of
+from onnx2trt_layers.frontend.protos import Names, all_graphs, element_types, label_of, replace_all
 from onnx2trt_layers.lowering.precision import computed
 from onnx2trt_layers.lowering.sensitivity import COMPARISONS, ONLY_FIRST_INPUT
 from onnx2trt_layers.network import Array, DType, Size, dims, dtypes
@@ -43,6 +43,8 @@ _EXACT = _CHOOSING.union(
 #: A kernel gets them right to the last bit, so their operands need no noise of their own.
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Sqrt")
 _PRODUCTS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
+#: With `--fp16` their sums are rounded, although they are whole numbers.
+_INTEGER_PRODUCTS = ("ConvInteger", "MatMulInteger")
 _PRODUCT_LAYERS = {"CONVOLUTION", "DECONVOLUTION", "MATRIX_MULTIPLY", "ATTENTION_INPUT"}
 #: Their fast kernels are accurate to a step of 1.0, not to a step of their result.
 _SATURATING = """Sigmoid Tanh Erf Sin Cos Tan Log Softplus Elu Selu Celu Gelu Mish LogSoftmax Asinh
@@ -98,6 +100,12 @@ class Arithmetic:
                 self._halves[layer.metadata] |= {dtype}.intersection(dtypes.HALVES)
                 self._products |= {layer.metadata} if kind in _PRODUCT_LAYERS else set()
         self.exact_tensors = _behind_sizes(lowered)
+        #: The int32 tensors that are summed in FP16, or are computed from such sums.
+        self.rounded_sums: set[str] = set()
+        for node in lowered.model.graph.nodes:
+            is_sum = node.op in _INTEGER_PRODUCTS and self._halves.get(node.label[-LONGEST_LABEL:])
+            if is_sum or not self.rounded_sums.isdisjoint(node.inputs):
+                self.rounded_sums |= {x for x in node.outputs if self._types.get(x) == dtypes.INT32}
 
     def half_of(self, name: str) -> DType | None:
         """Gives the 16-bit type that a tensor was computed in, if any."""
@@ -124,11 +132,11 @@ class Arithmetic:
         if op in _EXACT or not operands or not operands[0].rank:
             return Rounding(half, is_product and op not in _EXACT)
         x, terms = operands[0], list[Size]([1])
-        if op.endswith("Conv") and len(operands) > 1:
+        if op.endswith(("Conv", "ConvInteger")) and len(operands) > 1:
             terms += [dims.product(operands[3 if op == "QLinearConv" else 1].shape[1:])]
         elif op == "ConvTranspose" and len(operands) > 1:
             terms += [operands[1].size // operands[1].shape[1]]
-        elif op.endswith(("MatMul", "MatMulNBits", "Gemm", "LayerNormalization")):
+        elif op.endswith(("MatMul", "MatMulInteger", "MatMulNBits", "Gemm", "LayerNormalization")):
             terms += [x.shape[-1]]
         elif op in ("Resize", "Upsample"):  # Its positions are rounded.
             terms += (9 * size * size for size in x.shape[2:])
@@ -174,12 +182,11 @@ class NoisyCopy:
         self._knobs: dict[tuple[str, Rounding], str] = {}
         opset = next((x.version for x in proto.opset_import if x.domain in ("", "ai.onnx")), 1)
         for graph in reversed(list(all_graphs(proto))):
-            self._nodes = Nodes(self._names, opset)
+            self._nodes = Nodes(self._names, opset=opset)
             self._limits = [self._nodes.number(n) for n in (-_LARGEST, _LARGEST, -1, 1, 2.0**60)]
             for node in map(deepcopy, graph.node):
                 self._add(node)
-            del graph.node[:]
-            graph.node.extend(self._nodes.made)
+            replace_all(graph.node, self._nodes.made)
         scalar = helper.make_tensor_value_info
         proto.graph.input.extend(scalar(x, TensorProto.FLOAT, []) for x in self._knobs.values())
 
@@ -226,6 +233,9 @@ class NoisyCopy:
                 node.input[index] = self._rounded(name, name, plain if index else rounding)
         is_rounded = not is_exact or (narrows and op not in _CHOOSING and not _has_graphs(node))
         results = [x for x in outputs if is_rounded and self._types.get(x) in _FLOATS]
+        if op in _INTEGER_PRODUCTS and rounding.half:
+            self._add_rounded_sums(node, rounding)
+            return
         raw = {name: self._names.fresh(name) for name in results}
         node.output[:] = [raw.get(name, name) for name in outputs]
         self._nodes.made.append(node)
@@ -233,9 +243,21 @@ class NoisyCopy:
             self._rounded(raw[name], name, plain if is_exact else rounding, op)
             self._nodes.made[-1].output[0] = name
 
-    def _rounded(self, x: str, like: str, rounding: Rounding, result_of: str = "") -> str:
+    def _add_rounded_sums(self, node: NodeProto, rounding: Rounding) -> None:
+        """Their operands are exact, and on its way even a small sum is of the usual size."""
+        op, name = self._nodes.op, node.output[0]
+        node.output[0] = self._names.fresh(name)
+        self._nodes.made.append(node)
+        sums = self._nodes.as_float(node.output[0])
+        usual = op("Mul", op("ReduceMean", op("Abs", sums), keepdims=0), op("Sign", sums))
+        moved = self._rounded(op("Add", sums, usual), name, rounding, code=TensorProto.FLOAT)
+        op("Cast", op("Sub", moved, usual), output=name, to=TensorProto.INT32)
+
+    def _rounded(
+        self, x: str, like: str, rounding: Rounding, result_of: str = "", code: int = 0
+    ) -> str:
         """Adds the nodes that round `x`, which has the type and size of `like`."""
-        op, code = self._nodes.op, self._types[like]
+        op, code = self._nodes.op, code or self._types[like]
 
         def knob(purpose: str) -> str:
             if (purpose, rounding) not in self._knobs:

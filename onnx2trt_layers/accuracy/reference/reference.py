@@ -16,7 +16,7 @@ from onnx2trt_layers.accuracy.reference.noisy_copy import Arithmetic, Noise, Noi
 from onnx2trt_layers.frontend.decoding import decode_declared
 from onnx2trt_layers.frontend.graph import Declared, Model
 from onnx2trt_layers.frontend.new_nodes import Nodes
-from onnx2trt_layers.frontend.protos import Names
+from onnx2trt_layers.frontend.protos import Names, replace_all
 from onnx2trt_layers.network import Array, DType, dtypes
 from onnx2trt_layers.passes.remove_dead_nodes import without_dead_nodes
 
@@ -48,7 +48,7 @@ class _Copy:
         self._ends: dict[str, list[str]] = {}
         for node in graph.node:
             node.output[:] = [own.get(name, name) for name in node.output]
-            new = Nodes(names, 1)
+            new = Nodes(names)
             for name in {*node.output}.intersection(question.measured):
                 self._ends[name] = [new.op("ReduceMin", name), new.op("ReduceMax", name)]
             nodes += [node, *new.made]
@@ -59,9 +59,8 @@ class _Copy:
             for name, kind in question.wanted
         ]
         outputs += (value_info(x, dtypes.FLOAT32) for pair in self._ends.values() for x in pair)
-        for field, messages in ((graph.node, nodes), (graph.output, outputs)):
-            del field[:]
-            field.extend(messages)
+        replace_all(graph.node, nodes)
+        replace_all(graph.output, outputs)
         self.evaluation = Evaluation(proto, question.model, by_evaluator=by_evaluator)
 
     def run(self, feeds: Arrays, noise: Noise | None) -> dict[str, Array]:

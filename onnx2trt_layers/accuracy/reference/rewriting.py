@@ -38,7 +38,7 @@ def rewrite_nodes(
         node, made = graph.node[position], []
         rewrite = rewrite_for(node, rewrites)
         if rewrite is not None and node.output and (node.input or node.op_type in RANDOM):
-            nodes = Nodes(names, opset, node.output[0])
+            nodes = Nodes(names, f"{node.output[0]}/part", opset=opset)
             attributes = {item.name: helper.get_attribute_value(item) for item in node.attribute}
             if results := rewrite(nodes, node, attributes):
                 pairs = zip(

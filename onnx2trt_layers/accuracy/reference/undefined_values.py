@@ -18,7 +18,7 @@ from onnx2trt_layers.accuracy.reference.evaluation import Evaluation, ReferenceF
 from onnx2trt_layers.accuracy.reference.model_copy import without_weights
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.frontend.new_nodes import Nodes
-from onnx2trt_layers.frontend.protos import Names
+from onnx2trt_layers.frontend.protos import Names, replace_all
 from onnx2trt_layers.network import Array, DType, dtypes
 
 #: The operators that can overflow, with the number of their first inputs that are data.
@@ -38,7 +38,7 @@ class UndefinedValues:
         """`only_levels` leaves open just the level that a NaN is quantized to."""
         model, proto = lowered.model, without_weights(lowered.model)
         types = {name: value.dtype for name, value in lowered.net.values.items()}
-        nodes = Nodes(Names(proto), model.opsets.get("", 1))
+        nodes = Nodes(Names(proto))
         #: The new inputs: whether open values are replaced, and by what.
         self._knobs = nodes.names.fresh("switch"), nodes.names.fresh("stand-in")
         for node in map(deepcopy, proto.graph.node):
@@ -46,8 +46,7 @@ class UndefinedValues:
             is_open = node.op_type == "QuantizeLinear" or not only_levels
             if is_open and node.output and node.output[0] in types:
                 _make_replaceable(nodes, node, types, *self._knobs)
-        del proto.graph.node[:]
-        proto.graph.node.extend(nodes.made)
+        replace_all(proto.graph.node, nodes.made)
         for name, code in zip(self._knobs, (TensorProto.BOOL, TensorProto.DOUBLE), strict=True):
             proto.graph.input.append(helper.make_tensor_value_info(name, code, []))
         self._evaluation: Evaluation | None = None
@@ -103,8 +102,7 @@ def _make_replaceable(
     node.output[0] = raw
     replaced = nodes.op("And", is_open, switch)
     wide = nodes.op("Where", replaced, stand_in, nodes.op("Cast", raw, to=TensorProto.DOUBLE))
-    code = helper.np_dtype_to_tensor_dtype(dtype)
-    nodes.made.append(helper.make_node("Cast", [wide], [name], to=code))
+    nodes.op("Cast", wide, output=name, to=helper.np_dtype_to_tensor_dtype(dtype))
 
 
 def _in_float64(nodes: Nodes, node: NodeProto, types: Mapping[str, DType]) -> str | None:

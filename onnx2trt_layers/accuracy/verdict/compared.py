@@ -67,7 +67,7 @@ class Compared:
     @cached_property
     def steps_of_type(self) -> Array:
         """Two rounding steps of each element, which need no noisy run."""
-        if not dtypes.is_float(self.expected.dtype):
+        if not dtypes.is_float(self.precision):
             return np.zeros((), np.float32)
         info = ml_dtypes.finfo(self.precision)
         least = info.smallest_subnormal if self.precision == dtypes.FLOAT16 else 2.0**-126
@@ -80,7 +80,7 @@ class Compared:
         if self.tolerated is not None:
             return self.tolerated
         is_decision = self.decided is not None and self.decided.decision.result == self.name
-        if is_decision or not dtypes.is_float(self.expected.dtype):
+        if is_decision or not dtypes.is_float(self.precision):
             return self.steps_of_type
         return np.maximum(self.steps_of_type, self.moves.allowance)
 

@@ -17,6 +17,7 @@ from onnx2trt_layers.passes.masks_to_select import selected_rows
 from onnx2trt_layers.quantization.levels import known_levels, known_scaled
 
 RANKINGS = ("ArgMax", "ArgMin", "TopK")
+RESIZES = ("Resize", "Upsample")
 _ROUNDINGS = ("Floor", "Ceil", "Round", "Sign")
 #: They keep the order of their elements, so the decision can be read off their result.
 _SHOWING = ("Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "DequantizeLinear")
@@ -37,6 +38,8 @@ class Decision:
 
 
 def _quantizes(node: Node) -> bool:
+    if node.op in RESIZES:  # Of whole numbers, it rounds what it interpolates.
+        return str(node.attributes.get("mode", "nearest")) != "nearest"
     return node.op.startswith("QLinear") or node.op.endswith(("QuantizeLinear", "QGemm"))
 
 

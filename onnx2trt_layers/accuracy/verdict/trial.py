@@ -199,6 +199,7 @@ class Trial:
         unheld = sample.expected.get(name, expected) if evidence.held else expected
         dtype = judge.arithmetic.half_of(name) or expected.dtype
         dtype = dtypes.FLOAT32 if dtype == dtypes.FLOAT64 else dtype
+        dtype = dtypes.FLOAT16 if name in judge.arithmetic.rounded_sums else dtype
         is_tolerated = judge.tolerance.is_set and name in judge.outputs
         decision = self._decisions.of_tensor(name)
         made = None if decision is None or is_tolerated else actual.get(decision.result)
