@@ -17,14 +17,12 @@ from typing import Any, NamedTuple, TypeVar
 import ml_dtypes
 
 from benchmarks.planted import mistakes
+from benchmarks.planted.command import CAUGHT, outcome
 from benchmarks.planted.faults import Planted
 from models.catalog import fetch
 from models.synthetic import LAYER_BYTES, long_chain, write_heavy
 from onnx2trt_layers.compiler.lowered import lower
-from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.passes.order import load_model
-from onnx2trt_layers.pipeline import steps
-from onnx2trt_layers.pipeline.options import Options
 from onnx2trt_layers.target.target import Target
 from onnx2trt_layers.target.tensorrt import describe, load_tensorrt
 
@@ -95,13 +93,10 @@ def verdict_seconds() -> float:
     """From reading SmolLM2 until the check says that it has lost its causal mask."""
     every_key_first = mistakes.operand(0, lambda positions: positions * 0)
     fault = Planted("no causal mask", "smollm2", "LessOrEqual", every_key_first)
-    model, options = fault.source(), Options(settings=Settings(converters=(fault.converter(),)))
     start = time.perf_counter()
-    try:
-        steps.make_engine(steps.load(model, options))
-    except steps.CheckFailure:
-        return time.perf_counter() - start
-    raise AssertionError("The check passed a wrong conversion.")
+    if outcome(fault, None) != CAUGHT:
+        raise AssertionError("The check passed a wrong conversion.")
+    return time.perf_counter() - start
 
 
 def _median(costs: Sequence[Cost]) -> Cost:

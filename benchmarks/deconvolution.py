@@ -13,6 +13,7 @@ from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.bench.peer import build_with_parser
 from onnx2trt_layers.compiler.lowered import lower
 from onnx2trt_layers.layers.nn.deconvolution_rule import DECONVOLUTION
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.runtime.profiles import spell
@@ -94,7 +95,7 @@ def _time(job: tuple[Case, GpuTurns]) -> dict[str, float]:
     runners = {}
     for choice in _COLUMNS[1:]:
         lowered = lower(
-            Target(trt), load_model(model), settings=Settings(forms={DECONVOLUTION: choice})
+            Target(trt), load_model(model), attempt=Attempt(Settings(forms={DECONVOLUTION: choice}))
         )
         runners[choice] = Runner(trt, lowered.build())
     runners["parser"] = Runner(trt, build_with_parser(trt, model, lowered.profile))

@@ -4,7 +4,6 @@ import math
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +19,7 @@ from onnx2trt_layers.errors import BuildFailure, UsageError
 from onnx2trt_layers.frontend.decoding import decode_declared
 from onnx2trt_layers.frontend.graph import Declared
 from onnx2trt_layers.network import Array, dtypes
-from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.runtime.profiles import ShapeRequest
 from onnx2trt_layers.runtime.runner import unusable_gpu
@@ -59,11 +58,11 @@ def make_case(reproducer: Reproducer) -> tuple[onnx.ModelProto, list[dict[str, A
     ]
 
 
-def lower_reproducer(reproducer: Reproducer, target: Target, settings: Settings) -> Lowered:
+def lower_reproducer(reproducer: Reproducer, target: Target, attempt: Attempt) -> Lowered:
     model, feeds = make_case(reproducer)
     if target.unremedied:
-        settings = replace(settings, forms={**reproducer.faulty_forms, **settings.forms})
-    return lower_in_stages(target, load_model(model), spanning(feeds), feeds, settings)
+        attempt = attempt.with_settings(forms={**reproducer.faulty_forms, **attempt.settings.forms})
+    return lower_in_stages(target, load_model(model), spanning(feeds), feeds, attempt)
 
 
 def spanning(feeds: Sequence[Mapping[str, Array]]) -> ShapeRequest:
@@ -83,7 +82,7 @@ def without_remedy(fault: Fault) -> Target:
 def attempt(reproducer: Reproducer, target: Target) -> str:
     """What happens to it. Without a GPU, only a failed build can show."""
     try:
-        lowered, plan = lower_and_build(partial(lower_reproducer, reproducer, target), Settings())
+        lowered, plan = lower_and_build(partial(lower_reproducer, reproducer, target), Attempt())
     except BuildFailure:
         return "no build"
     feeds = make_case(reproducer)[1]

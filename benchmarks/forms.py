@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 
 from benchmarks.workers import GpuTurns, run_isolated
 from onnx2trt_layers.compiler.lowered import lower
-from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.runtime.profiles import spell
 from onnx2trt_layers.runtime.runner import Runner
@@ -158,7 +158,7 @@ def _time(job: tuple[Case, GpuTurns]) -> list[str]:
     feeds = {"x": np.random.default_rng(1).standard_normal(chain.shape, "f4").astype(case.dtype)}
     runners, outputs = {}, list[Any]()
     for form in default.tunable[place]:
-        plan = lower(target, model, settings=Settings(node_forms={place: form})).build()
+        plan = lower(target, model, attempt=Attempt(node_forms={place: form})).build()
         runners[form] = Runner(trt, plan)
         with turns.untimed():
             outputs += runners[form].run(feeds, cuda_graph=True).values()

@@ -22,15 +22,15 @@ from benchmarks.workers import run_isolated
 from models.catalog import SPEED_MODELS
 from onnx2trt_layers.bench.peer import build_with_parser
 from onnx2trt_layers.network import Array
-from onnx2trt_layers.pipeline import steps
+from onnx2trt_layers.pipeline import driver, steps
 from onnx2trt_layers.pipeline.options import Options
+from onnx2trt_layers.pipeline.tuned import tuned_engine
 from onnx2trt_layers.runtime.kernel_cache import default_file
 from onnx2trt_layers.runtime.profiles import spell
 from onnx2trt_layers.runtime.runner import Runner
 from onnx2trt_layers.runtime.timing import Launcher, in_turns, time_layers
 from onnx2trt_layers.target import cuda
 from onnx2trt_layers.target.tensorrt import describe, load_tensorrt
-from onnx2trt_layers.tuning.tuner import tuned
 
 #: Ours may be this many times as far from PyTorch's FP32 as its FP16 is, or within the second.
 _ERROR_FACTOR, _SMALL_ERROR = 3, 5e-3
@@ -110,8 +110,9 @@ def _measure(task: Task) -> Row:
         allowed = max(_ERROR_FACTOR * _distance(made.module(x).cpu(), right), _SMALL_ERROR)
     reached("exported")
     job = steps.load(path, Options(verify=False, inputs=[feeds]))
-    default, compiled = steps.make_checked(job), _Compiled(made.module, x)
+    default, compiled = driver.convert_model(job), _Compiled(made.module, x)
 
+    assert default.plan is not None
     profile = default.lowered.profile
     runners = {"ours": Runner(trt, default.plan, default_file(trt, default.plan))}
     runners["ours"].run(feeds, cuda_graph=True)
@@ -124,7 +125,7 @@ def _measure(task: Task) -> Row:
     compiled.prepare()
     reached("the peers are ready")
     _wait_for_the_others(task, "compiling")
-    engine = tuned(job, default, lock, workers)
+    engine = tuned_engine(job, default, lock, workers)
     runners["tuned"] = Runner(trt, engine.plan, default_file(trt, default.plan))
     outputs = {v: next(iter(r.run(feeds, cuda_graph=True).values())) for v, r in runners.items()}
     assert engine.report is not None

@@ -14,20 +14,20 @@ from numpy.typing import ArrayLike
 from onnx2trt_layers.accuracy.inputs.files import Samples
 from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
 from onnx2trt_layers.accuracy_report import AccuracyReport
-from onnx2trt_layers.compiler.input_axes import InputAxes
-from onnx2trt_layers.diagnosis import conversion
 from onnx2trt_layers.errors import AccuracyError, UsageError
 from onnx2trt_layers.frontend.loading import ModelSource
 from onnx2trt_layers.layers.networks import new_network
 from onnx2trt_layers.limits import TUNING_SECONDS
 from onnx2trt_layers.lowering.model_io import lower_model
 from onnx2trt_layers.lowering.plugins import Plugin
-from onnx2trt_layers.pipeline import steps
+from onnx2trt_layers.pipeline import driver, steps
+from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.options import model_options
-from onnx2trt_layers.pipeline.refit import as_built, refit_engine
+from onnx2trt_layers.refitting.conversion import as_built, refit_engine
 from onnx2trt_layers.runtime.engine import Engine, load_engine
 from onnx2trt_layers.runtime.profiles import GivenShapes, ShapeRequest
 from onnx2trt_layers.runtime.runner import unusable_gpu
+from onnx2trt_layers.shapes.input_axes import InputAxes
 from onnx2trt_layers.target import cuda, log
 from onnx2trt_layers.target.target import Target, parse_compute_capabilities
 from onnx2trt_layers.target.tensorrt import module_of
@@ -127,9 +127,17 @@ def convert(
         float64_as_float32=float64_as_float32,
     )
     with cuda.on_device(number := cuda.device_number(device)):
-        engine = conversion.convert(steps.load(model, options))
+        engine = engine_for(steps.load(model, options))
     engine.device = number
     return engine
+
+
+def engine_for(job: Job) -> Engine:
+    if job.options.int8:
+        from onnx2trt_layers.int8.conversion import make_int8_engine  # It loads onnxruntime.
+
+        return make_int8_engine(job)
+    return driver.convert(job)
 
 
 def _path(given: PathLike | None) -> Path | None:
@@ -195,7 +203,7 @@ def verify(
             error = f"The engine cannot run: {reason}."
             return AccuracyReport("onnxruntime", (), None, reason, error)
         try:
-            return conversion.verify(job, loaded)
+            return driver.verify(job, loaded)
         except AccuracyError as failure:
             return failure.report
 
@@ -232,7 +240,7 @@ def refit(
     )
     old = _loaded(engine, "auto")
     with cuda.on_device(number := _device_for(old, device)):
-        new = refit_engine(steps.load(model, as_built(options, old)), old, conversion.convert)
+        new = refit_engine(steps.load(model, as_built(options, old)), old)
     new.device = number
     return new
 
@@ -259,6 +267,7 @@ def populate_network(
     skip_passes: Iterable[str] = (),
     external_data: PathLike | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
+    float64_as_float32: bool = False,
 ) -> None:
     """Adds a model's inputs, layers and outputs to your own strongly typed INetworkDefinition.
 
@@ -281,9 +290,14 @@ def populate_network(
         external_data=external_data,
         constants=constants,
     )
-    job = steps.load(model, replace(options, profiles=(request,)), Target(trt))
+    options = replace(options, profiles=(request,), float64_as_float32=float64_as_float32)
+    job = steps.load(model, options, Target(trt))
     axes = InputAxes(job.model.graph.inputs, job.options.profiles[0], may_be_empty=True)
-    net = new_network(job.target, steps.plan_precision(job), network)
+    attempt = job.attempt
+    if precision == "fp16" or steps.has_float64(job):  # Only those need a run of the model.
+        attempt = steps.first_attempt(job, steps.choose_profiles(job))
+    steps.check_keep_fp32(job)
+    net = new_network(job.target, attempt, network)
     weakref.finalize(network, lambda weights: None, net.weights)
     with log.hearing(trt, network):
         lower_model(net, job.model, axes.shapes)

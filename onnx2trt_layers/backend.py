@@ -18,7 +18,7 @@ from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.loading import ModelSource
 from onnx2trt_layers.lowering.refusals import Refused
 from onnx2trt_layers.network import Array, dtypes
-from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.replay import ReplayError
 from onnx2trt_layers.runtime.bundle_runner import open_runner
@@ -89,7 +89,7 @@ class _Prepared(base.BackendRep):
                     constants=constants,
                 )
                 lowered, plan = (
-                    lower_and_build(lower, Settings()) if self._on_gpu else (lower(), None)
+                    lower_and_build(lower, Attempt()) if self._on_gpu else (lower(), None)
                 )
                 break
             except Refused as refused:

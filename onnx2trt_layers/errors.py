@@ -14,8 +14,6 @@ from onnx2trt_layers.text import printable
 
 #: Counts among the sources of whatever a conditional or a loop computes, which no shape can use.
 CONTROL_FLOW = "<control flow>"
-#: The hint where a tensor is too large.
-SMALLER_SHAPES = "Use smaller shapes"
 
 
 class Error(Exception):
@@ -99,6 +97,10 @@ class Invalid(Unsupported):
         self, reason: str, *, hint: str = "Check the input shapes, or export the model again"
     ) -> None:
         super().__init__(reason, hint=hint)
+
+
+class OverLimit(Unsupported):
+    """The node asks for more than a limit allows, so it must not be handed to onnxruntime."""
 
 
 class NeedsConstant(Unsupported):

@@ -13,7 +13,7 @@ from onnx2trt_layers.compiler.lowered import lower_and_build
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.errors import ConverterBug
 from onnx2trt_layers.network import Array, dtypes
-from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.runtime.bundle_runner import open_runner
 from onnx2trt_layers.runtime.profiles import Profile, Range, ShapeRequest
@@ -76,7 +76,7 @@ def _run(trt: Any, case: Case, mode: str) -> Mapping[str, Array]:
         return _run_parser(trt, case)
     request = ShapeRequest.of({name: array.shape for name, array in case.inputs.items()})
     lower = partial(lower_in_stages, Target(trt), load_model(case.model), request, [case.inputs])
-    lowered, plan = (lower(), b"") if mode == "replay" else lower_and_build(lower, Settings())
+    lowered, plan = (lower(), b"") if mode == "replay" else lower_and_build(lower, Attempt())
     return open_runner(trt, plan).run(case.inputs) if mode == "gpu" else lowered.replay(case.inputs)
 
 

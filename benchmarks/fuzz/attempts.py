@@ -13,8 +13,9 @@ from onnx2trt_layers.accuracy.summary import rules_line
 from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.errors import BuildFailure, ConversionError, Error, UsageError
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.network.settings import Settings
-from onnx2trt_layers.pipeline import steps
+from onnx2trt_layers.pipeline import driver, steps
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.options import Options
 from onnx2trt_layers.runtime.bundle_runner import open_runner
@@ -41,7 +42,7 @@ def job_of(case: Case) -> Job:
             place: Random(f"{case.form_seed} {place}").choice(forms)
             for place, forms in steps.lower(job).tunable.items()
         }
-        job = replace(job, options=job.options.with_settings(node_forms=drawn))
+        job = replace(job, earlier=Attempt(node_forms=drawn))
     return job
 
 
@@ -61,7 +62,7 @@ def attempt_with_repair(case: Case) -> Outcome:
     """Converts as a user does, and judges anew whatever is handed out."""
     job = job_of(case)
     try:
-        engine = steps.make_engine(job)
+        engine = driver.convert(job)
     except Error as error:
         return Outcome("not handed out", str(error))
     assert engine.report is not None

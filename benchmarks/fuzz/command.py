@@ -55,7 +55,7 @@ def _shrink(seconds: float, folder: Path | None, failure: tuple[int, str]) -> st
 
 
 def as_text(case: Case) -> str:
-    graph, forms = case.model.graph, job_of(case).options.settings.node_forms
+    graph, forms = case.model.graph, job_of(case).earlier.node_forms
     arrays = {tensor.name: case.weights[tensor.name] for tensor in graph.initializer}
     weights = {n: a.tolist() if a.size <= _SHOWN_ELEMENTS else a.shape for n, a in arrays.items()}
     del graph.initializer[:]

@@ -6,7 +6,7 @@ import re
 
 from benchmarks.planted.faults import REAL, TINY, Planted
 from benchmarks.workers import run_isolated
-from onnx2trt_layers.errors import AccuracyError, Error
+from onnx2trt_layers.errors import Error
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.options import Options
@@ -24,11 +24,12 @@ def outcome(fault: Planted, precision: str | None, *, planted: bool = True) -> s
     """Of the check without a GPU. The search for the node is left out."""
     settings = Settings(precision, converters=(fault.converter(),) * planted)
     options = Options(profiles=(ShapeRequest.of(**fault.options),), settings=settings)
-    try:
-        steps.verify(steps.load(fault.source(), options), None)
-    except AccuracyError as failure:
-        return CAUGHT if failure.report.first_mismatch() else f"no verdict: {failure}"
-    return "passed"
+    profiled = steps.choose_profiles(job := steps.load(fault.source(), options))
+    check = steps.new_check(job, profiled, has_plan=False)
+    report = check.run(profiled.lower(steps.first_attempt(job, profiled, check)))
+    if report.failed:
+        return CAUGHT if report.first_mismatch() else f"no verdict: {report.explain()}"
+    return report.outcome
 
 
 def _outcome(job: tuple[int, str | None]) -> str:

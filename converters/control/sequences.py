@@ -3,7 +3,7 @@
 from typing import Any
 
 from onnx2trt_layers import layers
-from onnx2trt_layers.errors import Invalid, NeedsConstant, Unsupported
+from onnx2trt_layers.errors import Invalid, NeedsConstant, OverLimit
 from onnx2trt_layers.layers.control.conditional import enforce
 from onnx2trt_layers.layers.movement.slice import item_at, stack
 from onnx2trt_layers.limits import MAX_SEQUENCE_LENGTH
@@ -97,7 +97,7 @@ def _chunks(net: Network, length: Size, chunk: Size) -> list[Size]:
 def _parts(count: int) -> range:
     if count > MAX_SEQUENCE_LENGTH:
         reason = f"it makes {count} parts, and the limit is {MAX_SEQUENCE_LENGTH}"
-        raise Unsupported(reason, hint="Work on the whole tensor, or use a Scan")
+        raise OverLimit(reason, hint="Work on the whole tensor, or use a Scan")
     return range(count)
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from onnx2trt_layers import layers
-from onnx2trt_layers.errors import Invalid, Unsupported
+from onnx2trt_layers.errors import Invalid, OverLimit
 from onnx2trt_layers.lowering import converter
 from onnx2trt_layers.network import Network, Value, dims, dtypes
 
@@ -54,7 +54,7 @@ def _square_matrices(x: Value, result: str) -> tuple[Value, int]:
     order = x.static(-1, "the size of the matrices")
     x.net.require(dims.equal(x.shape[-2], order), f"the matrices of {x} are not square")
     if order > MAX_ORDER:
-        raise Unsupported(
+        raise OverLimit(
             f"the matrices have {order} rows, and up to {MAX_ORDER} are supported",
             hint=f"Compute the {result} outside the model",
         )

@@ -1,7 +1,7 @@
 """Normalizations. Statistics are kept in float32 at least, whatever `stash_type` asks for."""
 
 from onnx2trt_layers import layers
-from onnx2trt_layers.errors import Invalid, Unsupported
+from onnx2trt_layers.errors import Invalid, OverLimit, Unsupported
 from onnx2trt_layers.frontend.tensors import element_type
 from onnx2trt_layers.layers.elementwise.cast import widened
 from onnx2trt_layers.layers.nn.normalization import (
@@ -141,7 +141,7 @@ def local_response_normalization(
     if size < 1:
         raise Invalid(f"size must be positive, not {size}")
     if size > MAX_SEQUENCE_LENGTH:  # Each neighbour may take a layer.
-        raise Unsupported(f"size is {size}, and the limit is {MAX_SEQUENCE_LENGTH}")
+        raise OverLimit(f"size is {size}, and the limit is {MAX_SEQUENCE_LENGTH}")
     return local_response_norm(x, size, alpha, beta, bias)
 
 

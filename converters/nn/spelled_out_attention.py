@@ -81,9 +81,10 @@ def _attention(steps: _Steps, columns: Value, value: Value) -> Attention | None:
         return None
     queries, keys = query.shape[2], columns.shape[3]
     is_causal = bias is not None and bias.shape[-2:] == (queries, keys) and _is_causal(bias)
-    settings = net.settings
-    is_wanted = (ATTENTION, net.label) in settings.for_few_tokens
-    if not (queries == 1 or is_causal or is_wanted or settings.forced_form(ATTENTION, net.label)):
+    is_wanted = (ATTENTION, net.label) in net.attempt.for_few_tokens
+    if not (
+        queries == 1 or is_causal or is_wanted or net.attempt.forced_form(ATTENTION, net.label)
+    ):
         return None
     key, shared = _unrepeated(columns, transposed=True), _unrepeated(value, transposed=False)
     if key is None or shared is None or key.shape[1] != shared.shape[1]:

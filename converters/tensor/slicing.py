@@ -1,7 +1,7 @@
 """Operators that cut, join and repeat tensors."""
 
 from onnx2trt_layers import layers
-from onnx2trt_layers.errors import Invalid, Unsupported
+from onnx2trt_layers.errors import Invalid, OverLimit
 from onnx2trt_layers.limits import MAX_SEQUENCE_LENGTH
 from onnx2trt_layers.lowering import Ints, NodeInfo, Sizes, converter
 from onnx2trt_layers.network import Dim, Network, Size, Value, dims
@@ -72,7 +72,7 @@ def split(
     length, count = data.shape[data.axis(axis)], len(node.outputs)
     if count > MAX_SEQUENCE_LENGTH:
         reason = f"it makes {count} parts, and the limit is {MAX_SEQUENCE_LENGTH}"
-        raise Unsupported(reason, hint="Keep the tensor whole, or go through it with a Loop")
+        raise OverLimit(reason, hint="Keep the tensor whole, or go through it with a Loop")
     if not split:
         chunk = dims.ceil_divide(length, count) if node.opset >= 18 else length // count
         split = [chunk] * count

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from onnx2trt_layers.accuracy.inputs.sample_set import Sample, SampleSet
 from onnx2trt_layers.accuracy.inputs.shapes import free_axes
 from onnx2trt_layers.accuracy_report import Comparison, OutputError
-from onnx2trt_layers.compiler.input_axes import evaluate
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.runtime.profiles import spell
+from onnx2trt_layers.shapes.input_axes import evaluate
 
 #: An error is worth a warning from this part of the largest value of its output, and this size.
 _NOTABLE, _NEGLIGIBLE = 0.01, 1e-5

@@ -63,9 +63,9 @@ class Check:
         reference: Reference | None = None,
     ) -> None:
         """`skipped` says why no engine will be run, if none will."""
-        self._lowered, self._given, self._tolerance = lowered, given, tolerance
+        self.lowered, self.given, self._tolerance = lowered, given, tolerance
         self._skipped, self._name = skipped, "onnxruntime"
-        self._reference = reference or Reference(lowered.model)
+        self.reference = reference or Reference(lowered.model)
         self._samples: SampleSet | None = None
         #: The network whose mapping was proved last, and what that found.
         self._proved: tuple[Lowered, _Findings] | None = None
@@ -76,14 +76,14 @@ class Check:
     @property
     def samples(self) -> SampleSet:
         if self._samples is None:
-            self._name = self._reference.name
-            self._samples = SampleSet(self._lowered, self._reference, self._given)
+            self._name = self.reference.name
+            self._samples = SampleSet(self.lowered, self.reference, self.given)
         return self._samples
 
     @property
     def judged(self) -> Lowered:
         """The network that was judged last. After a failure, it is the one that failed."""
-        return self._hearing.subject.lowered if self._hearing else self._lowered
+        return self._hearing.subject.lowered if self._hearing else self.lowered
 
     def run(
         self, lowered: Lowered, plan: Plan | None = None, *, is_stored: bool = False
@@ -119,7 +119,7 @@ class Check:
     def inputs_of(self, run: Comparison) -> Arrays | None:
         """Gives those of a run in the last report."""
         feeds = next((sample.feeds for tried, sample in self._found.runs if tried is run), None)
-        return feeds and self._lowered.signature.in_own_types(feeds)
+        return feeds and self.lowered.signature.in_own_types(feeds)
 
     def _prove_once(self, lowered: Lowered) -> None:
         if self._proved is None or self._proved[0] is not lowered:
@@ -131,7 +131,7 @@ class Check:
 
     def _prove(self, lowered: Lowered) -> None:
         """Shows that the layers compute the nodes, in FP32, where no rounding hides a fault."""
-        samples, is_staged = self.samples, lowered.networks[0] is not lowered
+        samples, is_staged = self.samples, lowered.is_staged
         budget = math.inf if self._skipped or is_staged else _BESIDE_ENGINE
         if self._skipped:
             samples.add_batches()
@@ -140,7 +140,7 @@ class Check:
         if lowered.narrow_type and (small or affordable):
             # In 16 bits the user's own samples are enough, or else the typical one.
             narrow = [each for each in affordable if each.is_given] or affordable[:1]
-            is_covered = not self._given and small is not None and len(affordable) > 2
+            is_covered = not self.given and small is not None and len(affordable) > 2
             self._prove_in_fp32(lowered, affordable[is_covered:], small)
             affordable = narrow
         hearing = Hearing(Replayed(lowered), samples, self._tolerance)
@@ -202,7 +202,7 @@ class Check:
 
     def _run_batches(self, hearing: Hearing) -> None:
         """Where rows do meet, or the engine is wrong, the reference runs the whole batch."""
-        samples, lowered = self.samples, self._lowered
+        samples, lowered = self.samples, self.lowered
         if (batch := batches.batch_axis(lowered)) is None or (
             row := samples.one_row(batch)
         ) is None:
@@ -236,7 +236,7 @@ class Check:
             self._record(replace(hearing.in_parts(sample), variant="in parts"), sample)
             if hearing.doubts and sample.is_given:
                 self._hear(hearing, self.samples.seeded_like(sample))
-        self._found.inconclusive = caveats.about_doubts(hearing.doubts, bool(self._given))
+        self._found.inconclusive = caveats.about_doubts(hearing.doubts, bool(self.given))
 
     @contextmanager
     def _collecting(self) -> Iterator[None]:
@@ -255,7 +255,7 @@ class Check:
             self._found.error = f"The simulation on the CPU stopped at {failure}"
         except (EngineError, UsageError) as failure:
             if not self._found.device:
-                if self._given and isinstance(failure, UsageError):
+                if self.given and isinstance(failure, UsageError):
                     raise
                 self._found.error = str(failure)
                 return
@@ -281,7 +281,7 @@ class Check:
         )
         if report.failed:
             sample = self._hearing.sample if self._hearing else None
-            inputs = self._lowered.signature.in_own_types(sample.feeds) if sample else None
+            inputs = self.lowered.signature.in_own_types(sample.feeds) if sample else None
             return replace(report, failing_inputs=inputs, inconclusive=None)
         rows = caveats.rows_needed(lowered, self.samples.samples)
         warnings = caveats.about_pass(lowered, self.samples, found.runs, rows)

@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from onnx2trt_layers.accuracy.inputs.sample_set import SampleSet, wanted_shapes
+from onnx2trt_layers.accuracy.check import Check
+from onnx2trt_layers.accuracy.inputs.sample_set import wanted_shapes
 from onnx2trt_layers.accuracy.reference.evaluation import ReferenceFailure
-from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.errors import ConversionError, UsageError
 from onnx2trt_layers.lowering.precision import finite_range
@@ -33,19 +33,20 @@ _IDLE = {"CONSTANT", "SHUFFLE", "SLICE", "CONCATENATION", "GATHER", "CAST", "SHA
 _AFFORDABLE = 2**26
 
 
-def measure_ranges(lowered: Lowered, given: Sequence[Arrays], reference: Reference) -> Extremes:
-    """Measures the FP32 conversion `lowered` on the check's inputs.
+def measure_ranges(check: Check) -> Extremes:
+    """Measures the FP32 conversion that `check` was made for, on its inputs.
 
     onnxruntime gives the tensors between nodes, in the runs that the check needs anyway. What lies
     inside a node takes a simulation of its layers. A node that is never reached stays in FP32.
     """
     _log.debug("Looking for values that overflow FP16")
+    lowered, given, reference = check.lowered, check.given, check.reference
     ranges: Extremes = {}
     graph, values, kinds = lowered.model.graph, lowered.net.values, _layer_kinds(lowered)
     floats = {name: value for name, value in values.items() if value.dtype == dtypes.FLOAT32}
     reference.measured = tuple(name for name, value in floats.items() if value.array is None)
     try:
-        samples = [sample.feeds for sample in SampleSet(lowered, reference, given).samples]
+        samples = [sample.feeds for sample in check.samples.samples]
         runs = [{**feeds, **reference.ranges(feeds)} for feeds in samples]
     except (ReferenceFailure, UsageError):  # It may not know a node that a plugin converts.
         reference.measured, runs = (), []

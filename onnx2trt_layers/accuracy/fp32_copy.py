@@ -30,10 +30,10 @@ def in_fp32(lowered: Lowered) -> Lowered:
             raise MemoryError
         original = model.original and replace(model.original, proto=_widened(model.original))
         model = apply_passes(replace(redecoded(model, _widened(model)), original=original))
-    settings = replace(lowered.net.settings, precision=None, ranges={}, unfused=frozenset())
+    attempt = replace(lowered.net.attempt, ranges={}, unfused=frozenset())
     # Rules about speed depend on the type, and the forms to judge are those that were taken.
     taken = {(pick.choice, pick.node): pick.form for pick in lowered.picks if pick.reason == SLOWER}
-    return lower_again(lowered, model, settings.with_forms(taken))
+    return lower_again(lowered, model, attempt.with_settings(precision=None).with_forms(taken))
 
 
 def _widened(model: Model) -> onnx.ModelProto:

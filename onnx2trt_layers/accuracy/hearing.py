@@ -12,8 +12,8 @@ from onnx2trt_layers.accuracy.verdict.rules import CHAOTIC
 from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
 from onnx2trt_layers.accuracy.verdict.trial import Judge, Trial
 from onnx2trt_layers.accuracy_report import Comparison, OutputError
-from onnx2trt_layers.compiler.input_axes import Point
 from onnx2trt_layers.network.dims import Symbol
+from onnx2trt_layers.shapes.input_axes import Point
 
 _log = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ class Hearing:
         self, row: Sample, batch: Symbol, point: Point
     ) -> tuple[Comparison, Sample] | None:
         """Judges each row of a larger batch as a run on `row`. Gives None if one fails."""
-        lowered, runs = self.subject.lowered, list[Run]()
+        lowered, runs = self._samples.lowered, list[Run]()
         for feeds, places in batches.with_row(lowered, batch, point, row.feeds):
             self.sample = Sample(feeds, {}, point=point)
             for whole in self.subject.runs(feeds):

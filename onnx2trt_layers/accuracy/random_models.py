@@ -18,11 +18,11 @@ from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
 from onnx2trt_layers.accuracy.verdict.trial import Judge, Trial
 from onnx2trt_layers.accuracy_report import AccuracyReport, Comparison, OutputError
-from onnx2trt_layers.compiler.lowered import Lowered, build_with_second_try
+from onnx2trt_layers.compiler.lowered import Lowered, lower_and_build
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.network import Array, Network, dtypes
-from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.runtime.bundle_runner import open_runner
 from onnx2trt_layers.runtime.profiles import ShapeRequest
 from onnx2trt_layers.target.tensorrt import Plan
@@ -34,15 +34,15 @@ class FixedNoiseCheck(Check):
     def __init__(
         self, lowered: Lowered, given: Sequence[Arrays], tolerance: Tolerance, skipped: str | None
     ) -> None:
-        self._model, self._real, self._given = with_fixed_noise(lowered.model), lowered, given
+        self._model, self._real, self.given = with_fixed_noise(lowered.model), lowered, given
         self._copy: Callable[[Network], Lowered] = lru_cache(1)(
-            lambda net: self._lower_with(net.settings)
+            lambda net: self._lower_with(net.attempt)
         )
         super().__init__(self._copy(lowered.net), given, tolerance, skipped)
 
-    def _lower_with(self, settings: Settings) -> Lowered:
+    def _lower_with(self, attempt: Attempt) -> Lowered:
         request = ShapeRequest.matching(self._real.profile)
-        return lower_in_stages(self._real.net.target, self._model, request, self._given, settings)
+        return lower_in_stages(self._real.net.target, self._model, request, self.given, attempt)
 
     def run(
         self, lowered: Lowered, plan: Plan | None = None, *, is_stored: bool = False
@@ -50,14 +50,14 @@ class FixedNoiseCheck(Check):
         repeatable = self._copy(lowered.net)
         report = super().run(repeatable)
         if plan is not None and not (self._skipped or report.failed):
-            report = super().run(*build_with_second_try(self._lower_with, repeatable))
+            report = super().run(*lower_and_build(self._lower_with, lowered.net.attempt))
         report = replace(report, reference=f"{report.reference}, both fed the same noise")
         if plan is None or self._skipped or report.failed:
             return report
-        judge = Judge(repeatable, self._reference, self._tolerance)
+        judge = Judge(repeatable, self.reference, self._tolerance)
         try:
             runner, free = open_runner(lowered.net.trt, plan), Reference(lowered.model)
-            samples = self.samples.samples[: len(self._given) or 1]
+            samples = self.samples.samples[: len(self.given) or 1]
             runs = [judge_free_run(judge, x, runner.run(x.feeds), free) for x in samples]
         except (EngineError, ReferenceFailure, UsageError) as failure:
             return replace(report, error=str(failure))

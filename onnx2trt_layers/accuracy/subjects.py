@@ -8,13 +8,13 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from onnx2trt_layers.accuracy.distances import corner
-from onnx2trt_layers.compiler.lowered import Lowered, build_with_second_try
+from onnx2trt_layers.compiler.lowered import Lowered, lower_and_build
 from onnx2trt_layers.compiler.stages.planning import lower_again
 from onnx2trt_layers.errors import Error
 from onnx2trt_layers.frontend.graph import Declared, Node
 from onnx2trt_layers.network import Array
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.network.counts import is_counted
-from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.passes.internal_nodes import INTERNAL
 from onnx2trt_layers.runtime.bundle_runner import BundleRunner, open_runner
 from onnx2trt_layers.runtime.runner import Runner
@@ -49,9 +49,9 @@ class Replayed:
         return [Run(self.lowered.trace(feeds), partial(self._show, feeds, {}))]
 
     def _open_copy(self, names: tuple[str, ...]) -> Callable[..., Arrays]:
-        return self._lower_copy(names, self.lowered.net.settings).trace
+        return self._lower_copy(names, self.lowered.net.attempt).trace
 
-    def _lower_copy(self, names: tuple[str, ...], settings: Settings) -> Lowered:
+    def _lower_copy(self, names: tuple[str, ...], attempt: Attempt) -> Lowered:
         """A padded tensor comes out as its buffer and its true shape."""
         model, padded = self.lowered.model, self._padded(names)
         nodes = [Node("Buffer", INTERNAL, x, (x,), pair, {}) for x, pair in padded.items()]
@@ -60,7 +60,7 @@ class Replayed:
         graph = replace(
             model.graph, nodes=(*model.graph.nodes, *nodes), outputs=(*outputs.values(),)
         )
-        return lower_again(self.lowered, replace(model, graph=graph), settings)
+        return lower_again(self.lowered, replace(model, graph=graph), attempt)
 
     def _padded(self, names: tuple[str, ...]) -> dict[str, tuple[str, str]]:
         tensors = self.lowered.net.facts.tensors
@@ -107,7 +107,7 @@ class Built(Replayed):
 
     def _open_copy(self, names: tuple[str, ...]) -> Callable[..., Arrays]:
         lower = partial(self._lower_copy, names)
-        return _opened(*build_with_second_try(lower, lower(self.lowered.net.settings))).trace
+        return _opened(*lower_and_build(lower, self.lowered.net.attempt)).trace
 
 
 def _opened(lowered: Lowered, plan: Plan) -> Runner | BundleRunner:

@@ -19,14 +19,14 @@ def convert(flags: Flags) -> Outcome:
     Exit status: 0 done, 1 the model cannot be converted, 2 wrong usage, 3 the check failed.
     With several models it is the highest of theirs.
     """
+    from onnx2trt_layers.api import engine_for
     from onnx2trt_layers.cli.rendering import report_lines
-    from onnx2trt_layers.diagnosis import conversion
     from onnx2trt_layers.passes.user_passes import name_of
-    from onnx2trt_layers.pipeline.triton import updated_config
+    from onnx2trt_layers.triton.repository import updated_config
 
     job, places = load_job(flags, flags.options()), destinations(flags)
     with explaining_failures(flags, job):
-        engine = conversion.convert(job)
+        engine = engine_for(job)
     report = engine.report
     assert report is not None
     made = {

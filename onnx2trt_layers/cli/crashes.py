@@ -55,7 +55,7 @@ def _with_terminal(work: Callable[[], Result]) -> Result:
 
 
 def _explain(crashed: ConversionError, flags: Flags) -> ConversionError:
-    from onnx2trt_layers.diagnosis.build_failures import Bisection
+    from onnx2trt_layers.pipeline.build_failures import Bisection
 
     with suppress(Error), showing_progress(flags):
         bisection = Bisection.in_children(flags.model, flags.options)

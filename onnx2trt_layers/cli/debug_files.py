@@ -11,7 +11,7 @@ from onnx2trt_layers.errors import AccuracyError, BuildFailure, UsageError
 from onnx2trt_layers.files import write_files
 
 if TYPE_CHECKING:
-    from onnx2trt_layers.diagnosis.build_failures import Bisection
+    from onnx2trt_layers.pipeline.build_failures import Bisection
     from onnx2trt_layers.pipeline.job import Job
     from onnx2trt_layers.runtime.report import Report
 
@@ -34,15 +34,15 @@ def explaining_failures(flags: Flags, job: "Job") -> Iterator[None]:
                 error.add_note(f"Wrote {flags.report}.")
         raise
     except BuildFailure as failure:
-        from onnx2trt_layers.diagnosis.build_failures import Bisection
+        from onnx2trt_layers.pipeline.build_failures import Bisection
 
         write_reduced(flags, Bisection.here(job), failure)
         raise
 
 
 def html_report(job: "Job", accuracy: AccuracyReport | None, made: "Report | None" = None) -> bytes:
-    from onnx2trt_layers.diagnosis.page import render_page
-    from onnx2trt_layers.diagnosis.profile import profile_graph
+    from onnx2trt_layers.inspection.page import render_page
+    from onnx2trt_layers.inspection.profile import profile_graph
 
     title = job.model.path.name if job.model.path else "Model"
     return render_page(title, accuracy, profile_graph(job, accuracy, made)).encode()

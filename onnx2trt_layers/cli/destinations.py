@@ -54,7 +54,8 @@ def _engine(flags: Flags) -> Destination:
 def load_job(flags: Flags, options: "Options") -> "Job":
     """Reads the model, and refuses if writing the command's files could lose anything."""
     from onnx2trt_layers.frontend.tensors import external_files
-    from onnx2trt_layers.pipeline import steps, triton
+    from onnx2trt_layers.pipeline import steps
+    from onnx2trt_layers.triton import repository
 
     if not os.path.exists(flags.model):
         raise UsageError(f"There is no file '{flags.model}'.")
@@ -64,5 +65,5 @@ def load_job(flags: Flags, options: "Options") -> "Job":
     stored = job.model.original or job.model
     files.check_destinations(places.values(), external_files(stored.proto, stored.data))
     if config := places.get("triton_config"):
-        triton.read_config(config.path)
+        repository.read_config(config.path)
     return job

@@ -11,7 +11,7 @@ from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.files import is_engine
 
 if TYPE_CHECKING:
-    from onnx2trt_layers.diagnosis.inspection import NodeView
+    from onnx2trt_layers.inspection.layers import NodeView
 
 
 def check(flags: Flags) -> Outcome:
@@ -19,7 +19,7 @@ def check(flags: Flags) -> Outcome:
 
     Exit status: 0 none would be, 1 the model cannot be converted, 2 wrong usage.
     """
-    from onnx2trt_layers.diagnosis.refusals import find_refusals
+    from onnx2trt_layers.inspection.refusals import find_refusals
     from onnx2trt_layers.pipeline import steps
 
     verdict = find_refusals(job := steps.load(flags.model, flags.options()))
@@ -51,7 +51,7 @@ def _inspect_engine(flags: Flags) -> Outcome:
 
 
 def _inspect_model(flags: Flags) -> Outcome:
-    from onnx2trt_layers.diagnosis.inspection import inspect_network
+    from onnx2trt_layers.inspection.layers import inspect_network
     from onnx2trt_layers.pipeline import steps
     from onnx2trt_layers.pipeline.merged_decoders import each_branch
 

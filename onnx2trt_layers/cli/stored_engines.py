@@ -17,7 +17,7 @@ def verify(flags: Flags) -> Outcome:
     4 the check is inconclusive.
     """
     from onnx2trt_layers.cli.rendering import verdict_lines
-    from onnx2trt_layers.diagnosis import conversion
+    from onnx2trt_layers.pipeline import driver
     from onnx2trt_layers.runtime.engine import load_engine
     from onnx2trt_layers.runtime.report import accuracy_dict
     from onnx2trt_layers.runtime.runner import unusable_gpu
@@ -30,7 +30,7 @@ def verify(flags: Flags) -> Outcome:
     if reason := unusable_gpu(engine._trt):
         raise EngineError(f"The engine was not checked: that needs a GPU, and {reason}.")
     with explaining_failures(flags, as_built := job.for_engine(engine)):
-        accuracy = conversion.verify(job, engine)
+        accuracy = driver.verify(job, engine)
     if page := destinations(flags).get("report"):
         write_files({page: html_report(as_built, accuracy)})
     fields = {"model": str(flags.model), "engine": str(flags.engine)}
@@ -51,13 +51,12 @@ def refit(flags: Flags) -> Outcome:
     failed.
     """
     from onnx2trt_layers.cli.rendering import report_lines
-    from onnx2trt_layers.diagnosis import conversion
-    from onnx2trt_layers.pipeline.refit import as_built, refit_engine
+    from onnx2trt_layers.refitting.conversion import as_built, refit_engine
     from onnx2trt_layers.runtime.engine import load_engine
 
     assert flags.engine is not None
     old, place = load_engine(flags.engine), destinations(flags)["engine"]
-    engine = refit_engine(load_job(flags, as_built(flags.options(), old)), old, conversion.convert)
+    engine = refit_engine(load_job(flags, as_built(flags.options(), old)), old)
     report = engine.report
     assert report is not None
     write_files({place: engine._plan})

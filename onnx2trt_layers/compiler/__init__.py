@@ -1,1 +1,1 @@
-"""From a model to networks and plans: shape ranges, profiles, stages and building."""
+"""From a model to networks and plans: one network for all profiles, stages, and building."""

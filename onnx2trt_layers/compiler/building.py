@@ -18,7 +18,7 @@ from onnx2trt_layers.target.target import Target
 def build_plan(
     net: Network, signature: Signature, *profiles: Profile, refit: Refit | None = None
 ) -> memoryview:
-    builder, tag = net.definition.builder, signature.tag(net.settings)
+    builder, tag = net.definition.builder, signature.tag(net.attempt)
     config = builder.create_builder_config()
     if refit is not None:
         refit.mark(config)

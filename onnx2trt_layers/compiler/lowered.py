@@ -13,9 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onnx2trt_layers.compiler.building import build_plan
-from onnx2trt_layers.compiler.input_axes import InputAxes, Point, evaluate
 from onnx2trt_layers.compiler.refitting import Refit
-from onnx2trt_layers.compiler.shape_ranges import Ranges, RangeSearch
 from onnx2trt_layers.errors import BuildFailure, ConversionError
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.layers.control.conditional import BOTH_BRANCHES, BRANCHES
@@ -23,12 +21,16 @@ from onnx2trt_layers.layers.networks import new_network
 from onnx2trt_layers.limits import MAX_ELEMENTS, MAX_FORM_ELEMENTS
 from onnx2trt_layers.lowering.model_io import lower_model
 from onnx2trt_layers.network import Array, DType, Network, Shape, dtypes
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.network.choices import Pick
 from onnx2trt_layers.network.dims import Evaluator
 from onnx2trt_layers.network.facts import Facts
-from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.runtime.profiles import Profile, ShapeRequest
-from onnx2trt_layers.runtime.signature import Feeds, Signature
+from onnx2trt_layers.runtime.signature import Feeds
+from onnx2trt_layers.shapes.input_axes import InputAxes, Point, evaluate
+from onnx2trt_layers.shapes.ranged_network import RangedNetwork
+from onnx2trt_layers.shapes.several_profiles import axes_for_all, held_to
+from onnx2trt_layers.shapes.shape_ranges import RangeSearch
 from onnx2trt_layers.target import faults, log
 from onnx2trt_layers.target.target import Target
 
@@ -38,44 +40,17 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
+Arrays = Mapping[str, Array]
 Simulate = Callable[["Lowered", Any], Mapping[str, Array]]
 
 
 @dataclass(frozen=True)
-class Lowered:
+class Lowered(RangedNetwork):
     model: Model
-    net: Network
-    signature: Signature
-    axes: InputAxes
-    profile: Profile
     #: The inputs that are built in.
     constants: Mapping[str, Array]
-    #: How each profile was chosen.
-    ranges: Sequence[Ranges]
-    #: The profiles after the first.
-    further_profiles: Sequence[Profile] = ()
     #: The floats behind the model's choices, which stages give out for the check's sake.
     decisive: Sequence[str] = ()
-
-    @property
-    def profiles(self) -> tuple[Profile, ...]:
-        return self.profile, *self.further_profiles
-
-    @property
-    def ends(self) -> Sequence[Point]:
-        """The first profile's min, opt and max."""
-        return self.ranges[0].ends
-
-    @property
-    def probes(self) -> list[Point]:
-        """The shapes at which accuracy is always checked."""
-        return [point for ranges in self.ranges for point in ranges.probes]
-
-    def cost(self, point: Point) -> int:
-        """The elements of all tensors together. Sizes that depend on data may be their largest."""
-        search, high = self.ranges[0].search, self.ends[2]
-        of_data = {axis.symbol: high[axis.symbol] for axis in search.axes if axis.depends_on_data}
-        return search.fixed_cost + search.cost(point | of_data)
 
     @property
     def picks(self) -> tuple[Pick, ...]:
@@ -137,34 +112,64 @@ def lower(
     model: Model,
     request: ShapeRequest | None = None,
     samples: Sequence[Mapping[str, Array]] = (),
-    settings: Settings | None = None,
+    attempt: Attempt | None = None,
     *,
     constants: Mapping[str, Array] | None = None,
 ) -> Lowered:
     """Converts `model` for ranges that cover `samples`. The inputs in `constants` are built in."""
-    _log.info("Converting %d nodes", len(model.graph.nodes))
     built_in = dict(constants or {})
     inputs = [declared for declared in model.graph.inputs if declared.name not in built_in]
     axes = InputAxes(inputs, request or ShapeRequest.of(), samples)
-    net = new_network(target, settings)
+    lowered = over_profiles(_without_ranges(target, model, axes, attempt, built_in))
+    if (other := revised(lowered)) and other.plain_nodes != lowered.net.attempt.plain_nodes:
+        return lower(target, model, request, samples, other, constants=constants)
+    if other or axes.has_pinned_axis(lowered.ends):  # As a plain number, that lets more fold.
+        exact = ShapeRequest.matching(lowered.profile)
+        return lower(target, model, exact, samples, other or attempt, constants=constants)
+    return lowered
+
+
+def lower_for_all(
+    target: Target, model: Model, profiles: Sequence[Profile], attempt: Attempt
+) -> Lowered:
+    """Converts `model` into one network that serves all these `profiles`."""
+    axes = axes_for_all(model, profiles)
+    lowered = over_profiles(_without_ranges(target, model, axes, attempt, {}), profiles)
+    other = revised(lowered)
+    return lower_for_all(target, model, profiles, other) if other else lowered
+
+
+def _without_ranges(
+    target: Target, model: Model, axes: InputAxes, attempt: Attempt | None, built_in: Arrays
+) -> Lowered:
+    _log.info("Converting %d nodes", len(model.graph.nodes))
+    net = new_network(target, attempt)
     signature = lower_model(net, model, axes.shapes, built_in)
     axes.add_size_inputs(net)
-    ranges = RangeSearch(axes, net.facts, partial(accepts, net, model, axes, built_in)).choose()
-    if outgrown := _outgrown_forms(net.facts, ranges.ends[2]):
-        plain = net.settings.with_plain_nodes(outgrown, "its tensors would grow too large")
-        return lower(target, model, request, samples, plain, constants=constants)
-    profile = axes.profile(ranges.ends)
+    return Lowered(net, signature, axes, (), (), model, built_in)
+
+
+def over_profiles(lowered: Lowered, profiles: Sequence[Profile] = ()) -> Lowered:
+    """Gives the same network with these `profiles`, or else with the one that its axes ask for."""
+    net, axes = lowered.net, lowered.axes
+    judge = partial(_accepts, net, lowered.model, axes, lowered.constants)
+    wished = [held_to(axes, profile) for profile in profiles] or [axes]
+    found = [RangeSearch(each, net.facts, judge).choose() for each in wished]
+    return replace(lowered, profiles=tuple(axes.profile(x.ends) for x in found), ranges=found)
+
+
+def revised(lowered: Lowered) -> Attempt | None:
+    """Gives an attempt with other forms, if some do not hold over the ranges that were found."""
+    facts, attempt = lowered.net.facts, lowered.net.attempt
+    if outgrown := [x for each in lowered.ranges for x in _outgrown_forms(facts, each.ends[2])]:
+        return attempt.with_plain_nodes(outgrown, "its tensors would grow too large")
+    ends = [Evaluator(end) for each in lowered.ranges for end in each.ends]
     forms = {
         place: form
-        for place, (condition, form) in net.facts.other_forms.items()
-        if any(Evaluator(end)(condition) == 0 for end in ranges.ends)
+        for place, (condition, form) in facts.other_forms.items()
+        if any(value_of(condition) == 0 for value_of in ends)
     }
-    if forms or axes.has_pinned_axis(ranges.ends):  # As a plain number, that lets more fold.
-        exact = ShapeRequest.matching(profile)
-        return lower(
-            target, model, exact, samples, net.settings.with_forms(forms), constants=constants
-        )
-    return Lowered(model, net, signature, axes, profile, built_in, [ranges])
+    return attempt.with_forms(forms) if forms else None
 
 
 def _outgrown_forms(facts: Facts, largest: Point) -> list[str]:
@@ -181,7 +186,7 @@ def _outgrown_forms(facts: Facts, largest: Point) -> list[str]:
     return [node for node, shapes in facts.form_shapes.items() if peak(shapes) > limit]
 
 
-def accepts(
+def _accepts(
     net: Network, model: Model, axes: InputAxes, built_in: Mapping[str, Array], point: Point
 ) -> bool:
     """With fixed shapes everything folds, and any misfit shows."""
@@ -190,7 +195,7 @@ def accepts(
         name: np.array(numbers, net.inputs[name].dtype).reshape(shapes[name])
         for name, numbers in evaluate(axes.values, point).items()
     }
-    fixed = new_network(net.target, net.settings)
+    fixed = new_network(net.target, net.attempt)
     try:
         lower_model(fixed, model, shapes, {**built_in, **values})
     except ConversionError:
@@ -199,29 +204,22 @@ def accepts(
 
 
 def lower_and_build(
-    lower_with: Callable[[Settings], Lowered], settings: Settings
+    lower_with: Callable[[Attempt], Lowered], attempt: Attempt
 ) -> tuple[Lowered, memoryview]:
-    """A plan, and the very network that it was built from: the one to check and to report."""
-    return build_with_second_try(lower_with, lower_with(settings))
-
-
-def build_with_second_try(
-    lower_with: Callable[[Settings], Lowered], lowered: Lowered
-) -> tuple[Lowered, memoryview]:
-    if (second_try := after_failed_build(lowered)) is not None:
+    """Gives a plan and the very network that it was built from, with no check and no repair."""
+    if second_try := after_failed_build(attempt, lowered := lower_with(attempt)):
         with suppress(BuildFailure), log.muted_stderr():
             return lowered, lowered.build()
         lowered = lower_with(second_try)
-        lowered.net.remark(
-            "TensorRT cannot build the conditionals: the engine computes both branches."
-        )
     return lowered, lowered.build()
 
 
-def after_failed_build(lowered: Lowered) -> Settings | None:
-    """Settings with other forms, if some may build where these do not."""
-    net, forms = lowered.net, lowered.net.settings.forms
+def after_failed_build(attempt: Attempt, lowered: Lowered) -> Attempt | None:
+    """Gives an attempt with other forms, if some may build where those of `lowered` do not."""
+    net, forms = lowered.net, attempt.settings.forms
     may_help = net.facts.has_conditionals and net.target.has(faults.LAYERS_NEAR_CONDITIONAL)
     if not may_help or BRANCHES in forms:
         return None
-    return replace(net.settings, forms={**forms, BRANCHES: BOTH_BRANCHES})
+    told = {"TensorRT cannot build the conditionals: the engine computes both branches.": ()}
+    attempt = attempt.with_settings(forms={**forms, BRANCHES: BOTH_BRANCHES})
+    return replace(attempt, repairs={**attempt.repairs, **told})

@@ -9,19 +9,13 @@ import zlib
 from dataclasses import dataclass, replace
 from typing import Any
 
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.runtime.profiles import Profile
 
 #: The fields that the user or a search sets. The others follow from the model.
-_SETTINGS = (
-    "precision",
-    "forms",
-    "fallback",
-    "cache_length",
-    "pad_outputs",
-    "fp32_nodes",
-    "plain_nodes",
-)
+_SETTINGS = ("precision", "forms", "fallback", "cache_length", "pad_outputs")
+_BY_NODE = ("fp32_nodes", "plain_nodes")
 _BY_CHOICE_AND_NODE = ("node_forms", "typical_forms")
 _BUILDER = ("workspace", "optimization_level", "tf32", "detailed")
 
@@ -35,18 +29,19 @@ class Recipe:
     first_weights: int
     compute_capabilities: tuple[str, ...]
     profiles: tuple[Profile, ...]
-    settings: Settings
+    attempt: Attempt
 
     def entry(self) -> dict[str, Any]:
-        settings = self.settings
+        attempt, settings = self.attempt, self.attempt.settings
         details = {
             "compute_capabilities": self.compute_capabilities,
             "profiles": [(profile.shapes, profile.values) for profile in self.profiles],
-            "settings": {name: getattr(settings, name) for name in _SETTINGS},
+            "settings": {name: getattr(settings, name) for name in _SETTINGS}
+            | {name: getattr(attempt, name) for name in _BY_NODE},
             "builder": {name: getattr(settings.builder, name) for name in _BUILDER},
-            "picks": {name: [*getattr(settings, name).items()] for name in _BY_CHOICE_AND_NODE},
+            "picks": {name: [*getattr(attempt, name).items()] for name in _BY_CHOICE_AND_NODE},
             "keep_fp32": settings.keep_fp32,
-            "unfused": sorted(settings.unfused),
+            "unfused": sorted(attempt.unfused),
         }
         packed = zlib.compress(json.dumps(details, default=int).encode(), 9)
         return {
@@ -60,20 +55,20 @@ class Recipe:
     def of_entry(cls, entry: dict[str, Any], given: Settings) -> "Recipe":
         """Of `given` it keeps what no plan can hold, such as the user's converters."""
         details = json.loads(zlib.decompress(base64.b85decode(entry["details"])))
-        picks: dict[str, Any] = {
+        decided: dict[str, Any] = {
             name: {tuple(place): form for place, form in listed}
             for name, listed in details["picks"].items()
         }
+        decided |= {name: details["settings"].pop(name) for name in _BY_NODE}
         settings = replace(
             given,
             **details["settings"],
-            **picks,
             builder=replace(given.builder, **details["builder"], refittable=True),
             keep_fp32=tuple(details["keep_fp32"]),
-            unfused=frozenset(details["unfused"]),
             static_profile=False,  # The profiles include those that the conversion added.
             token_profile=False,
         )
         profiles = tuple(Profile.of_json(*sides) for sides in details["profiles"])
         digests = entry["graph"], entry["network"], entry["first_weights"]
-        return cls(*digests, tuple(details["compute_capabilities"]), profiles, settings)
+        attempt = Attempt(settings, unfused=frozenset(details["unfused"]), **decided)
+        return cls(*digests, tuple(details["compute_capabilities"]), profiles, attempt)

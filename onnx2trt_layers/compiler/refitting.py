@@ -57,7 +57,7 @@ class Refit:
             checksum,
             net.target.compute_capabilities,
             tuple(profiles),
-            net.settings,
+            net.attempt,
         )
 
     def mark(self, config: Any) -> None:

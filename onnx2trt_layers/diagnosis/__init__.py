@@ -1,1 +1,1 @@
-"""Traces a wrong output, a failed build or a crash to one node of the model."""
+"""Traces a wrong output to one node, cuts parts out of a model, and survives a crash."""

@@ -115,11 +115,11 @@ class _Case:
         )
 
     def _blame_network(self, found: _Found) -> Diagnosis:
-        settings = self.lowered.net.settings
+        attempt = self.lowered.net.attempt
         types = {dtype for dtype, _ in self.lowered.net.facts.tensors.values()}
-        if settings.precision or not types.isdisjoint(dtypes.HALVES):
-            wide = replace(settings, precision=None, keep_fp32=("*",))
-            prober = Prober(self.model, self.lowered, self.feeds, settings=wide)
+        if attempt.settings.precision or not types.isdisjoint(dtypes.HALVES):
+            wide = attempt.with_settings(precision=None, keep_fp32=("*",))
+            prober = Prober(self.model, self.lowered, self.feeds, attempt=wide)
             in_fp32 = self._locate(prober, Tolerance())
             if in_fp32 is None:
                 return found.blame(

@@ -13,6 +13,7 @@ from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
 from onnx2trt_layers.accuracy.verdict.trial import Judge, Trial
 from onnx2trt_layers.accuracy_report import OutputError
 from onnx2trt_layers.compiler.lowered import Lowered, after_failed_build
+from onnx2trt_layers.compiler.searches import quietly
 from onnx2trt_layers.compiler.stages.planning import lower_again
 from onnx2trt_layers.diagnosis.parts import value_info, varying_nodes
 from onnx2trt_layers.errors import BuildFailure
@@ -20,9 +21,8 @@ from onnx2trt_layers.frontend.graph import Declared, Model, Node
 from onnx2trt_layers.frontend.protos import copy_of
 from onnx2trt_layers.limits import MAX_RANK
 from onnx2trt_layers.network import Array, DType, Size, dims, dtypes
-from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.passes.remove_dead_nodes import without_dead_nodes
-from onnx2trt_layers.pipeline.trials import quietly
 
 #: What one run may hold as outputs. The reference and each noisy replay keep a copy of them.
 MAX_ELEMENTS, MAX_TENSORS = 2**25, 400
@@ -85,11 +85,11 @@ class Prober:
         lowered: Lowered,
         feeds: Arrays,
         engine: RunEngine | None = None,
-        settings: Settings | None = None,
+        attempt: Attempt | None = None,
     ) -> None:
         self._model = with_fixed_noise(model) if is_random(model) else model
         self._lowered, self._feeds, self._engine = lowered, feeds, engine
-        self._settings = settings or lowered.net.settings
+        self._attempt = attempt or lowered.net.attempt
         self.graph = self._model.graph
         #: What can be probed, in the graph's order.
         self.tensors = {tensor.name: tensor for tensor in self._tensors()}
@@ -128,9 +128,9 @@ class Prober:
             try:
                 ran = judge(on_gpu=True).judge(self._engine(probe, feeds), lambda names: None)
             except BuildFailure:
-                if (second_try := after_failed_build(probe)) is None:
+                if (second_try := after_failed_build(self._attempt, probe)) is None:
                     raise
-                self._settings = second_try
+                self._attempt = second_try
                 return self.measure(tensors, tolerance, alone=alone)
             # Where the network itself departs from the reference, the engine is right to follow.
             errors = {
@@ -151,4 +151,4 @@ class Prober:
 
     def _lower(self, model: Model) -> Lowered:
         with quietly():
-            return lower_again(self._lowered, model, self._settings)
+            return lower_again(self._lowered, model, self._attempt)

@@ -61,7 +61,7 @@ def add_barriers(net: Network) -> None:
         for layer in _used(net, layers)
         for name in {t.name for t in inputs[layer.name].values()}
     )
-    unfused = {label[-LONGEST_LABEL:] for label in net.settings.unfused}
+    unfused = {label[-LONGEST_LABEL:] for label in net.attempt.unfused}
     shared_inputs = {name for name, count in readers.items() if count > 1} - net.producers.keys()
     # For convolutions, TensorRT computes a copy of an input with its channels last.
     known = {
@@ -77,8 +77,8 @@ def add_barriers(net: Network) -> None:
             is_asked = tensor.name in known and owner.metadata in unfused
             fault = net.target.first_fault(_risks(net, layer, kind, tensor, fused))
             copy, wait = (Barrier(layer.metadata, kind, index, copies) for copies in (True, False))
-            copies = is_asked or fault in _NEED_A_COPY or copy in net.settings.barriers
-            if copies or fault or (wait in net.settings.barriers and tensor.dtype.name in _FLOATS):
+            copies = is_asked or fault in _NEED_A_COPY or copy in net.attempt.barriers
+            if copies or fault or (wait in net.attempt.barriers and tensor.dtype.name in _FLOATS):
                 net.facts.barriers.update([copy if copies else wait] if fault else [])
                 with net.labelled(layer.metadata):
                     tensor = (_copied if copies else awaited)(net, tensor)

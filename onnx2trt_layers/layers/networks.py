@@ -6,17 +6,15 @@ from typing import Any
 from onnx2trt_layers.errors import Unsupported
 from onnx2trt_layers.layers.elementwise.operations import binary, unary
 from onnx2trt_layers.network import Network, Value
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.network.network import Operators
-from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.target.target import Capability, Target, trial_plan
 
 
-def new_network(
-    target: Target, settings: Settings | None = None, definition: Any = None
-) -> Network:
+def new_network(target: Target, attempt: Attempt | None = None, definition: Any = None) -> Network:
     """An empty network, or one that adds to the user's own INetworkDefinition."""
     definition = target.create_network() if definition is None else definition
-    net = Network(target, definition, settings or Settings(), Operators(binary, unary))
+    net = Network(target, definition, attempt or Attempt(), Operators(binary, unary))
     net.weights.refittable = net.settings.builder.refittable
     return net
 

@@ -51,7 +51,7 @@ class Scratch:
 
     def __init__(self, real: Network, *, counts_as_axes: bool = False) -> None:
         self._counts_as_axes = counts_as_axes
-        self.net = new_network(real.target, real.settings)
+        self.net = new_network(real.target, real.attempt)
         self.net.label = real.label
         self.net.inputs.update(real.inputs)
         self.net.sizes.inputs_read = real.sizes.inputs_read  # Shared, so that it is known early.

@@ -121,12 +121,12 @@ class Precision:
     def _why_asked(self, node: Node) -> str | None:
         if is_named(node, self._settings.keep_fp32):
             return "that was asked for"
-        return self._settings.fp32_nodes.get(node.label)
+        return self._net.attempt.fp32_nodes.get(node.label)
 
     def _why_out_of_range(self, operands: list[Value], masking: bool) -> str | None:
         if self._settings.narrow_type != FLOAT16:
             return None
-        low, high = self._settings.ranges.get(self._net.label, (0.0, 0.0))
+        low, high = self._net.attempt.ranges.get(self._net.label, (0.0, 0.0))
         if high > LARGEST_SAFE or (low < -LARGEST_SAFE and not masking):
             return "it would overflow on the check's inputs"
         for array in (value.array for value in operands if value.dtype == FLOAT32):
@@ -142,7 +142,7 @@ class Precision:
 
     def _is_unmeasured(self, operands: list[Value]) -> bool:
         """A node that ran no layer of its own may only pass on what is narrow already."""
-        if self._settings.narrow_type != FLOAT16 or self._net.label in self._settings.ranges:
+        if self._settings.narrow_type != FLOAT16 or self._net.label in self._net.attempt.ranges:
             return False
         return any(v.array is None and not _is_recast(v) for v in operands)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from onnx2trt_layers.errors import Error, Invalid, NeedsConstant, Refusal, Unsupported
+from onnx2trt_layers.errors import Error, Invalid, NeedsConstant, OverLimit, Refusal, Unsupported
 from onnx2trt_layers.frontend.graph import AttributeReference, Function, Graph, Model, Node
 from onnx2trt_layers.limits import MAX_NESTING
 from onnx2trt_layers.lowering import plugins, schemas
@@ -74,9 +74,8 @@ class Walk:
         It goes on after a refusal, so that the user learns of all that can be known at once.
         """
         refusals: list[Refusal] = []
-        needed: frozenset[str] = frozenset()
+        needed, kinds = frozenset[str](), set[type]()
         lost: set[str] = set()
-        invalid = False
         for node in scope.graph.nodes:
             try:
                 if lost.isdisjoint(node.reads):
@@ -86,17 +85,16 @@ class Walk:
                 refusals += self._without_converter(node, scope)
             except Refused as inner:
                 refusals += inner.refusals
-                needed |= inner.needed_constants
-                invalid |= inner.invalid
+                needed, kinds = needed | inner.needed_constants, {*kinds, *inner.kinds}
             except Unsupported as error:
                 if scope.label is not None:
                     raise  # The user never wrote this node: blame the one that was expanded.
                 refusals.append(self._refusal(node, scope, error))
                 needed |= error.sources if isinstance(error, NeedsConstant) else frozenset()
-                invalid |= isinstance(error, Invalid)
+                kinds.update(type(error).__mro__)
             lost.update(self.lose(node, scope))
         if refusals:
-            raise Refused(refusals, needed, invalid=invalid)
+            raise Refused(refusals, needed, kinds)
         return [self.lookup(scope, declared.name) for declared in scope.graph.outputs]
 
     def lose(self, node: Node, scope: Scope) -> Sequence[str]:
@@ -231,7 +229,7 @@ class Walk:
     def lower_nested(self, scope: Scope) -> list[Item]:
         if len(self._calls) >= MAX_NESTING:
             reason = f"functions and subgraphs are nested more than {MAX_NESTING} deep"
-            raise Unsupported(reason, hint="Inline some of them")
+            raise OverLimit(reason, hint="Inline some of them")
         if scope.graph.proto is not None:  # Function calls were counted when the model was read.
             self._budget.visit(scope.graph, self._net.label)
         self._calls.append(scope.graph)

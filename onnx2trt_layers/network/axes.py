@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from onnx2trt_layers.errors import SMALLER_SHAPES, Invalid, Unsupported
+from onnx2trt_layers.errors import Invalid, OverLimit, Unsupported
 from onnx2trt_layers.limits import MAX_ELEMENTS, MAX_RANK
 from onnx2trt_layers.network import dims
 from onnx2trt_layers.network.dims import Size
@@ -33,7 +33,7 @@ def check_shape(shape: Sequence[Size]) -> None:
 def check_volume(shape: Sequence[Size]) -> None:
     volume = dims.product(size for size in shape if isinstance(size, int))
     if isinstance(volume, int) and volume > MAX_ELEMENTS:
-        raise Unsupported(
+        raise OverLimit(
             f"a tensor of shape {list(shape)} is too large: the limit is {MAX_ELEMENTS} elements",
-            hint=SMALLER_SHAPES,
+            hint="Use smaller shapes",
         )

@@ -71,6 +71,8 @@ class Facts:
     barriers: set[Barrier] = field(default_factory=set)
     #: The nodes that must not compute in 16 bits, each with the reason.
     fp32_nodes: dict[str, str] = field(default_factory=dict)
+    #: The nodes whose form multiplies by added zeros, so that a NaN reaches further.
+    spreading_nans: set[str] = field(default_factory=set)
     #: Whether these fixed shapes break a soft requirement.
     is_unusual: bool = False
     #: The shape of every tensor in the network; but by node, those inside a form for speed.

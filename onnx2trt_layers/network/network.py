@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from onnx2trt_layers.errors import Invalid, NeedsConstant, Unsupported
 from onnx2trt_layers.network import dims, dtypes
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.network.axes import check_shape, normalize_axis
 from onnx2trt_layers.network.choices import LAYER, SLOWER, Builder, Form, Pick, pick_form
 from onnx2trt_layers.network.definition import Definition
 from onnx2trt_layers.network.dims import Dim, Shape, Size, Symbol
 from onnx2trt_layers.network.dtypes import Array, DType
 from onnx2trt_layers.network.facts import Facts, Requirement
-from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.network.sizes import MAX_SHAPE_TENSOR_ELEMENTS, ShapeTensors
 from onnx2trt_layers.target import log
 from onnx2trt_layers.target.target import Target
@@ -191,10 +191,10 @@ class Network(Definition):
     """A network that is being filled, in terms of values. `layers/networks.py` makes one."""
 
     def __init__(
-        self, target: Target, definition: Any, settings: Settings, operators: Operators
+        self, target: Target, definition: Any, attempt: Attempt, operators: Operators
     ) -> None:
         super().__init__(target, definition)
-        self.settings, self.operators = settings, operators
+        self.attempt, self.settings, self.operators = attempt, attempt.settings, operators
         self.inputs: dict[str, Value] = {}
         #: The values of the main graph, by their names in the model.
         self.values: dict[str, Value] = {}
@@ -202,8 +202,9 @@ class Network(Definition):
         self.sizes = ShapeTensors(self)
         #: Things that the user should know, each with the nodes that it applies to.
         self.notes: dict[str, list[str]] = {target.note: []} if target.note else {}
-        if not settings.builder.tf32 and is_rtx(target.trt):
+        if not self.settings.builder.tf32 and is_rtx(target.trt):
             self.notes["TensorRT-RTX may multiply FP32 as TF32 even with --no-tf32."] = []
+        self.notes |= {text: list(nodes) for text, nodes in attempt.repairs.items()}
         #: Those of the notes that call for no action.
         self.remarks: set[str] = set()
         #: The form that each node with a choice got, in order.
@@ -219,7 +220,7 @@ class Network(Definition):
 
         The `tunable` forms differ in nothing but speed.
         """
-        forced = self.settings.forced_form(choice, self.label)
+        forced = self.attempt.forced_form(choice, self.label)
         form, pick = pick_form(choice, self.label, forms, forced)
         self.picks.append(pick)
         if len(fitting := [f.name for f in forms if f.name in tunable and not f.unfit]) > 1:
@@ -237,10 +238,10 @@ class Network(Definition):
         """Picks among `forms`, which all fit, and TensorRT's own layer, for which it gives None."""
         if not forms:
             return None
-        if reason := self.settings.plain_nodes.get(self.label):
+        if reason := self.attempt.plain_nodes.get(self.label):
             self.remark(f"A faster form is not used: {reason}.")
             return None
-        fastest = self.settings.typical_forms.get((choice, self.label), fastest)
+        fastest = self.attempt.typical_forms.get((choice, self.label), fastest)
         best = fastest if fastest in forms and (is_less_work or self.target.is_timed) else None
         listed: list[Form[Builder | None]] = [Form(LAYER, None, avoided=best and SLOWER)]
         listed += (Form(n, f, avoided=None if n == best else SLOWER) for n, f in forms.items())
@@ -250,7 +251,7 @@ class Network(Definition):
 
     def may_be_static(self, shape: Sequence[Size]) -> bool:
         """Whether TensorRT may compile for this shape as a fixed one."""
-        return self.settings.has_static_profile or all(isinstance(size, int) for size in shape)
+        return self.attempt.has_static_profile or all(isinstance(size, int) for size in shape)
 
     def add_input(self, name: str, dtype: DType, shape: Sequence[Size]) -> Value:
         check_shape(shape)

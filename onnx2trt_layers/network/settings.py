@@ -1,13 +1,12 @@
 """The user's choices that change which layers are made, and how they are built."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.network import dtypes
-from onnx2trt_layers.network.facts import Barrier
 
 _NARROW_TYPES = {None: None, "fp16": dtypes.FLOAT16, "bf16": dtypes.BFLOAT16}
 PRECISIONS = tuple(_NARROW_TYPES)
@@ -47,21 +46,11 @@ class Settings:
     keep_fp32: tuple[str, ...] = ()
     #: By choice, the form that every node gets if it can.
     forms: Mapping[str, str] = field(default_factory=dict)
-    #: The same by choice and node, which goes first.
-    node_forms: Mapping[tuple[str, str], str] = field(default_factory=dict)
     #: Functions marked with `@converter`, which come before all others.
     converters: tuple[Callable[..., Any], ...] = ()
     builder: BuilderSettings = BuilderSettings()
     #: "onnxruntime" to run there the nodes that cannot be converted.
     fallback: str | None = None
-    #: For "fp16": by node, the least and largest float that it was measured to see.
-    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict, repr=False)
-    #: The nodes that the conversion itself chose to keep in FP32, each with the reason.
-    fp32_nodes: Mapping[str, str] = field(default_factory=dict)
-    #: The nodes whose layers TensorRT must not fuse with the next ones.
-    unfused: frozenset[str] = frozenset()
-    #: The nodes that take no form for speed, each with the reason.
-    plain_nodes: Mapping[str, str] = field(default_factory=dict)
     #: Whether to add a profile for the typical shapes, if the user names any.
     static_profile: bool = False
     #: Whether to add a profile for single tokens, if the model has a key-value cache.
@@ -70,26 +59,7 @@ class Settings:
     cache_length: int | None = None
     #: The length to which outputs are padded, where theirs depends on data.
     pad_outputs: int | None = None
-    #: The choices and nodes at which some profile wants the form for a few tokens.
-    for_few_tokens: frozenset[tuple[str, str]] = frozenset()
-    #: Whether some profile is for one shape; and the barriers that a static network would get.
-    has_static_profile: bool = False
-    barriers: frozenset[Barrier] = frozenset()
-    #: By choice and node, what the rules pick at the typical shapes.
-    typical_forms: Mapping[tuple[str, str], str] = field(default_factory=dict, repr=False)
 
     @property
     def narrow_type(self) -> dtypes.DType | None:
         return _NARROW_TYPES[self.precision]
-
-    def with_forms(self, node_forms: Mapping[tuple[str, str], str]) -> "Settings":
-        return replace(self, node_forms={**self.node_forms, **node_forms})
-
-    def with_fp32_nodes(self, nodes: Iterable[str], reason: str) -> "Settings":
-        return replace(self, fp32_nodes={**self.fp32_nodes, **dict.fromkeys(nodes, reason)})
-
-    def with_plain_nodes(self, nodes: Iterable[str], reason: str) -> "Settings":
-        return replace(self, plain_nodes={**self.plain_nodes, **dict.fromkeys(nodes, reason)})
-
-    def forced_form(self, choice: str, node: str) -> str | None:
-        return self.node_forms.get((choice, node)) or self.forms.get(choice)

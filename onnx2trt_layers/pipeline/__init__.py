@@ -1,1 +1,1 @@
-"""The options of a conversion, its steps in order, and what it leaves: cache, report, Triton."""
+"""What the user asked for, and the steps from there to a checked engine. See `driver.py`."""

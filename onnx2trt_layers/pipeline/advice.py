@@ -10,11 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onnx2trt_layers.compiler.input_axes import InputAxes, evaluate
-from onnx2trt_layers.compiler.shape_names import by_input
-from onnx2trt_layers.compiler.shape_ranges import RangeSearch
-from onnx2trt_layers.compiler.stages.bounds import only
-from onnx2trt_layers.errors import SMALLER_SHAPES, Error
+from onnx2trt_layers.compiler.searches import fewest, quietly
+from onnx2trt_layers.errors import Error, OverLimit
 from onnx2trt_layers.frontend.graph import Declared
 from onnx2trt_layers.layers.networks import new_network
 from onnx2trt_layers.lowering.model_io import lower_model
@@ -22,8 +19,10 @@ from onnx2trt_layers.lowering.refusals import Refused
 from onnx2trt_layers.network import Array
 from onnx2trt_layers.pipeline.constants import with_constants
 from onnx2trt_layers.pipeline.job import Job
-from onnx2trt_layers.pipeline.trials import fewest, quietly
 from onnx2trt_layers.runtime.profiles import ShapeRequest, Shapes, spell_flag
+from onnx2trt_layers.shapes.input_axes import InputAxes, evaluate
+from onnx2trt_layers.shapes.shape_names import by_input, only
+from onnx2trt_layers.shapes.shape_ranges import RangeSearch
 
 _log = logging.getLogger(__name__)
 
@@ -31,12 +30,11 @@ _log = logging.getLogger(__name__)
 _LARGEST_SETTING = 16
 #: With more axes than this, it takes too long to find out which may stay dynamic.
 _MOST_AXES = 6
-_FOR_ONNXRUNTIME = ("no converter", "on data", "from data", "is not supported", "TensorRT has no")
 
 
 def with_advice(job: Job, refused: Refused, lower: Callable[[Job], object]) -> Refused:
-    # No flag mends a node that is invalid or too large.
-    if refused.invalid or any(each.hint == SMALLER_SHAPES for each in refused.refusals):
+    """Gives the same refusals, with the ways out that `lower` has shown to work."""
+    if refused.invalid:  # No flag mends that.
         return refused
     _log.info("Looking for flags that help")
     with quietly():
@@ -45,7 +43,7 @@ def with_advice(job: Job, refused: Refused, lower: Callable[[Job], object]) -> R
     for each in refused.refusals:
         ways = (f"Or convert with {way.text}" for way in remedies if each.node in way.nodes)
         refusals.append(replace(each, hint=". ".join([each.hint, *ways])))
-    return Refused(refusals, refused.needed_constants, invalid=False)
+    return Refused(refusals, refused.needed_constants, refused.kinds)
 
 
 @dataclass(frozen=True)
@@ -60,10 +58,7 @@ class _Search:
         self._job, self._lower = replace(job, samples=job.samples[:1]), lower
         self._nodes = frozenset(each.node for each in refused.refusals)
         self._needed, self._has_more_samples = refused.needed_constants, len(job.samples) > 1
-        # It must not be handed a node that is refused for asking too much.
-        self._suits_onnxruntime = bool(self._needed) or any(
-            words in each.reason for each in refused.refusals for words in _FOR_ONNXRUNTIME
-        )
+        self._suits_onnxruntime = OverLimit not in refused.kinds
 
     def remedies(self) -> Iterator[_Remedy]:
         """For each node the first that helps. A stage on the CPU is the last resort."""
@@ -163,7 +158,7 @@ def _usual_shapes(job: Job) -> Shapes:
     axes = InputAxes(inputs, request, job.samples)
     if all(isinstance(size, int) for shape in axes.shapes.values() for size in shape):
         return {}
-    net = new_network(job.target, replace(job.options.settings, precision=None))
+    net = new_network(job.target, job.attempt.with_settings(precision=None))
     try:
         with suppress(Refused):
             lower_model(net, job.model, axes.shapes)

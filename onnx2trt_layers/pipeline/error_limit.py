@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from onnx2trt_layers.accuracy_report import OVER_LIMIT, AccuracyReport, Comparison, OutputError
 from onnx2trt_layers.compiler.lowered import Lowered
+from onnx2trt_layers.compiler.profiled import Profiled
+from onnx2trt_layers.compiler.searches import computing_nodes, fewest, quietly
 from onnx2trt_layers.network import dtypes
-from onnx2trt_layers.network.settings import Settings
-from onnx2trt_layers.pipeline.trials import computing_nodes, fewest, quietly
+from onnx2trt_layers.network.attempt import Attempt
 
 if TYPE_CHECKING:
     from onnx2trt_layers.accuracy.check import Check
@@ -19,30 +21,27 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 _REASON = "to stay within --max-error"
+#: The simulation is held to these parts of the limit in turn, until the engine is within it too.
+_SHARES = (1, 0.6, 0.3, 0)
 
 
-def within_limit(
-    lower_with: Callable[[Settings], Lowered], lowered: Lowered, check: Check, limit: float
-) -> Lowered:
-    """A network whose replay is within `limit`, or else the most exact one."""
+def closer_attempt(
+    profiled: Profiled, attempt: Attempt, lowered: Lowered, check: Check, limit: float
+) -> Attempt | None:
+    """Gives one with further nodes in FP32: as few as suffice, or else all. None if it has all."""
     nodes = computing_nodes(lowered, dtypes.HALVES)
-    best = lowered
 
-    def suffice(kept: Sequence[str]) -> bool:
-        nonlocal best
+    def suffice(limit: float, kept: Sequence[str]) -> bool:
         _log.info("Meeting --max-error: trying %d of %d nodes in FP32", len(kept), len(nodes))
         with quietly():
-            tried = (
-                lower_with(lowered.net.settings.with_fp32_nodes(kept, _REASON)) if kept else lowered
-            )
-            is_within = check.largest_error(tried, limit) <= limit
-        if is_within or len(kept) == len(nodes):
-            best = tried
-        return is_within
+            tried = profiled.lower(attempt.with_fp32_nodes(kept, _REASON)) if kept else lowered
+            return check.largest_error(tried, limit) <= limit
 
-    if nodes and not suffice([]) and suffice(nodes):
-        fewest(nodes, suffice)
-    return best
+    for step in range(attempt.limit_searches, len(_SHARES)) if nodes else ():
+        if not (is_within := partial(suffice, limit * _SHARES[step]))([]):
+            kept = fewest(nodes, is_within) if is_within(nodes) else nodes
+            return replace(attempt.with_fp32_nodes(kept, _REASON), limit_searches=step + 1)
+    return None
 
 
 def over_limit(report: AccuracyReport, limit: float) -> tuple[Comparison, OutputError] | None:
@@ -59,7 +58,8 @@ def limit_failure(
     if (worst := over_limit(report, limit)) is None:
         return report
     run, error = worst
-    text = f"In the {run.stage}, '{error.name}' is off by {error.max_abs:.3g}, "
+    place = "engine" if run.stage == "engine" else "simulation on the CPU"
+    text = f"In the {place}, '{error.name}' is off by {error.max_abs:.3g}, "
     text += f"and --max-error is {limit:g}."
     if all_in_fp32:
         text += " No further node can be kept in FP32"

@@ -1,20 +1,16 @@
 """A model that has been read, with all that the later steps need."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
 
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.network import Array
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.pipeline.options import Options
 from onnx2trt_layers.runtime.engine import Engine
 from onnx2trt_layers.runtime.plan_tag import settings_of
 from onnx2trt_layers.runtime.profiles import ShapeRequest
 from onnx2trt_layers.target.target import Target
-
-if TYPE_CHECKING:
-    from onnx2trt_layers.accuracy.reference.reference import Reference
 
 
 @dataclass(frozen=True)
@@ -23,13 +19,13 @@ class Job:
     model: Model
     samples: Sequence[Mapping[str, Array]]
     options: Options
+    #: What an earlier conversion decided, which this one repeats: from picks, or for a refit.
+    earlier: Attempt = field(default_factory=Attempt)
 
-    @cached_property
-    def reference(self) -> "Reference":
-        """Remembers its runs, which measure FP16's ranges and then serve the check."""
-        from onnx2trt_layers.accuracy.reference.reference import Reference  # It loads onnxruntime.
-
-        return Reference(self.model)
+    @property
+    def attempt(self) -> Attempt:
+        """What is decided before the model is looked at."""
+        return replace(self.earlier, settings=self.options.settings)
 
     def for_engine(self, engine: Engine) -> "Job":
         """With the shape ranges and the settings of a finished engine, which needs a GPU."""

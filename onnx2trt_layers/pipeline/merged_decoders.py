@@ -43,7 +43,7 @@ def find_switch(job: Job) -> Declared | None:
         return flags[0]
     skipped = job.model.skipped_passes | {PAD_SELECTIONS}  # Padding would compute both branches.
     try:
-        steps.lower(replace(job, model=replace(job.model, skipped_passes=skipped)))
+        steps.survey(replace(job, model=replace(job.model, skipped_passes=skipped)))
     except Refused as refused:
         return flags[0] if flags[0].name in refused.needed_constants else None
     return None

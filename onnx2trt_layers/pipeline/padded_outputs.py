@@ -22,7 +22,7 @@ def with_padded_outputs(job: Job) -> Job:
     model, settings = job.model, job.options.settings
     if (length := settings.pad_outputs) is None:
         return job
-    cuts = find_cuts(job.target, model, job.options.profiles[0], job.samples, settings)
+    cuts = find_cuts(job.target, model, job.options.profiles[0], job.samples, job.attempt)
     values = {output.name: cuts.value(output.name) for output in model.graph.outputs}
     counted = {name: x for name, x in values.items() if x is not None and is_counted(*x.shape)}
 

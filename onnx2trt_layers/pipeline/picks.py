@@ -3,9 +3,9 @@
 import logging
 from dataclasses import replace
 
-from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.frontend.graph import Model
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.pipeline.options import Options
 from onnx2trt_layers.runtime.picks_file import read_picks
 from onnx2trt_layers.target import cuda
@@ -13,10 +13,10 @@ from onnx2trt_layers.target import cuda
 _log = logging.getLogger(__name__)
 
 
-def with_picks(options: Options, model: Model) -> Options:
-    """The user's own flags go first."""
+def with_picks(options: Options, model: Model) -> tuple[Options, Attempt]:
+    """Reads the file of picks, if there is one. The user's own flags go first."""
     if (path := options.picks) is None:
-        return options
+        return options, Attempt()
     picks, settings = read_picks(path), options.settings
     if picks.precision != settings.precision:
         flag = f"with --{picks.precision}" if picks.precision else "without --fp16 or --bf16"
@@ -34,14 +34,4 @@ def with_picks(options: Options, model: Model) -> Options:
         )
         names = ()
     forms = {(c, node): form for c, node, form in picks.forms if c not in settings.forms}
-    return replace(options, settings=settings.with_forms(forms), compute_capabilities=names)
-
-
-def note_unused_picks(options: Options, lowered: Lowered) -> None:
-    if options.picks is not None:
-        taken = {((pick.choice, pick.node), pick.form) for pick in lowered.picks}
-        if unused := options.settings.node_forms.items() - taken:
-            text = (
-                "Some picks do not fit these nodes as they are now, so the rules chose. Tune again."
-            )
-            lowered.net.notes[text] = sorted({node for (_, node), _ in unused})
+    return replace(options, compute_capabilities=names), Attempt(node_forms=forms)

@@ -8,19 +8,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from onnx2trt_layers.compiler.lowered import Lowered, lower_and_build
+from onnx2trt_layers.compiler.searches import computing_nodes, fewest, quietly
 from onnx2trt_layers.errors import ConversionError, UsageError
 from onnx2trt_layers.limits import MAX_SEARCH_SECONDS
 from onnx2trt_layers.network import dtypes
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.network.choices import ASKED_FOR
-from onnx2trt_layers.network.settings import Settings
-from onnx2trt_layers.pipeline.trials import computing_nodes, fewest, quietly
+from onnx2trt_layers.pipeline.attempts import Result
 from onnx2trt_layers.target.tensorrt import Plan
 
 _log = logging.getLogger(__name__)
 
-_REPAIRED = "Repaired: "
-
-Built = tuple[Lowered, Plan]
+#: A repaired engine may show a further fault, on inputs that the first kept it from reaching.
+_MOST_REPAIRS = 3
 
 
 @dataclass(frozen=True)
@@ -29,44 +29,35 @@ class _Way:
     text: str
     #: Where it may be applied. None of them means the engine as a whole.
     nodes: Sequence[str]
-    applied: Callable[[Settings, Sequence[str]], Settings]
+    applied: Callable[[Attempt, Sequence[str]], Attempt]
 
 
 def repaired(
-    lower_with: Callable[[Settings], Lowered],
-    faulty: Lowered,
-    symptom: str,
-    is_right: Callable[[Lowered, Plan], bool],
-) -> Built | None:
-    """Takes the first way that helps, at as few nodes as it can, and notes it in the network."""
-    deadline = time.monotonic() + MAX_SEARCH_SECONDS
-    found: list[Built] = []
+    failed: Result, symptom: str, is_right: Callable[[Lowered, Plan], bool] | None = None
+) -> Attempt | None:
+    """Takes the first way that helps, at as few nodes as it can. Without `is_right`, any build."""
+    deadline, attempt = time.monotonic() + MAX_SEARCH_SECONDS, failed.attempt
 
     def helps(way: _Way, nodes: Sequence[str]) -> bool:
         where = f" ({len(nodes)} of {len(way.nodes)} nodes)" if nodes else ""
         _log.info("Repairing: trying whether it helps if %s%s", way.text, where)
         with quietly(), suppress(ConversionError, UsageError):
-            built = lower_and_build(lower_with, way.applied(faulty.net.settings, nodes))
-            if is_right(*built):
-                found[:] = [built]
-                return True
+            built = lower_and_build(failed.profiled.lower, way.applied(attempt, nodes))
+            return is_right is None or is_right(*built)
         return False
 
-    for way in _ways(faulty):
+    for way in _ways(failed.lowered) if len(attempt.repairs) < _MOST_REPAIRS else ():
+        if (told := f"Repaired: {symptom}, so {way.text}.") in attempt.repairs and not way.nodes:
+            continue
         if helps(way, way.nodes):
             nodes = fewest(way.nodes, partial(helps, way))
-            notes = found[0][0].net.notes
-            notes |= repairs_of(faulty)
-            notes[f"{_REPAIRED}{symptom}, so {way.text}."] = nodes
-            return found[0]
+            if set(nodes) <= set(before := attempt.repairs.get(told, ())) and before:
+                continue  # It passed the trial by luck, as it had failed with the same repair.
+            repairs = {**attempt.repairs, told: (*before, *nodes)}
+            return replace(way.applied(attempt, nodes), repairs=repairs)
         if time.monotonic() > deadline:
             break
     return None
-
-
-def repairs_of(lowered: Lowered) -> dict[str, list[str]]:
-    """The notes that tell of them."""
-    return {text: at for text, at in lowered.net.notes.items() if text.startswith(_REPAIRED)}
 
 
 def _ways(faulty: Lowered) -> Iterator[_Way]:
@@ -81,7 +72,7 @@ def _ways(faulty: Lowered) -> Iterator[_Way]:
         yield _Way(f"the {choice} takes the form '{form}'", picked, partial(_in_form, choice, form))
     if narrow := computing_nodes(faulty, dtypes.HALVES):
         yield _Way("nodes compute in FP32", narrow, _in_fp32)
-    if faulty.net.settings.static_profile and faulty.net.settings.has_static_profile:
+    if faulty.net.settings.static_profile and faulty.net.attempt.has_static_profile:
         yield _Way("the static profile is left out", (), _one_profile)
     if faulty.net.settings.builder.optimization_level is None:
         yield _Way("it is built at optimization level 0", (), _unoptimized)
@@ -89,25 +80,25 @@ def _ways(faulty: Lowered) -> Iterator[_Way]:
         yield _Way(
             "nodes compute in FP32, unfused",
             nodes,
-            lambda settings, some: _unfused(_in_fp32(settings, some), some),
+            lambda attempt, some: _unfused(_in_fp32(attempt, some), some),
         )
 
 
-def _unfused(settings: Settings, nodes: Sequence[str]) -> Settings:
-    return replace(settings, unfused=settings.unfused.union(nodes))
+def _unfused(attempt: Attempt, nodes: Sequence[str]) -> Attempt:
+    return replace(attempt, unfused=attempt.unfused.union(nodes))
 
 
-def _in_form(choice: str, form: str, settings: Settings, nodes: Sequence[str]) -> Settings:
-    return settings.with_forms({(choice, node): form for node in nodes})
+def _in_form(choice: str, form: str, attempt: Attempt, nodes: Sequence[str]) -> Attempt:
+    return attempt.with_forms({(choice, node): form for node in nodes})
 
 
-def _in_fp32(settings: Settings, nodes: Sequence[str]) -> Settings:
-    return settings.with_fp32_nodes(nodes, "TensorRT gets it wrong in 16 bits")
+def _in_fp32(attempt: Attempt, nodes: Sequence[str]) -> Attempt:
+    return attempt.with_fp32_nodes(nodes, "TensorRT gets it wrong in 16 bits")
 
 
-def _one_profile(settings: Settings, nodes: Sequence[str]) -> Settings:
-    return replace(settings, static_profile=False, has_static_profile=False, barriers=frozenset())
+def _one_profile(attempt: Attempt, nodes: Sequence[str]) -> Attempt:
+    return attempt.with_settings(static_profile=False)
 
 
-def _unoptimized(settings: Settings, nodes: Sequence[str]) -> Settings:
-    return replace(settings, builder=replace(settings.builder, optimization_level=0))
+def _unoptimized(attempt: Attempt, nodes: Sequence[str]) -> Attempt:
+    return attempt.with_settings(builder=replace(attempt.settings.builder, optimization_level=0))

@@ -113,9 +113,7 @@ def float_product(product: Product, x: Value, weights: Value, bias: Value | None
 def _stays_in_16_bits(product: Product, x: Value, a: Scaled, b: Scaled) -> bool:
     """Whether the model's own 16-bit product of dequantized values is the form to take."""
     net = x.net
-    is_asked = (
-        net.settings.forced_form(QUANTIZATION, net.label) or net.label in net.facts.fp32_nodes
-    )
+    is_asked = net.attempt.forced_form(QUANTIZATION, net.label) or net.label in net.facts.fp32_nodes
     if x.dtype not in dtypes.HALVES or (is_asked and dtypes.is_integer(a.levels.dtype)):
         return False
     may_be_native = isinstance(product, Convolution) and not _why_not_native(product, a, b)
@@ -164,7 +162,7 @@ def _native(product: Product, x: Scaled, weights: Scaled, bias: Value | None) ->
 def _choose_native(product: Product, x: Scaled, weights: Scaled) -> bool:
     """Chooses the form, and reports it."""
     net, unfit = x.scale.net, _why_not_native(product, x, weights)
-    forced = net.settings.forced_form(QUANTIZATION, net.label)
+    forced = net.attempt.forced_form(QUANTIZATION, net.label)
     if unfit is None and isinstance(product, Convolution):
         unfit = why_no_int8_layers(net)
         if unfit and forced == "native":

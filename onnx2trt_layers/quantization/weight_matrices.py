@@ -117,7 +117,7 @@ def _choose(x: Value, blocks: Blocks, rows: Size) -> Callable[[Value, Blocks], V
     net, unfit = x.net, _why_not_fused(x, blocks)
     is_static = isinstance(rows, int)
     few = rows <= _FEW_ROWS if isinstance(rows, int) else x.rank > 2 and x.shape[-2] == 1
-    varies = (NARROW_WEIGHTS, net.label) in net.settings.for_few_tokens
+    varies = (NARROW_WEIGHTS, net.label) in net.attempt.for_few_tokens
     forms: list[Form[Callable[[Value, Blocks], Value]]] = [
         Form(FUSED, _fused, unfit, None if few else SLOWER),
         Form(

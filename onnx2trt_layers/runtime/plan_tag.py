@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from onnx2trt_layers.errors import EngineError, UsageError
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.target.tensorrt import Plan
 
@@ -18,12 +19,12 @@ _VERSION = 2
 _LONGEST_NAME = 4096
 
 
-def make_tag(tensors: Mapping[str, Any], settings: Settings) -> str:
+def make_tag(tensors: Mapping[str, Any], attempt: Attempt) -> str:
     """Makes a plan's name. `tensors` are those whose name or type in it is not the model's."""
-    tag = {"version": _VERSION, "tensors": tensors}
+    tag, settings = {"version": _VERSION, "tensors": tensors}, attempt.settings
     stored = {name: getattr(settings, name) for name in ("precision", "fallback", "cache_length")}
     # Without the nodes in FP32 a check expects more rounding, but still the right precision.
-    for kept in ([*settings.keep_fp32, *settings.fp32_nodes], settings.keep_fp32, ()):
+    for kept in ([*settings.keep_fp32, *attempt.fp32_nodes], settings.keep_fp32, ()):
         given = stored | {"keep_fp32": kept, "forms": settings.forms}
         name = _PREFIX + json.dumps(tag | {"settings": {k: v for k, v in given.items() if v}})
         if len(name) < _LONGEST_NAME:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.network import Array, DType, Shape, dtypes
-from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.runtime.plan_tag import make_tag, read_tag
 from onnx2trt_layers.text import quoted
 
@@ -51,13 +51,13 @@ class Signature:
             for port in self.outputs
         }
 
-    def tag(self, settings: Settings) -> str:
+    def tag(self, attempt: Attempt) -> str:
         changed = {
             port.tensor_name: {"name": port.name, "dtype": port.dtype.name}
             for port in (*self.inputs, *self.outputs)
             if port.name != port.tensor_name or port.dtype != dtypes.boundary(port.dtype)
         }
-        return make_tag(changed, settings)
+        return make_tag(changed, attempt)
 
     @classmethod
     def of_engine(cls, engine: Any) -> Signature:

@@ -4,7 +4,7 @@
 """
 
 import pickle
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,17 +12,20 @@ import numpy as np
 import onnx
 from filelock import FileLock
 
+from onnx2trt_layers.compiler.lowered import Lowered
+from onnx2trt_layers.compiler.profiled import Profiled
+from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.errors import EngineError, Error
 from onnx2trt_layers.frontend.decoding import decode_model
 from onnx2trt_layers.frontend.external import ExternalData
 from onnx2trt_layers.network import Array, dtypes
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.passes.order import apply_passes
-from onnx2trt_layers.pipeline import steps
-from onnx2trt_layers.pipeline.job import Job
-from onnx2trt_layers.pipeline.options import Options
 from onnx2trt_layers.runtime.bundle_runner import each_engine, open_runner
 from onnx2trt_layers.runtime.node_times import time_nodes
+from onnx2trt_layers.runtime.profiles import ShapeRequest
 from onnx2trt_layers.runtime.timing import Latency, measure, total
+from onnx2trt_layers.shapes.choice import Chosen
 from onnx2trt_layers.target.target import Target
 from onnx2trt_layers.target.tensorrt import Plan
 from onnx2trt_layers.tuning.search import Candidate
@@ -46,10 +49,25 @@ class Setup:
     skipped_passes: frozenset[str]
     target: Target
     samples: list[Mapping[str, Array]]
-    options: Options
+    chosen: Sequence[Chosen]
+    attempt: Attempt
     feeds: Mapping[str, Array]
     #: Whoever holds it may time.
     lock: Path
+
+    @classmethod
+    def of(
+        cls, profiled: Profiled, attempt: Attempt, feeds: Mapping[str, Array], lock: Path
+    ) -> "Setup":
+        model, target = profiled.model, profiled.survey.net.target
+        parts = model.proto, model.data, model.skipped_passes, target, list(profiled.samples)
+        return cls(*parts, profiled.chosen, attempt, feeds, lock)
+
+    def profiled(self) -> Profiled:
+        model = apply_passes(decode_model(self.proto, None, self.data), skip=self.skipped_passes)
+        request = ShapeRequest.matching(self.chosen[0].profile)
+        survey = lower_in_stages(self.target, model, request, (), self.attempt)
+        return Profiled(model, self.samples, self.chosen, survey)
 
 
 @dataclass(frozen=True)
@@ -75,28 +93,28 @@ class Profile:
     gpu_bytes: int
 
 
-def job_for(job: Job, candidate: Candidate) -> Job:
-    settings = job.options.settings.with_forms(dict(candidate.forms))
-    target = replace(job.target, compute_capabilities=candidate.compute_capabilities)
-    return replace(job, target=target, options=replace(job.options, settings=settings))
+def lower_candidate(profiled: Profiled, attempt: Attempt, candidate: Candidate) -> Lowered:
+    capabilities = candidate.compute_capabilities
+    target = replace(profiled.survey.net.target, compute_capabilities=capabilities)
+    return profiled.lower(attempt.with_forms(dict(candidate.forms)), target)
 
 
-def _profile(job: Job, setup: Setup, folder: Path) -> Profile:
-    detailed = replace(job, options=job.options.with_builder(detailed=True))
-    plan = steps.lower(detailed, detailed.options.settings).build()
-    runner, times = open_runner(job.target.trt, plan, folder / KERNELS), dict[str, float]()
+def _profile(setup: Setup, folder: Path) -> Profile:
+    detailed = replace(setup.attempt.settings.builder, detailed=True)
+    plan = setup.profiled().lower(setup.attempt.with_settings(builder=detailed)).build()
+    runner, times = open_runner(setup.target.trt, plan, folder / KERNELS), dict[str, float]()
     runner.run(setup.feeds, cuda_graph=True)
     runner.keep_kernels()
     needed = len(plan)
     with FileLock(setup.lock):
         for engine, feeds in each_engine(runner, setup.feeds):
-            times |= time_nodes(job.target.trt, engine, feeds)
+            times |= time_nodes(setup.target.trt, engine, feeds)
             needed += engine.engine.device_memory_size_v2
     return Profile(times, needed + sum(array.nbytes for array in setup.feeds.values()))
 
 
-def _try(job: Job, setup: Setup, folder: Path, number: str) -> Timing:
-    plan = steps.lower(job, job.options.settings).build()
+def _try(candidate: Candidate, setup: Setup, folder: Path, number: str) -> Timing:
+    plan = lower_candidate(setup.profiled(), setup.attempt, candidate).build()
     timing = time_beside_default(plan, setup, folder, _REPEATS)
     (folder / PLAN.format(number)).write_bytes(plan)
     return timing
@@ -126,14 +144,12 @@ def _is_far(ours: Array, default: Array) -> bool:
 def main(folder: Path, number: str) -> None:
     setup: Setup = pickle.loads((folder / SETUP).read_bytes())
     candidate = pickle.loads((folder / CANDIDATE.format(number)).read_bytes())
-    model = apply_passes(decode_model(setup.proto, None, setup.data), skip=setup.skipped_passes)
-    job = Job(setup.target, model, setup.samples, setup.options)
     outcome: Profile | Timing | str
     try:
         if candidate is None:
-            outcome = _profile(job, setup, folder)
+            outcome = _profile(setup, folder)
         else:
-            outcome = _try(job_for(job, candidate), setup, folder, number)
+            outcome = _try(candidate, setup, folder, number)
     except Error as error:
         outcome = str(error)
     (folder / OUTCOME.format(number)).write_bytes(pickle.dumps(outcome))

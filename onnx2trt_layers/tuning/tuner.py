@@ -6,24 +6,22 @@ import pickle
 import shutil
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from onnx2trt_layers.accuracy.inputs.seeded import draw_inputs
 from onnx2trt_layers.compiler.lowered import Lowered
-from onnx2trt_layers.errors import EngineError, UsageError
-from onnx2trt_layers.pipeline import steps
-from onnx2trt_layers.pipeline.job import Job
-from onnx2trt_layers.pipeline.repair import repairs_of
-from onnx2trt_layers.pipeline.trials import quietly
+from onnx2trt_layers.compiler.profiled import Profiled
+from onnx2trt_layers.compiler.searches import quietly
+from onnx2trt_layers.errors import EngineError
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.runtime import kernel_cache
-from onnx2trt_layers.runtime.engine import Engine
 from onnx2trt_layers.runtime.picks_file import Picks
 from onnx2trt_layers.runtime.report import Tuning
-from onnx2trt_layers.runtime.runner import unusable_gpu
 from onnx2trt_layers.target import cuda
+from onnx2trt_layers.target.tensorrt import Plan
 from onnx2trt_layers.tuning import trial
 from onnx2trt_layers.tuning.moves import candidate_of, form_moves
 from onnx2trt_layers.tuning.search import Candidate, Search
@@ -36,40 +34,36 @@ _CONTEXT_BYTES = 2**30
 _LEADERS, _FINAL_REPEATS = 3, 60
 
 
-def make_tuned_engine(job: Job) -> Engine:
-    if reason := unusable_gpu(job.target.trt) or job.target.other_gpu():
-        raise UsageError(
-            f"--tune times engines on the GPU, and {reason}. Tune on a machine with the GPU, and "
-            "give the file that it writes to --picks here."
-        )
-    return tuned(job, steps.make_checked(job))
+class Default(NamedTuple):
+    """The checked conversion to improve on. Its attempt has its FP32 nodes and its repairs."""
+
+    profiled: Profiled
+    attempt: Attempt
+    lowered: Lowered
+    plan: Plan
+    #: Whether the user has left it open which GPUs the engine is for.
+    may_retarget: bool
 
 
-def tuned(job: Job, default: steps.Made, lock: Path | None = None, workers: int = 0) -> Engine:
-    """Tuners that run at the same time on one GPU must share a `lock` file."""
+#: Checks a faster build, and tells whether it has passed.
+Accept = Callable[[Lowered, Plan], bool]
+
+
+def tune(
+    default: Default, seconds: float, accept: Accept, lock: Path | None, workers: int
+) -> Tuning:
+    """Searches for `seconds`, and offers the fastest builds in turn until one is accepted."""
     with tempfile.TemporaryDirectory(prefix="onnx2trt-tuning-") as name:
-        tuner = _Tuner(job, default, Path(name), lock or Path(name, "lock"), workers)
-        made, tuning = tuner.run()
-    if repairs_of(made.lowered):
-        _log.warning("This engine was repaired, and --picks repeats that only on such a GPU.")
-    engine = made.engine()
-    assert engine.report is not None
-    engine.report = replace(engine.report, tuning=tuning)
-    return engine
+        return _Tuner(default, seconds, Path(name), lock or Path(name, "lock"), workers).run(accept)
 
 
 class _Tuner:
     def __init__(
-        self, job: Job, default: steps.Made, folder: Path, lock: Path, workers: int
+        self, default: Default, seconds: float, folder: Path, lock: Path, workers: int
     ) -> None:
-        assert job.options.tune is not None
         self._began, self._default, self._folder = time.monotonic(), default, folder
-        self._deadline = self._began + job.options.tune
+        self._deadline, self._target = self._began + seconds, default.lowered.net.target
         self._workers, self._lock = workers or os.cpu_count() or 1, lock
-        # With its FP32 nodes and its repairs.
-        self._job = replace(
-            job, options=replace(job.options, settings=default.lowered.net.settings)
-        )
         self._start = candidate_of(default.lowered)
         self._timings: dict[Candidate, trial.Timing] = {}
         self._heat: dict[str, float] = {}
@@ -77,38 +71,38 @@ class _Tuner:
         self._setup: trial.Setup
         self._trials: Trials
 
-    def run(self) -> tuple[steps.Made, Tuning]:
+    def run(self, accept: Accept) -> Tuning:
         search = Search(self._moves_from, self._time_all, self._has_time)
         if self._prepare():
             search.best_from(self._start)
         seconds = time.monotonic() - self._began
-        made, timing = self._winner()
+        lowered, timing = self._winner(accept)
         default_time = None if timing is None else timing.default.median
         best_time = (
-            default_time if timing is None or made is self._default else timing.candidate.median
+            default_time
+            if timing is None or lowered is self._default.lowered
+            else timing.candidate.median
         )
-        taken = candidate_of(made.lowered)
+        taken = candidate_of(lowered)
         picks = Picks(
-            self._job.options.settings.precision,
+            lowered.net.settings.precision,
             taken.compute_capabilities,
             tuple(sorted((*place, form) for place, form in taken.forms)),
         )
         counts = len(self._timings), self._failed, search.is_complete and not self._is_cut_short
-        return made, Tuning(cuda.device_name(), seconds, *counts, default_time, best_time, picks)
+        return Tuning(cuda.device_name(), seconds, *counts, default_time, best_time, picks)
 
     def _prepare(self) -> bool:
         """Finds the hot nodes, and how many trials the GPU has room for."""
-        job, lowered = self._job, self._default.lowered
-        feeds = job.samples[0] if job.samples else dict(draw_inputs(lowered, lowered.ends[1], 0))
-        model, options = job.model, replace(job.options, inputs=None, passes=())
-        parts = model.proto, model.data, model.skipped_passes, job.target, list(job.samples)
+        profiled, attempt, lowered, *_ = self._default
+        feeds = next(iter(profiled.samples), None) or dict(draw_inputs(lowered, lowered.ends[1], 0))
         try:
-            self._setup = trial.Setup(*parts, options, feeds, self._lock)
+            self._setup = trial.Setup.of(profiled, attempt, feeds, self._lock)
             self._trials = Trials(self._folder, self._setup, self._default.plan)
         except (pickle.PicklingError, TypeError, OSError) as error:
             _log.warning("Nothing is tuned, as the model cannot go to other processes: %s", error)
             return False
-        if compiled := kernel_cache.default_file(job.target.trt, self._default.plan):
+        if compiled := kernel_cache.default_file(self._target.trt, self._default.plan):
             with suppress(OSError):
                 shutil.copy(compiled, self._folder / trial.KERNELS)
         _log.info("Tuning: timing each node")
@@ -122,18 +116,17 @@ class _Tuner:
         return False
 
     def _lower(self, candidate: Candidate) -> Lowered:
-        job = trial.job_for(self._job, candidate)
         with quietly():
-            return steps.lower(job, job.options.settings)
+            return trial.lower_candidate(self._default.profiled, self._default.attempt, candidate)
 
     def _moves_from(self, base: Candidate) -> list[Candidate]:
         lowered = self._default.lowered if base == self._start else self._lower(base)
         # Forms that were forced for the search are still open; those of the user are not.
-        asked = self._job.options.settings
+        asked = self._default.attempt
         moves = form_moves(lowered, self._heat)
         moves = [m for m in moves if not any(asked.forced_form(*place) for place in m.places)]
-        own = self._job.target.for_this_gpu()
-        if base.compute_capabilities or self._job.options.compute_capabilities or own is None:
+        own = self._target.for_this_gpu()
+        if base.compute_capabilities or not self._default.may_retarget or own is None:
             return moves
         forms: frozenset[tuple[tuple[str, str], str]] = frozenset()
         if own.is_timed:
@@ -168,7 +161,7 @@ class _Tuner:
         faster = (each for each, share in shares.items() if share < trial.WORTH_IT)
         return sorted(faster, key=shares.__getitem__)[:_LEADERS]
 
-    def _winner(self) -> tuple[steps.Made, trial.Timing | None]:
+    def _winner(self, accept: Accept) -> tuple[Lowered, trial.Timing | None]:
         """The best of many timings may be luck, so each leader is timed again, alone."""
         timing = next(iter(self._timings.values()), None)
         for candidate in self._leaders():
@@ -178,8 +171,7 @@ class _Tuner:
                 timing = trial.time_beside_default(plan, self._setup, self._folder, _FINAL_REPEATS)
                 if not timing.is_clear_gain:
                     continue
-                lowered = self._lower(candidate)
-                if made := steps.passing_instead(self._job, self._default, lowered, plan):
-                    return made, timing
+                if accept(lowered := self._lower(candidate), plan):
+                    return lowered, timing
             self._failed += 1
-        return self._default, timing
+        return self._default.lowered, timing

@@ -8,9 +8,9 @@ import pytest
 import onnx2trt_layers
 from onnx2trt_layers.accuracy_report import AccuracyReport
 from onnx2trt_layers.bench.peer import build_with_parser
-from onnx2trt_layers.diagnosis import profile
-from onnx2trt_layers.diagnosis.page import render_page
-from onnx2trt_layers.diagnosis.profile import GraphProfile, Row
+from onnx2trt_layers.inspection import profile
+from onnx2trt_layers.inspection.page import render_page
+from onnx2trt_layers.inspection.profile import GraphProfile, Row
 from onnx2trt_layers.runtime.profiles import Profile, Range
 from onnx2trt_layers.runtime.runner import unusable_gpu
 from tests.support.faults import MIDDLE, plugin_file, residual_model, wrong_slope

@@ -5,6 +5,7 @@ import pytest
 
 import onnx2trt_layers as o2t
 from benchmarks.faults import make_case
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.target import faults
 from tests.support.files import command, save
@@ -64,7 +65,7 @@ def test_the_form_of_one_node_goes_before_that_of_all():
     case = g.finish(depthwise(g, depthwise(g, g.input((2, 3, 5, 7)))))
     one = {("deconvolution", "ConvTranspose_1"): "products"}
     lowered = check(
-        *case, settings=Settings(forms={"deconvolution": "convolution"}, node_forms=one)
+        *case, settings=Attempt(Settings(forms={"deconvolution": "convolution"}), node_forms=one)
     )
     assert list(forms(lowered, "deconvolution").values()) == ["convolution", "products"]
 

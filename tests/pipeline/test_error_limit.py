@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnx2trt_layers
-from onnx2trt_layers.pipeline.trials import fewest
+from onnx2trt_layers.compiler.searches import fewest
 from tests.support.files import command, parse, save
 
 #: In FP16, the two nodes in the middle lose what lies below a quarter.

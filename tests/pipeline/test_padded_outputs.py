@@ -178,7 +178,7 @@ def test_the_copy_that_shows_the_choices_builds():
     lowered = steps.lower(steps.load(model, options))
     (run,) = Replayed(lowered).runs(feeds[0])
     assert run.show([rows])[rows].shape == (3, 4)
-    assert Replayed(lowered)._lower_copy((rows,), lowered.net.settings).build()
+    assert Replayed(lowered)._lower_copy((rows,), lowered.net.attempt).build()
 
 
 def test_the_verdict_tells_of_rows_that_are_cut_off():

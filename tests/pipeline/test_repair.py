@@ -7,7 +7,7 @@ import pytest
 import onnx2trt_layers as o2t
 from benchmarks.faults import make_case, spanning
 from onnx2trt_layers.errors import BuildFailure
-from onnx2trt_layers.pipeline import steps
+from onnx2trt_layers.pipeline import driver, steps
 from onnx2trt_layers.pipeline.options import Options
 from onnx2trt_layers.target import faults
 from tests.support.graphs import Graph
@@ -39,7 +39,7 @@ def test_a_failed_build_is_repaired(fault, done, verify):
     job = job_without_remedy(fault, verify=verify)
     with pytest.raises(BuildFailure):
         steps.build(job)
-    note = repair_of(steps.make_engine(job))
+    note = repair_of(driver.convert(job))
     assert done in note.text
     assert len(note.nodes) == 1
 
@@ -59,12 +59,12 @@ def test_a_failed_build_is_repaired(fault, done, verify):
 )
 def test_a_wrong_engine_is_repaired_and_keeps_its_inputs_and_outputs(fault):
     job = job_without_remedy(fault)
-    engine = steps.make_engine(job)
+    engine = driver.convert(job)
     assert len(repair_of(engine).nodes) == 1
     graph, plan = job.model.graph, engine._runner.engine
     names = [plan.get_tensor_name(index) for index in range(plan.num_io_tensors)]
     assert names == [declared.name for declared in (*graph.inputs, *graph.outputs)]
-    assert steps.verify(job, engine.plan).device is not None
+    assert driver.verify(job, engine).device is not None
 
 
 @pytest.mark.parametrize("exported", [False, True])

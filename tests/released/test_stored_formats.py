@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import onnx2trt_layers as o2t
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.pipeline.cache.entries import Entry
 from onnx2trt_layers.runtime import kernel_cache
@@ -43,7 +44,7 @@ def test_the_name_of_a_plan(path):
     settings, tag = Settings("bf16", ("Relu",), forms, fallback="onnxruntime"), read_tag(name)
     assert settings_of(name, Settings()) == settings
     assert tag["tensors"]["k_out"] == {"name": "k", "dtype": "int16"}
-    assert read_tag(make_tag(tag["tensors"], settings)).items() <= tag.items()
+    assert read_tag(make_tag(tag["tensors"], Attempt(settings))).items() <= tag.items()
 
 
 @for_each("other-forms-plan-name.txt")

@@ -20,6 +20,7 @@ from onnx2trt_layers.compiler.lowered import lower, lower_and_build
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.errors import ConverterBug
 from onnx2trt_layers.network import dtypes
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.runtime.bundle_runner import open_runner
@@ -89,7 +90,12 @@ def lower_for(model, feeds, settings=None, staged=False, target=target, skip=(),
         {n: tuple(map(f, zip(*s, strict=True))) for n, s in shapes.items()} for f in (min, max)
     )
     lowering = lower_in_stages if staged else lower
-    return lowering(target, loaded, ShapeRequest(low, {}, high), feeds, settings, **options)
+    attempt = _as_attempt(settings)
+    return lowering(target, loaded, ShapeRequest(low, {}, high), feeds, attempt, **options)
+
+
+def _as_attempt(settings):
+    return settings if isinstance(settings, Attempt) else Attempt(settings or Settings())
 
 
 def check(
@@ -101,7 +107,7 @@ def check(
     output lists, one for each feed. `exact` asks for the same bits, `tolerance` raises that of
     `plain_comparison.py`, and `staged` allows more than one engine. Gives the `Lowered` model.
     """
-    lower_with, settings = partial(lower_for, model, feeds, **options), settings or Settings()
+    lower_with, settings = partial(lower_for, model, feeds, **options), _as_attempt(settings)
     on_gpu = unusable_gpu(trt) is None
     lowered, plan = (
         lower_and_build(lower_with, settings) if build or on_gpu else (lower_with(settings), None)
@@ -146,7 +152,7 @@ def build_for_empty_tensors(lowered):
         may_be_empty = any(0 in r.min and r.min != r.opt for r in engine.profile.shapes.values())
         if engine is not lowered or may_be_empty:
             smallest = ({n: r._replace(opt=r.min) for n, r in side.items()} for side in ends)
-            replace(engine, profile=Profile(*smallest)).build()
+            replace(engine, profiles=[Profile(*smallest)]).build()
 
 
 def refusal(model, feeds=None, **options):

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import fault_table
 from benchmarks.faults import RIGHT, attempt, lower_reproducer, outcomes, without_remedy
-from onnx2trt_layers.diagnosis.inspection import inspect_network
+from onnx2trt_layers.inspection.layers import inspect_network
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.target import faults
 from onnx2trt_layers.target.faults import CATALOGUE

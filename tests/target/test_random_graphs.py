@@ -153,7 +153,7 @@ def test_every_form_is_drawn():
         for case in cases
         for (choice, _), form in job_of(
             replace(case, precision=case.precision and "bf16")
-        ).options.settings.node_forms.items()
+        ).earlier.node_forms.items()
     }
     convolutions = ["space to depth", "unrolled rows", "aligned channels", "product"]
     convolutions += [f"groups of {n}" for n in (32, 64, 128)] + ["tiles of 16", "tiles of 32"]

@@ -47,7 +47,7 @@ def crash_in_other_processes():
 
     @o2t.converter("Relu")
     def relu(net, x):
-        if os.getpid() != home and "tiles of 32" in net.settings.node_forms.values():
+        if os.getpid() != home and "tiles of 32" in net.attempt.node_forms.values():
             os.abort()
         return toolkit.maximum(x, 0)
 
@@ -77,11 +77,11 @@ def trials(tmp_path):
     def start(converter):
         model, feeds = depthwise()
         job = steps.load(model, Options().with_settings(converters=(converter,)))
-        parts = job.model.proto, job.model.data, frozenset(), job.target, [], job.options
+        setup = trial.Setup.of(steps.survey(job), job.attempt, feeds[0], tmp_path / "lock")
         lowered, plan = steps.build(job)
         moves = form_moves(lowered, {})
         candidates = [candidate_of(lowered).after(move) for move in moves]
-        return Trials(tmp_path, trial.Setup(*parts, feeds[0], tmp_path / "lock"), plan), candidates
+        return Trials(tmp_path, setup, plan), candidates
 
     return start
 

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from onnx2trt_layers.accuracy.inputs.seeded import draw_inputs
-from onnx2trt_layers.compiler.input_axes import Point
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.network import Array, Shape
 from onnx2trt_layers.network.dims import Symbol
+from onnx2trt_layers.shapes.input_axes import Point
 
 Arrays = Mapping[str, Array]
 
@@ -20,7 +20,7 @@ Arrays = Mapping[str, Array]
 def batch_axis(lowered: Lowered) -> Symbol | None:
     """Gives the one batch axis of a plain plan, if each output has it once."""
     axes = [axis.symbol for axis in lowered.ranges[0].search.axes if axis.role == "batch"]
-    if len(axes) != 1 or lowered.networks[0] is not lowered:
+    if len(axes) != 1 or lowered.is_staged:
         return None
     is_shown = all(port.shape.count(axes[0].dim) == 1 for port in lowered.signature.outputs)
     return axes[0] if is_shown else None

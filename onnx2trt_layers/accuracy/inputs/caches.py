@@ -11,12 +11,11 @@ import numpy as np
 from onnx2trt_layers.accuracy.inputs.seeded import draw_inputs
 from onnx2trt_layers.accuracy.reference.evaluation import ReferenceFailure
 from onnx2trt_layers.accuracy.reference.reference import Reference
-from onnx2trt_layers.compiler.fixed_cache import caches_of
-from onnx2trt_layers.compiler.input_axes import Point
 from onnx2trt_layers.compiler.lowered import Lowered
-from onnx2trt_layers.compiler.stages.staged import Staged
-from onnx2trt_layers.compiler.token_profile import token_axis
 from onnx2trt_layers.network import Array
+from onnx2trt_layers.shapes.fixed_cache import caches_of
+from onnx2trt_layers.shapes.input_axes import Point
+from onnx2trt_layers.shapes.token_profile import token_axis
 
 _PROMPT = 32
 _PREFIX = re.compile(r"^(past_key_values|past|present)")
@@ -27,7 +26,7 @@ def own_caches(
 ) -> dict[str, Array]:
     """What to put in place of the caches in `feeds`: those of a short prompt, repeated."""
     pairs = {past: present for past, present in _pairs(lowered).items() if feeds[past].size}
-    if not pairs or isinstance(lowered, Staged) or (prompt := _prompt(lowered, point)) is None:
+    if not pairs or lowered.is_staged or (prompt := _prompt(lowered, point)) is None:
         return {}
     try:
         outputs = reference.run(prompt)

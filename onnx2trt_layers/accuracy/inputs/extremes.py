@@ -7,11 +7,11 @@ from itertools import islice
 import numpy as np
 
 from onnx2trt_layers.accuracy.inputs.seeded import draw_inputs, is_plain_data
-from onnx2trt_layers.compiler.input_axes import Point
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.lowering.sensitivity import COMPARISONS
 from onnx2trt_layers.network import Array, DType, dtypes
+from onnx2trt_layers.shapes.input_axes import Point
 
 Arrays = dict[str, Array]
 Change = Callable[[Array], Array]

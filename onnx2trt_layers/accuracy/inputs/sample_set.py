@@ -17,13 +17,12 @@ from onnx2trt_layers.accuracy.inputs.seeded import changes_inputs, draw_inputs
 from onnx2trt_layers.accuracy.reference.evaluation import ReferenceFailure
 from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.accuracy.reference.undefined_values import UndefinedValues
-from onnx2trt_layers.compiler.input_axes import Point
 from onnx2trt_layers.compiler.lowered import Lowered
-from onnx2trt_layers.compiler.stages.staged import Staged
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.network import Array, Size, dtypes
 from onnx2trt_layers.network.dims import Symbol
 from onnx2trt_layers.runtime.bundle_steps import OutOfBounds
+from onnx2trt_layers.shapes.input_axes import Point
 
 Arrays = Mapping[str, Array]
 
@@ -115,7 +114,7 @@ def wanted_shapes(lowered: Lowered, given: Sequence[Arrays]) -> Iterator[Wanted]
             seeded += new
             yield from (Wanted(point, seed) for seed, point in enumerate(new))
             unsampled.append(ranges)
-        elif inside and not isinstance(lowered, Staged):  # Repeated boxes would all be ties.
+        elif inside and not lowered.is_staged:  # Repeated boxes would all be ties.
             base, source = min(inside, key=lambda pair: lowered.cost(pair[0]))
             more = shapes.edges(lowered, ranges, [point for point, _ in inside], base, budget)
             yield from (Wanted(point, 0, source) for point in more)
@@ -146,7 +145,7 @@ class SampleSet:
     """Raises `ReferenceFailure` if it finds no inputs that the reference takes."""
 
     def __init__(self, lowered: Lowered, reference: Reference, given: Sequence[Arrays]) -> None:
-        self._lowered, self.reference, self._is_seeded = lowered, reference, not given
+        self.lowered, self.reference, self._is_seeded = lowered, reference, not given
         self._undefined = cache(partial(UndefinedValues, lowered))
         #: Whether some right outputs are those of ONNX's own evaluator.
         self.asked_evaluator = False
@@ -174,16 +173,16 @@ class SampleSet:
             raise failure
 
     def point_of(self, sample: Sample) -> Point:
-        return self._lowered.ends[1] | self._lowered.axes.point_of(sample.feeds)
+        return self.lowered.ends[1] | self.lowered.axes.point_of(sample.feeds)
 
     def cost(self, sample: Sample) -> int:
-        return self._lowered.cost(self.point_of(sample))
+        return self.lowered.cost(self.point_of(sample))
 
     def is_cheap(self, point: Point) -> bool:
-        return self._lowered.cost(point) <= _CHEAP
+        return self.lowered.cost(point) <= _CHEAP
 
     def _only_adds_rows(self, point: Point) -> bool:
-        axes = [x.symbol for x in self._lowered.ranges[0].search.axes if x.role != "batch"]
+        axes = [x.symbol for x in self.lowered.ranges[0].search.axes if x.role != "batch"]
         is_known = any(all(point[s] == other[s] for s in axes) for other in self.tried)
         return is_known and not self.is_cheap(point)
 
@@ -213,15 +212,15 @@ class SampleSet:
 
     def small(self, budget: float) -> Sample | None:
         """Gives a seeded one that is cheap, but whose axes hold several elements."""
-        point = shapes.small_point(self._lowered)
-        if not self._is_seeded or self._lowered.cost(point) > budget:
+        point = shapes.small_point(self.lowered)
+        if not self._is_seeded or self.lowered.cost(point) > budget:
             return None
         known = [each for each in self.samples if each.point == point]
         return next(iter(known or self.at(point)), None)
 
     def extremes(self) -> Iterator[Sample]:
         """Gives as many kinds of extreme inputs as the model's size allows."""
-        lowered, point = self._lowered, shapes.small_point(self._lowered)
+        lowered, point = self.lowered, shapes.small_point(self.lowered)
         count = max(_FOR_EXTREMES // max(lowered.cost(point), 1), 1)
         seeds = range(3 if lowered.cost(point) < 2**12 else 1)
         kinds = (kind for seed in seeds for kind in extreme_inputs(lowered, point, seed))
@@ -242,7 +241,7 @@ class SampleSet:
     def _at(self, wanted: Wanted) -> Sample:
         self.tried.append(wanted.point)
         if wanted.source is not None:
-            fills = (wanted.feeds(self._lowered, varied=varied) for varied in (True, False))
+            fills = (wanted.feeds(self.lowered, varied=varied) for varied in (True, False))
             if (sample := self._first_bearable(fills, ENLARGED)) is None:
                 raise ReferenceFailure("The reference rejects the larger shapes.")
             return sample
@@ -256,10 +255,10 @@ class SampleSet:
             raise
 
     def _drawn(self, wanted: Wanted, style: str, reference: Reference) -> Sample:
-        feeds = dict(draw_inputs(self._lowered, wanted.point, wanted.seed, style))
-        feeds |= own_caches(self._lowered, wanted.point, reference, feeds)
+        feeds = dict(draw_inputs(self.lowered, wanted.point, wanted.seed, style))
+        feeds |= own_caches(self.lowered, wanted.point, reference, feeds)
         expected = reference.outputs(feeds)
-        self._lowered.check_sizes(feeds)
+        self.lowered.check_sizes(feeds)
         return Sample(feeds, expected, point=wanted.point)
 
     def _valid(self, wanted: Wanted, reference: Reference) -> Sample:
@@ -294,7 +293,7 @@ class SampleSet:
 
     def _in_styles(self, wanted: Wanted, styles: Sequence[str]) -> Iterator[tuple[Sample, str]]:
         for style in styles:
-            if changes_inputs(self._lowered, style):
+            if changes_inputs(self.lowered, style):
                 with suppress(OutOfBounds, ReferenceFailure):
                     if not _near_overflow(
                         (other := self._drawn(wanted, style, self.reference)).expected
@@ -317,7 +316,7 @@ class SampleSet:
         for feeds in candidates:
             with suppress(OutOfBounds, ReferenceFailure):
                 expected = self.reference.outputs(feeds)
-                self._lowered.check_sizes(feeds)
+                self.lowered.check_sizes(feeds)
                 sample = Sample(feeds, expected, variant, point, _near_overflow(expected))
                 if not sample.ignored:
                     return sample
@@ -328,7 +327,7 @@ class SampleSet:
     def for_copy(self, wide: Lowered, samples: Sequence[Sample]) -> "SampleSet":
         """The same inputs for the model in another precision, with its own reference."""
         other = copy(self)
-        other._lowered, other.reference, other.samples = wide, Reference(wide.model), []
+        other.lowered, other.reference, other.samples = wide, Reference(wide.model), []
         other._undefined = cache(partial(UndefinedValues, wide))
         vars(other).pop("_evaluator", None)
         for sample in samples:
@@ -348,7 +347,7 @@ class SampleSet:
         if (point := sample.point) is None:
             return None
         for style in _GENTLER:
-            feeds = dict(draw_inputs(self._lowered, point, 0, style))
+            feeds = dict(draw_inputs(self.lowered, point, 0, style))
             if (other := self._first_bearable([feeds], "", point)) is not None:
                 other = self.without_undefined(other) or other
                 if not other.is_mostly_ignored:
@@ -357,8 +356,8 @@ class SampleSet:
 
     def largest(self) -> Iterator[Sample]:
         """Gives those at shapes that only an engine is fast enough for."""
-        lowered = self._lowered
-        for ranges in lowered.ranges if self._is_seeded and not isinstance(lowered, Staged) else ():
+        lowered = self.lowered
+        for ranges in lowered.ranges if self._is_seeded and not lowered.is_staged else ():
             base, high = shapes.modest(ranges), ranges.ends[2]
             inside = [x for x in self.tried if all(x[s] <= high[s] for s in x)]
             points = shapes.edges(lowered, ranges, inside, base, shapes.GPU_BUDGET)
@@ -376,18 +375,18 @@ class SampleSet:
         return None
 
     def _is_small(self, point: Point) -> bool:
-        nodes = sum(1 for _ in self._lowered.model.all_nodes())
-        return nodes <= _EVALUATOR_NODES and self._lowered.cost(point) <= _EVALUATOR_ELEMENTS
+        nodes = sum(1 for _ in self.lowered.model.all_nodes())
+        return nodes <= _EVALUATOR_NODES and self.lowered.cost(point) <= _EVALUATOR_ELEMENTS
 
     @cached_property
     def _evaluator(self) -> Reference | None:
         with suppress(ReferenceFailure):
-            return Reference(self._lowered.model, by_evaluator=True)
+            return Reference(self.lowered.model, by_evaluator=True)
         return None
 
     def _original_sizes(self) -> list[Point]:
         """Where the model before the user's passes runs, if they opened an axis."""
-        lowered, opened = self._lowered, self.reference.opened
+        lowered, opened = self.lowered, self.reference.opened
         wanted = {lowered.axes.shapes[name][axis]: n for (name, axis), n in opened.items()}
         return _with_sizes(lowered, wanted)
 

@@ -12,11 +12,11 @@ from itertools import count
 
 import numpy as np
 
-from onnx2trt_layers.compiler.input_axes import Point, evaluate
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.network import Array, DType, Shape, dtypes
 from onnx2trt_layers.network.dims import Evaluator
 from onnx2trt_layers.network.facts import Facts
+from onnx2trt_layers.shapes.input_axes import Point, evaluate
 
 _MASK = re.compile(r"(?!.*(?:position|index|indices|idx|_ids)).*mask(?!ed)", re.IGNORECASE)
 #: The styles that are "signed" with the floats scaled.

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from onnx2trt_layers.compiler.input_axes import Point
 from onnx2trt_layers.compiler.lowered import Lowered
-from onnx2trt_layers.compiler.shape_ranges import Ranges
 from onnx2trt_layers.network.dims import Symbol
+from onnx2trt_layers.shapes.input_axes import Point
+from onnx2trt_layers.shapes.shape_ranges import Ranges
 
 #: The elements of all tensors together that a replay may take for reaching a maximum, and that
 #: onnxruntime may take where only the engine runs beside it.

@@ -19,7 +19,6 @@ import onnx
 import onnx.inliner
 from onnx import NodeProto, TensorProto, helper
 
-from onnx2trt_layers.compiler.input_axes import Point
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.frontend.new_nodes import Nodes
 from onnx2trt_layers.frontend.protos import Names, all_graphs, element_types, label_of, replace_all
@@ -29,6 +28,7 @@ from onnx2trt_layers.network import Array, DType, Size, dims, dtypes
 from onnx2trt_layers.network.definition import LONGEST_LABEL
 from onnx2trt_layers.passes.internal_nodes import SUPPRESSIONS, data_tensors
 from onnx2trt_layers.quantization.levels import known_scaled
+from onnx2trt_layers.shapes.input_axes import Point
 
 #: They choose by their operands, or round them.
 _CHOOSING = {*COMPARISONS, "ArgMax", "ArgMin", "TopK", "Floor", "Ceil", "Round", "Sign", "Hardmax"}
@@ -115,7 +115,7 @@ class Arithmetic:
     def is_quick(self, name: str, label: str) -> bool:
         """Whether a tensor's noise may leave out what only matters to few or tiny elements."""
         size = self._values[name].size if name in self._values else 0
-        if max(map(abs, self.lowered.net.settings.ranges.get(label, (1,)))) < _TINY:
+        if max(map(abs, self.lowered.net.attempt.ranges.get(label, (1,)))) < _TINY:
             return False
         is_deep = len(self.lowered.model.graph.nodes) > _MANY_NODES
         return is_deep or (dims.Evaluator(self.lowered.ends[1])(size) or 0) >= _LARGE

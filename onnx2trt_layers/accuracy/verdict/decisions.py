@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnx2trt_layers.compiler.input_axes import Point, evaluate
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.compiler.stages.decisions import decisive_tensors, selects
 from onnx2trt_layers.frontend.graph import Node
@@ -15,6 +14,7 @@ from onnx2trt_layers.network import Array, dims, dtypes
 from onnx2trt_layers.passes.internal_nodes import data_tensors
 from onnx2trt_layers.passes.masks_to_select import selected_rows
 from onnx2trt_layers.quantization.levels import known_levels, known_scaled
+from onnx2trt_layers.shapes.input_axes import Point, evaluate
 
 RANKINGS = ("ArgMax", "ArgMin", "TopK")
 RESIZES = ("Resize", "Upsample")

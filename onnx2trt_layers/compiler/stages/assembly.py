@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from onnx2trt_layers.compiler.input_axes import Point, evaluate
 from onnx2trt_layers.compiler.lowered import Lowered, lower
 from onnx2trt_layers.compiler.stages import bounds
 from onnx2trt_layers.compiler.stages.cuts import Cuts, Ruler
@@ -16,7 +15,7 @@ from onnx2trt_layers.errors import ConversionError
 from onnx2trt_layers.frontend.graph import Declared, Graph, Model, Node
 from onnx2trt_layers.limits import MAX_RANK
 from onnx2trt_layers.network import Array, Dim, dtypes
-from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.passes.internal_nodes import is_measure
 from onnx2trt_layers.passes.order import SPLIT_PRODUCTS, with_changes
 from onnx2trt_layers.passes.split_products import is_product, with_split_operands
@@ -24,6 +23,7 @@ from onnx2trt_layers.quantization.levels import known_scaled
 from onnx2trt_layers.runtime.bundle_steps import Bound, Compute, Measure, Step
 from onnx2trt_layers.runtime.profiles import Profile, Range, ShapeRequest
 from onnx2trt_layers.runtime.signature import Signature
+from onnx2trt_layers.shapes.input_axes import Point, evaluate
 from onnx2trt_layers.target.target import Target
 
 
@@ -33,7 +33,7 @@ def assemble(
     cuts: Cuts,
     request: ShapeRequest,
     samples: Sequence[Mapping[str, Array]],
-    settings: Settings,
+    attempt: Attempt,
 ) -> Staged:
     """The whole model is lowered first, so that the ranges of all stages are chosen together."""
     graph = cuts.graph
@@ -42,7 +42,7 @@ def assemble(
     on_host = {node: node.inputs for node in graph.nodes if is_measure(node)}
     on_host |= {n: cuts.fallbacks[n].inputs for n in graph.nodes if n in cuts.fallbacks}
     opened = replace(model, graph=_opened(graph, rulers, on_host))
-    whole = lower(target, opened, bounds.for_rulers(request, rulers), samples, settings=settings)
+    whole = lower(target, opened, bounds.for_rulers(request, rulers), samples, attempt=attempt)
     whole.net.facts.rates = cuts.rates
     ends = bounds.widen_counts(whole, rulers)
     limits = {name: bounds.bound_of(name, ruler, whole, ends) for name, ruler in rulers.items()}
@@ -71,11 +71,11 @@ def assemble(
     inputs = {declared.name for declared in graph.inputs}
     of_axes = [{symbol: end[symbol] for symbol in whole.ends[0]} for end in ends]
     return Staged(
-        model,
         whole.net,
         _own_ports(whole.signature, graph),
         whole.axes,
-        _own_ranges(whole.profile, inputs, limits.values()),
+        (_own_ranges(whole.profile, inputs, limits.values()),),
+        model=model,
         constants={},
         ranges=[replace(whole.ranges[0], ends=of_axes, probes=_distinct_probes(whole, inputs))],
         steps=tuple(steps),
@@ -137,15 +137,15 @@ def _lower_part(
             ranges[name] = Range(*zip(*spans, strict=True))
     declared = {output.name: output for output in whole.model.graph.outputs}
     outputs = tuple(declared.get(name, Declared(name)) for name in part.outputs)
-    nodes, settings = part.nodes, whole.net.settings
+    nodes, attempt = part.nodes, whole.net.attempt
     if not exact.isdisjoint(nodes):
         if SPLIT_PRODUCTS not in whole.model.skipped_passes:
             whole.net.remark("What is rounded to make a size is computed without TF32.")
         nodes = [new for n in nodes for new in split.get(n, [n])]
-        settings = replace(settings, precision=None)
+        attempt = attempt.with_settings(precision=None)
     graph = Graph(tuple(inputs), outputs, tuple(nodes), whole.model.graph.initializers)
     request = ShapeRequest.matching(Profile(ranges))
-    return lower(whole.net.target, replace(whole.model, graph=graph), request, settings=settings)
+    return lower(whole.net.target, replace(whole.model, graph=graph), request, attempt=attempt)
 
 
 def _decisions(

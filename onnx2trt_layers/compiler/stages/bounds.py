@@ -1,10 +1,8 @@
 """Chooses the ranges of sizes that depend on data. The user sets them as those of inputs."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from onnx2trt_layers.compiler.input_axes import COUNT_AXIS, DATA_AXIS, Point
 from onnx2trt_layers.compiler.lowered import Lowered
-from onnx2trt_layers.compiler.shape_ranges import LARGEST_DEFAULT_TENSOR
 from onnx2trt_layers.compiler.stages.computed_sizes import ends_with_computed_sizes
 from onnx2trt_layers.compiler.stages.cuts import Ruler
 from onnx2trt_layers.errors import UsageError
@@ -14,15 +12,13 @@ from onnx2trt_layers.network.dims import Evaluator, Symbol
 from onnx2trt_layers.network.facts import Facts
 from onnx2trt_layers.runtime.bundle_steps import RULER_TYPE, Bound
 from onnx2trt_layers.runtime.profiles import ShapeRequest
+from onnx2trt_layers.shapes.input_axes import COUNT_AXIS, DATA_AXIS, Point
+from onnx2trt_layers.shapes.shape_ranges import LARGEST_DEFAULT_TENSOR
 
 
 def declare(tensor: str, ruler: Ruler) -> Declared:
     role = DATA_AXIS if ruler.buffer is None else COUNT_AXIS
     return Declared(tensor, RULER_TYPE, (f"{role}{ruler.name}",))
-
-
-def only(request: ShapeRequest, names: Collection[str]) -> ShapeRequest:
-    return ShapeRequest(*({n: end[n] for n in end if n in names} for end in request))
 
 
 def for_rulers(request: ShapeRequest, rulers: Mapping[str, Ruler]) -> ShapeRequest:

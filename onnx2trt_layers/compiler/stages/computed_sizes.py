@@ -10,9 +10,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from onnx2trt_layers.compiler.input_axes import Point, evaluate
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.network import dims
+from onnx2trt_layers.shapes.input_axes import Point, evaluate
 
 _DRAWS = 24
 #: The draws may miss the very largest size.

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from onnx2trt_layers.compiler.input_axes import InputAxes
 from onnx2trt_layers.compiler.stages.decisions import selects
 from onnx2trt_layers.errors import ConversionError, EngineError, Unsupported
 from onnx2trt_layers.frontend.graph import Graph, Model, Node
@@ -22,7 +21,7 @@ from onnx2trt_layers.lowering.refusals import Refused
 from onnx2trt_layers.lowering.subgraph import Subgraph
 from onnx2trt_layers.lowering.walk import Walk
 from onnx2trt_layers.network import Value, dims, dtypes
-from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.network.sizes import MAX_SHAPE_TENSOR_ELEMENTS
 from onnx2trt_layers.passes.appends_to_scan_outputs import appends_to_scan_outputs
 from onnx2trt_layers.passes.internal_nodes import INTERNAL, internal_node
@@ -38,6 +37,7 @@ from onnx2trt_layers.passes.pad_selections import (
 from onnx2trt_layers.passes.remove_dead_nodes import without_dead_nodes
 from onnx2trt_layers.runtime.bundle_steps import RULER_TYPE
 from onnx2trt_layers.runtime.profiles import ShapeRequest
+from onnx2trt_layers.shapes.input_axes import InputAxes
 from onnx2trt_layers.target.target import Target
 
 #: For a Loop that stops on its data: as many trips as any other such size may reach.
@@ -82,12 +82,16 @@ class Cuts:
         target: Target,
         model: Model,
         axes: InputAxes,
-        settings: Settings,
+        attempt: Attempt,
         wishes: ShapeRequest,
     ) -> None:
         """`wishes` has the bounds that the user set, by the names of sizes."""
-        self._model, self._wishes, self._fallback = model, wishes, settings.fallback is not None
-        self._net = new_network(target, replace(settings, precision=None))
+        self._model, self._wishes, self._fallback = (
+            model,
+            wishes,
+            attempt.settings.fallback is not None,
+        )
+        self._net = new_network(target, attempt.with_settings(precision=None))
         #: A node may be tried in several ways, and the names of its sizes must not show that.
         self.new_name = cache(Names(model.proto).fresh)
         self._walk = Walk(self._net, model)

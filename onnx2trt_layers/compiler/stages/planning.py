@@ -10,23 +10,23 @@ from functools import partial
 
 import numpy as np
 
-from onnx2trt_layers.compiler.input_axes import InputAxes
 from onnx2trt_layers.compiler.lowered import Lowered, lower
-from onnx2trt_layers.compiler.stages import bounds
 from onnx2trt_layers.compiler.stages.assembly import assemble
 from onnx2trt_layers.compiler.stages.cuts import Cuts
-from onnx2trt_layers.compiler.stages.staged import Staged
+from onnx2trt_layers.errors import Invalid
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.layers.networks import new_network
 from onnx2trt_layers.lowering.model_io import lower_model
 from onnx2trt_layers.lowering.refusals import Refused
 from onnx2trt_layers.network import Array
-from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.passes.internal_nodes import is_measure
 from onnx2trt_layers.passes.masks_to_select import masks_to_select
 from onnx2trt_layers.passes.order import MASKS_TO_SELECT, recorded, with_changes
 from onnx2trt_layers.runtime.bundle_steps import OutOfBounds
 from onnx2trt_layers.runtime.profiles import ShapeRequest
+from onnx2trt_layers.shapes.input_axes import InputAxes
+from onnx2trt_layers.shapes.shape_names import only
 from onnx2trt_layers.target.target import Target
 
 _log = logging.getLogger(__name__)
@@ -39,16 +39,16 @@ def lower_in_stages(
     model: Model,
     request: ShapeRequest | None = None,
     samples: Samples = (),
-    settings: Settings | None = None,
+    attempt: Attempt | None = None,
     *,
     constants: Mapping[str, Array] | None = None,
 ) -> Lowered:
     """As `lower`. `request` may also name sizes that depend on data, to set their bounds."""
-    request, settings = request or ShapeRequest.of(), settings or Settings()
+    request, attempt = request or ShapeRequest.of(), attempt or Attempt()
     inputs = {declared.name for declared in model.graph.inputs}
-    of_inputs = bounds.only(request, inputs)
+    of_inputs = only(request, inputs)
     try:
-        lowered = lower(target, model, of_inputs, samples, settings=settings, constants=constants)
+        lowered = lower(target, model, of_inputs, samples, attempt=attempt, constants=constants)
     except Refused as refused:
         if refused.invalid:
             raise
@@ -57,7 +57,7 @@ def lower_in_stages(
         if of_inputs != request:
             InputAxes(model.graph.inputs, request)  # It refuses the names that are not inputs.
         return lowered
-    planner = _Planner(target, _with_constants(model, constants or {}), samples, settings)
+    planner = _Planner(target, _with_constants(model, constants or {}), samples, attempt)
     return planner.lower(request, failure)
 
 
@@ -73,7 +73,7 @@ class _Planner:
     target: Target
     model: Model
     samples: Samples
-    settings: Settings
+    attempt: Attempt
 
     def lower(self, request: ShapeRequest, failure: Refused) -> Lowered:
         _log.debug("Looking for sizes that depend on data")
@@ -90,8 +90,8 @@ class _Planner:
             self.model = with_changes(self.model, name, labels)
         if not cuts.fallbacks and not any(map(is_measure, cuts.graph.nodes)):
             model = replace(self.model, graph=cuts.graph)
-            return lower(self.target, model, request, self.samples, settings=self.settings)
-        staged = assemble(self.target, self.model, cuts, request, self.samples, self.settings)
+            return lower(self.target, model, request, self.samples, attempt=self.attempt)
+        staged = assemble(self.target, self.model, cuts, request, self.samples, self.attempt)
         try:
             for feeds in self.samples:
                 staged.check_sizes(feeds)
@@ -104,30 +104,31 @@ class _Planner:
         return staged
 
     def _find_cuts(self, request: ShapeRequest) -> Cuts:
-        return find_cuts(self.target, self.model, request, self.samples, self.settings)
+        return find_cuts(self.target, self.model, request, self.samples, self.attempt)
 
 
 def _with_obstacles(failure: Refused, cuts: Cuts) -> Refused:
     """The first walk blames the selections in control flow, which padding has no trouble with."""
     found = list(cuts.obstacles.values())
     needed = failure.needed_constants.union(*(each.needed_constants for each in found))
-    return Refused([refusal for each in found for refusal in each.refusals], needed, invalid=False)
+    kinds = {kind for each in found for kind in each.kinds} - {Invalid}
+    return Refused([refusal for each in found for refusal in each.refusals], needed, kinds)
 
 
 def find_cuts(
-    target: Target, model: Model, request: ShapeRequest, samples: Samples, settings: Settings
+    target: Target, model: Model, request: ShapeRequest, samples: Samples, attempt: Attempt
 ) -> Cuts:
     inputs = model.graph.inputs
-    axes = InputAxes(inputs, bounds.only(request, [d.name for d in inputs]), samples)
-    return Cuts(target, model, axes, settings, request)
+    axes = InputAxes(inputs, only(request, [d.name for d in inputs]), samples)
+    return Cuts(target, model, axes, attempt, request)
 
 
-def lower_again(lowered: Lowered, model: Model, settings: Settings) -> Lowered:
-    """A variant of the model or its settings, for the shape ranges that `lowered` has."""
+def lower_again(lowered: Lowered, model: Model, attempt: Attempt) -> Lowered:
+    """A variant of the model or its attempt, for the shape ranges that `lowered` has."""
     target = lowered.net.target
-    if not isinstance(lowered, Staged):
-        net = new_network(target, settings)
+    if not lowered.is_staged:
+        net = new_network(target, attempt)
         with suppress(Refused):  # The passes for stages may be all that it lacks.
             signature = lower_model(net, model, lowered.axes.shapes, lowered.constants)
             return replace(lowered, model=model, net=net, signature=signature)
-    return lower_in_stages(target, model, ShapeRequest.matching(lowered.profile), (), settings)
+    return lower_in_stages(target, model, ShapeRequest.matching(lowered.profile), (), attempt)

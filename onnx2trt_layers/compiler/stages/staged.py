@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 class Staged(Lowered):
     """`net` is the whole model with its cuts left open. It has the facts, and never runs."""
 
+    is_staged = True
+
     steps: tuple[Step, ...]
     #: By position in `steps`, the networks and the ONNX models.
     engines: Mapping[int, Lowered]

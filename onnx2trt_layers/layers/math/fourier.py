@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from onnx2trt_layers import layers
-from onnx2trt_layers.errors import Unsupported
+from onnx2trt_layers.errors import OverLimit
 from onnx2trt_layers.layers.math.matmul import full_precision_matmul
 from onnx2trt_layers.layers.movement.slice import stack
 from onnx2trt_layers.limits import MAX_GROWN_ELEMENTS
@@ -94,7 +94,7 @@ def _bluestein(x: Value, length: int, sign: int) -> Value:
     """A transform of prime length is a convolution with a chirp, which any longer one can do."""
     if length > MAX_GROWN_ELEMENTS:
         reason = f"the prime factor {length} of its length is too large"
-        raise Unsupported(reason, hint="Pad the signal to a power of two")
+        raise OverLimit(reason, hint="Pad the signal to a power of two")
     size = 1 << (2 * length - 2).bit_length()
     chirp = np.exp(sign * 1j * np.pi / length * (np.arange(length) ** 2 % (2 * length)))
     kernel = np.concatenate([chirp, np.zeros(size - 2 * length + 1), chirp[:0:-1]]).conj()

@@ -11,11 +11,6 @@ from onnx2trt_layers.network import Network, Value, dims, dtypes
 #: 2 to the power of the fraction bits that float32 has and TF32 lacks.
 _TF32_STEP = 2.0**13
 
-ADDED_ZEROS = (
-    "A faster form multiplies by added zeros, so a NaN or infinity in its input reaches more of "
-    "its output."
-)
-
 
 def matmul(a: Value, b: Value) -> Value:
     """As `numpy.matmul`."""
@@ -54,7 +49,11 @@ def matmul_by_rows(a: Value, rows: Value) -> Value:
 
 def note_added_zeros(net: Network) -> None:
     """For a form that multiplies data by zeros that the model does not have."""
-    net.note(ADDED_ZEROS)
+    net.facts.spreading_nans.add(net.label)
+    net.remark(
+        "A faster form multiplies by added zeros, so a NaN or infinity in its input reaches more "
+        "of its output."
+    )
 
 
 def full_precision_matmul(a: Value, b: Value) -> Value:

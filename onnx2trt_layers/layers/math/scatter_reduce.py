@@ -6,7 +6,7 @@ memory in proportion to the operands, and gives the same bits on every run.
 
 import numpy as np
 
-from onnx2trt_layers.errors import Unsupported
+from onnx2trt_layers.errors import OverLimit
 from onnx2trt_layers.layers.elementwise.cast import cast
 from onnx2trt_layers.layers.elementwise.operations import binary, equal
 from onnx2trt_layers.layers.elementwise.select import select
@@ -69,7 +69,7 @@ def _by_sorting(op: str, x: Value, rows: Value, updates: Value) -> Value:
     net, (count, width) = x.net, x.shape
     reason = f"a scatter with a reduction takes at most {MAX_UPDATES} run-time indices"
     if dims.at_most(rows.size, MAX_UPDATES) == 0:
-        raise Unsupported(reason, hint="Scatter in parts, or make the indices constant")
+        raise OverLimit(reason, hint="Scatter in parts, or make the indices constant")
     net.require(dims.at_most(rows.size, MAX_UPDATES), reason)
     order = _sorting_order(rows, count)
     rows, updates = (gather(value, order, 0, in_range=True) for value in (rows, updates))

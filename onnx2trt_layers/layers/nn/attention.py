@@ -84,7 +84,7 @@ def attend(a: Attention, products: Callable[[], Value] | None = None) -> Value:
     fastest = "products"
     if not odd and suits_one_query and queries == 1:
         fastest = GROUPED
-    elif not odd and varies and (ATTENTION, net.label) in net.settings.for_few_tokens:
+    elif not odd and varies and (ATTENTION, net.label) in net.attempt.for_few_tokens:
         # In FP32 the empty part gave wrong values beside a cache in place, in TensorRT-RTX 1.6.1.
         fastest = BY_PROFILE if a.query.dtype in dtypes.HALVES else GROUPED
     elif not no_layer and _may_reach(queries, _MANY_QUERIES):

@@ -46,7 +46,7 @@ def choose_form(x: Value, window: Window, groups: int, shape: Sequence[Size]) ->
         Form("products", subpixel_products, unfit=why_not_products(x, window, groups)),
         Form("convolution", subpixel_convolution),
     )
-    if net.settings.forced_form(DECONVOLUTION, net.label) == "layer":
+    if net.attempt.forced_form(DECONVOLUTION, net.label) == "layer":
         if lacks_type:
             net.note("This TensorRT has no bfloat16 deconvolution layer, so another form is used.")
         elif fault:

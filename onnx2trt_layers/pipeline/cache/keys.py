@@ -41,7 +41,7 @@ def key_of(job: Job) -> str:
         options, inputs=None, picks=None, external_data=None, cache=None, tensorrt="", passes=()
     )
     machine = _software(), job.target.name, sys.platform, platform.machine(), gpu
-    parts = [_digest([machine, options, job.samples, model.changes])]
+    parts = [_digest([machine, options, job.earlier, job.samples, model.changes])]
     for each in filter(None, (model, model.original)):
         try:
             parts.append(_digest(each.proto.SerializeToString(deterministic=True)))

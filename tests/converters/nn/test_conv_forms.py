@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import onnx2trt_layers as o2t
 from onnx2trt_layers.compiler.lowered import lower
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.runtime.profiles import ShapeRequest
@@ -155,7 +156,7 @@ def dilated():
 
 def test_default_ranges_do_not_depend_on_the_form():
     plain, other = (
-        lower(target, dilated(), settings=Settings(forms={"convolution": form})).profile
+        lower(target, dilated(), attempt=Attempt(Settings(forms={"convolution": form}))).profile
         for form in ("layer", "product")
     )
     assert plain == other
@@ -166,4 +167,4 @@ def test_default_ranges_do_not_depend_on_the_form():
 def test_a_form_gives_way_where_its_tensors_would_be_too_large(end, batch, form):
     request = ShapeRequest.of(**{end: {"x0": (batch, 64, 256, 256)}})
     settings = Settings(forms={"convolution": "product"})
-    assert form_of(lower(target, dilated(), request, settings=settings)) == form
+    assert form_of(lower(target, dilated(), request, attempt=Attempt(settings))) == form

@@ -7,8 +7,8 @@ from html import escape
 
 from onnx2trt_layers.accuracy.summary import coverage_lines, rules_line, summary_table
 from onnx2trt_layers.accuracy_report import AccuracyReport, OutputError
-from onnx2trt_layers.diagnosis.plots import error_plot, escaped, svg, time_plot
-from onnx2trt_layers.diagnosis.profile import GraphProfile, Row
+from onnx2trt_layers.inspection.plots import error_plot, escaped, svg, time_plot
+from onnx2trt_layers.inspection.profile import GraphProfile, Row
 from onnx2trt_layers.runtime.profiles import spell, spell_range
 from onnx2trt_layers.text import printable_message
 

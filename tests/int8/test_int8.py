@@ -9,7 +9,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import onnx2trt_layers as o2t
-from onnx2trt_layers.diagnosis import conversion
+from onnx2trt_layers.api import engine_for
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.options import Options
 from onnx2trt_layers.runtime.profiles import ShapeRequest
@@ -41,7 +41,7 @@ def int8(model, samples, options=None, **changes):
     options = replace(
         options or Options(), inputs=samples, int8=True, **{"verify": False, **changes}
     )
-    return conversion.convert(steps.load(model, options))
+    return engine_for(steps.load(model, options))
 
 
 def outputs(model, samples):

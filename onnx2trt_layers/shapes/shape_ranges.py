@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 
-from onnx2trt_layers.compiler.input_axes import DEFAULT_RANGES, Axis, InputAxes, Point, evaluate
 from onnx2trt_layers.errors import ConversionError, UsageError
 from onnx2trt_layers.network import Dim, Size, dims
 from onnx2trt_layers.network.dims import Evaluator, Symbol
 from onnx2trt_layers.network.facts import Facts
 from onnx2trt_layers.runtime.profiles import spell
+from onnx2trt_layers.shapes.input_axes import DEFAULT_RANGES, Axis, InputAxes, Point, evaluate
 
 #: A default range is cut until no dynamic tensor has more elements than this.
 LARGEST_DEFAULT_TENSOR = 2**28

@@ -3,13 +3,14 @@
 That is a conversion by the engine's own recipe, in which a refit stands in for each build.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from onnx2trt_layers.compiler.recipe import Recipe
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.frontend.graph_digest import graph_digest
 from onnx2trt_layers.pipeline import merged_decoders
+from onnx2trt_layers.pipeline.driver import convert
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.options import Options
 from onnx2trt_layers.runtime.bundle import is_bundle
@@ -27,12 +28,12 @@ REBUILT = "The engine was not refitted, but built anew with its old settings: "
 
 def as_built(options: Options, engine: Engine) -> Options:
     """With what a model is to be read with, for `refit_engine`."""
-    settings = _plans(engine, options)[0][0].settings
+    settings = _plans(engine, options)[0][0].attempt.settings
     options = options.with_settings(pad_outputs=settings.pad_outputs)
     return replace(options, tensorrt="rtx" if is_rtx(engine._trt) else "tensorrt")
 
 
-def refit_engine(job: Job, engine: Engine, convert: Callable[[Job], Engine]) -> Engine:
+def refit_engine(job: Job, engine: Engine) -> Engine:
     """A new engine. `engine` stays as it is."""
     earlier = [recipe for recipe, _ in _plans(engine, job.options)]
     branches = [_job_for(*pair) for pair in merged_decoders.stored_branches(job, engine)]
@@ -62,7 +63,9 @@ def _why_rebuilt(old: Sequence[Recipe], new: Sequence[Recipe]) -> str | None:
 def _job_for(job: Job, engine: Engine) -> Job:
     plans = _plans(engine, job.options)
     # A stage that computes sizes is in FP32, whatever was asked for.
-    recipe = max((recipe for recipe, _ in plans), key=lambda each: bool(each.settings.precision))
+    recipe = max(
+        (recipe for recipe, _ in plans), key=lambda each: bool(each.attempt.settings.precision)
+    )
     if recipe.graph != graph_digest(job.model):
         raise UsageError(
             "The model's graph is not the one that the engine was built from, and a refit changes "
@@ -80,9 +83,16 @@ def following(job: Job, recipe: Recipe) -> Job:
     requests = tuple(map(ShapeRequest.matching, recipe.profiles))
     return Job(
         Target(job.target.trt, recipe.compute_capabilities or ("portable",)),
-        replace(job.model, updates_cache_in_place=recipe.settings.cache_length is not None),
+        replace(job.model, updates_cache_in_place=recipe.attempt.settings.cache_length is not None),
         job.samples,
-        replace(job.options, settings=recipe.settings, profiles=requests, cache=None),
+        replace(
+            job.options,
+            settings=recipe.attempt.settings,
+            profiles=requests,
+            cache=None,
+            float64_as_float32=True,
+        ),
+        recipe.attempt,
     )
 
 

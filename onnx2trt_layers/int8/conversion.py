@@ -7,26 +7,27 @@ from itertools import islice
 
 import numpy as np
 
-from onnx2trt_layers.accuracy.float_distance import Arrays, Case, distances, is_within
 from onnx2trt_layers.accuracy.reference.evaluation import ReferenceFailure
 from onnx2trt_layers.accuracy.reference.reference import Reference
-from onnx2trt_layers.compiler.input_axes import InputAxes
-from onnx2trt_layers.compiler.several_profiles import share_out_samples
+from onnx2trt_layers.compiler.searches import fewest
 from onnx2trt_layers.errors import ConversionError, UsageError
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.loading import read_model
+from onnx2trt_layers.int8.float_distance import Arrays, Case, distances, is_within
+from onnx2trt_layers.int8.gross_errors import about_large_errors, refuse_gross_errors
+from onnx2trt_layers.int8.quantizer import Quantizer
 from onnx2trt_layers.lowering.precision import is_named
 from onnx2trt_layers.lowering.sensitivity import is_quantized
 from onnx2trt_layers.network import dtypes
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.pipeline import steps
-from onnx2trt_layers.pipeline.int8_errors import about_large_errors, refuse_gross_errors
+from onnx2trt_layers.pipeline.driver import convert
 from onnx2trt_layers.pipeline.job import Job
-from onnx2trt_layers.pipeline.quantizer import Quantizer
-from onnx2trt_layers.pipeline.trials import fewest
 from onnx2trt_layers.quantization.native_layers import NO_INT8_CONVOLUTIONS, QUANTIZATION
 from onnx2trt_layers.runtime.engine import Engine
 from onnx2trt_layers.runtime.report import Int8Report, Note, Report
+from onnx2trt_layers.shapes.input_axes import InputAxes
+from onnx2trt_layers.shapes.several_profiles import share_out_samples
 
 _log = logging.getLogger(__name__)
 
@@ -37,10 +38,9 @@ _CHECKED = 3
 #: The quantized model is held to these parts of `--max-error`, until the engine is within it too.
 _SHARES_OF_LIMIT = (1, 0.7, 0.4)
 
-Convert = Callable[[Job], Engine]
 
-
-def make_int8_engine(job: Job, convert: Convert) -> Engine:
+def make_int8_engine(job: Job) -> Engine:
+    """Quantizes the model, converts it, and measures how far it is from the float model."""
     job = replace(job, options=replace(job.options, int8=False))
     if any(map(is_quantized, job.model.all_nodes())):
         return _warned(convert(job), "The model is quantized already, so --int8 changes nothing.")
@@ -197,6 +197,5 @@ def _why_not_faster(report: Report) -> str | None:
 
 def _warned(engine: Engine, text: str | None) -> Engine:
     if text is not None and engine.report is not None:
-        _log.warning("%s", text)
         engine.report = replace(engine.report, notes=(*engine.report.notes, Note(text, ())))
     return engine

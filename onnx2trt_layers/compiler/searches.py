@@ -15,16 +15,7 @@ from onnx2trt_layers.target import log
 
 Item = TypeVar("Item")
 
-_STEP_LOGGERS = (
-    *(
-        "accuracy.check",
-        "accuracy.fp16_ranges",
-        "accuracy.subjects",
-        "accuracy.hearing",
-        "replay.evaluator",
-    ),
-    *("pipeline.steps", "compiler.lowered", "compiler.stages.planning"),
-)
+_STEP_LOGGERS = ("accuracy.check", "compiler.lowered", "pipeline.steps", "replay.evaluator")
 
 
 @contextmanager
@@ -61,11 +52,6 @@ def fewest(items: Sequence[Item], suffice: Callable[[list[Item]], bool]) -> list
                 kept = rest
             end = start
     return kept
-
-
-def announce(logger: logging.Logger, verdict: str) -> None:
-    """Logs what a user should know before a long search. A terminal keeps it on the screen."""
-    logger.info("%s", verdict, extra={"lasting": True})
 
 
 def computing_nodes(lowered: Lowered, types: Collection[DType] | None = None) -> list[str]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from onnx2trt_layers.compiler.shape_names import axis_names
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.frontend.graph import Declared
 from onnx2trt_layers.network import Array, Network, Shape, Size, dims, dtypes
 from onnx2trt_layers.network.dims import Evaluator, Symbol
 from onnx2trt_layers.runtime.profiles import Profile, Range, ShapeRequest, spell
+from onnx2trt_layers.shapes.shape_names import axis_names
 from onnx2trt_layers.text import quoted
 
 Wishes = tuple[int | None, ...]

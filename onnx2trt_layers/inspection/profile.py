@@ -10,14 +10,13 @@ from onnx2trt_layers.accuracy.inputs.sample_set import SampleSet
 from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
 from onnx2trt_layers.accuracy_report import AccuracyReport, OutputError
-from onnx2trt_layers.compiler.stages.staged import Staged
+from onnx2trt_layers.compiler.searches import quietly
 from onnx2trt_layers.diagnosis.parts import varying_nodes
 from onnx2trt_layers.diagnosis.probing import Arrays, Prober, batches, run_on_gpu
 from onnx2trt_layers.errors import Error
 from onnx2trt_layers.frontend.protos import all_tensors
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.steps import build, lower
-from onnx2trt_layers.pipeline.trials import quietly
 from onnx2trt_layers.runtime.node_times import time_nodes
 from onnx2trt_layers.runtime.profiles import Range
 from onnx2trt_layers.runtime.report import Note, Report
@@ -57,8 +56,7 @@ def profile_graph(
     """Measures on the inputs that failed the check, or else on its first ones."""
     _log.info("Measuring along the graph")
     if made is not None:
-        settings = job.options.settings.with_fp32_nodes(made.fp32_nodes, "as in the engine")
-        job = replace(job, options=replace(job.options, settings=settings))
+        job = replace(job, earlier=job.earlier.with_fp32_nodes(made.fp32_nodes, "as in the engine"))
     errors: dict[str, dict[str, OutputError]] = {}
     times: Mapping[str, float] = {}
     feeds, problem, profiles = (
@@ -69,7 +67,7 @@ def profile_graph(
     try:
         with quietly():
             lowered = lower(job)
-            profiles = lowered.profiles
+            profiles = tuple(lowered.profiles)
             feeds = feeds or next(iter(job.samples), None)
             feeds = feeds or SampleSet(lowered, Reference(job.model), ()).samples[0].feeds
             can_run = not (unusable_gpu(job.target.trt) or job.target.other_gpu())
@@ -116,7 +114,7 @@ def _precision(job: Job) -> str:
 
 def _node_times(job: Job, feeds: Arrays) -> dict[str, float]:
     lowered, plan = build(replace(job, options=job.options.with_builder(detailed=True)))
-    if isinstance(lowered, Staged):  # The profiler sees one engine at a time.
+    if lowered.is_staged:  # The profiler sees one engine at a time.
         return {}
     return time_nodes(job.target.trt, Runner(job.target.trt, plan), feeds)
 

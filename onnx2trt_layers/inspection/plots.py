@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from html import escape
 
-from onnx2trt_layers.diagnosis.profile import Row
+from onnx2trt_layers.inspection.profile import Row
 from onnx2trt_layers.text import printable
 
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 1000, 280, 62, 14, 16, 42

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeGuard
 
-from onnx2trt_layers.compiler.input_axes import InputAxes
+from onnx2trt_layers.compiler.searches import quietly
 from onnx2trt_layers.diagnosis import parts
 from onnx2trt_layers.diagnosis.isolation import Crash, isolated
 from onnx2trt_layers.diagnosis.probing import can_be_output
@@ -28,8 +28,8 @@ from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.options import Options
-from onnx2trt_layers.pipeline.trials import quietly
 from onnx2trt_layers.runtime.profiles import ShapeRequest
+from onnx2trt_layers.shapes.input_axes import InputAxes
 
 _log = logging.getLogger(__name__)
 _HINT = "Change the node or its converter; --reduce out.onnx writes a small model that fails alike"
@@ -178,7 +178,7 @@ def _cuts(part: _Part, job: Job) -> dict[str, Declared]:
 
 def _items(job: Job) -> dict[str, Item]:
     """What the model's names hold, as far as a single network gets."""
-    model, net = job.model, new_network(job.target, job.options.settings)
+    model, net = job.model, new_network(job.target, job.attempt)
     axes = InputAxes(model.graph.inputs, job.options.profiles[0], job.samples)
     scope = main_scope(net, model, axes.shapes)
     with suppress(Refused):

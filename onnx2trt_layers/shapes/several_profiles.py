@@ -1,50 +1,24 @@
-"""Makes one network for several shape profiles."""
+"""Relates several shape profiles to the one set of axes that their network has."""
 
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from onnx2trt_layers.compiler.input_axes import InputAxes, could_feed_shapes
-from onnx2trt_layers.compiler.lowered import Lowered, accepts
-from onnx2trt_layers.compiler.shape_ranges import RangeSearch
-from onnx2trt_layers.compiler.stages.staged import Staged
-from onnx2trt_layers.compiler.static_profile import serving_all
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.frontend.graph import Model
-from onnx2trt_layers.layers.networks import new_network
-from onnx2trt_layers.lowering.model_io import lower_model
 from onnx2trt_layers.network import Array
-from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.runtime.profiles import Profile, Range, ShapeRequest
+from onnx2trt_layers.shapes.input_axes import InputAxes, could_feed_shapes
 
 Sample = Mapping[str, Array]
 
 
-def join_profiles(alone: Sequence[Lowered], settings: Settings) -> Lowered:
-    """One network that serves the profiles of all of these, each of which was completed alone."""
-    if len(alone) == 1:
-        return alone[0]
-    if any(isinstance(each, Staged) for each in alone):
-        raise UsageError("A model that is cut into stages takes one shape profile. Give one.")
-    model, target = alone[0].model, alone[0].net.target  # As the passes for stages left it.
-    profiles = [each.profile for each in alone]
-    # Axes of one name stay apart if any profile gives them different sizes.
+def axes_for_all(model: Model, profiles: Sequence[Profile]) -> InputAxes:
+    """Axes of one name stay apart if any profile gives them different sizes."""
     corners = [_stand_in(profile, end) for profile in profiles for end in range(3)]
-    axes = InputAxes(model.graph.inputs, _envelope(profiles), corners)
-    for each in alone:
-        own = each.net.settings
-        plain_nodes = {**settings.plain_nodes, **own.plain_nodes}
-        settings = replace(settings.with_forms(own.node_forms), plain_nodes=plain_nodes)
-    net = new_network(target, serving_all(settings, alone))
-    signature = lower_model(net, model, axes.shapes)
-    axes.add_size_inputs(net)
-    judge = partial(accepts, net, model, axes, {})
-    found = [RangeSearch(_held_to(axes, each), net.facts, judge).choose() for each in profiles]
-    first, *further = (axes.profile(each.ends) for each in found)
-    return Lowered(model, net, signature, axes, first, {}, found, further)
+    return InputAxes(model.graph.inputs, _envelope(profiles), corners)
 
 
 def share_out_samples(
@@ -104,7 +78,7 @@ def _envelope(profiles: Sequence[Profile]) -> ShapeRequest:
     return ShapeRequest.matching(Profile(shapes, values))
 
 
-def _held_to(axes: InputAxes, profile: Profile) -> InputAxes:
+def held_to(axes: InputAxes, profile: Profile) -> InputAxes:
     """The same axes, wished to have the ranges of `profile`."""
     wishes = {
         size: tuple(numbers)

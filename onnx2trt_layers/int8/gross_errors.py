@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 
 import onnx
 
-from onnx2trt_layers.accuracy.float_distance import Case, distances
 from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.accuracy_report import AccuracyReport
 from onnx2trt_layers.compiler.stages.decisions import selects
@@ -12,6 +11,7 @@ from onnx2trt_layers.errors import AccuracyError
 from onnx2trt_layers.frontend.graph import Graph
 from onnx2trt_layers.frontend.loading import read_model
 from onnx2trt_layers.frontend.protos import copy_of, replace_all
+from onnx2trt_layers.int8.float_distance import Case, distances
 from onnx2trt_layers.network import dtypes
 from onnx2trt_layers.runtime.report import FloatDistance
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import onnx
 
-from onnx2trt_layers.compiler.input_axes import InputAxes
-from onnx2trt_layers.compiler.stages.bounds import only
 from onnx2trt_layers.errors import ConversionError, Refusal, Unsupported
 from onnx2trt_layers.frontend.decoding import decode_declared
 from onnx2trt_layers.frontend.graph import Model, Node
@@ -21,6 +19,8 @@ from onnx2trt_layers.passes.pad_selections import selects_by_data
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.job import Job
 from onnx2trt_layers.pipeline.merged_decoders import each_branch
+from onnx2trt_layers.shapes.input_axes import InputAxes
+from onnx2trt_layers.shapes.shape_names import only
 
 _STAND_IN = "<stand-in for "
 
@@ -35,7 +35,7 @@ class Verdict:
 def find_refusals(job: Job) -> Verdict:
     for branch in each_branch(job):
         try:
-            steps.lower_or_advise(branch)
+            steps.lower(branch)
         except Refused as refused:
             return _with_stand_ins(branch, refused.refusals)
     return Verdict()
@@ -43,7 +43,7 @@ def find_refusals(job: Job) -> Verdict:
 
 def _with_stand_ins(job: Job, certain: tuple[Refusal, ...]) -> Verdict:
     model, options = job.model, job.options
-    net = new_network(job.target, replace(options.settings, precision=None))
+    net = new_network(job.target, job.attempt.with_settings(precision=None))
     request = only(options.profiles[0], {declared.name for declared in model.graph.inputs})
     scope = main_scope(net, model, InputAxes(model.graph.inputs, request, job.samples).shapes)
     walk, refusals = _ForgivingWalk(net, model), list(certain)

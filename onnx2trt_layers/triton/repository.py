@@ -9,11 +9,11 @@ from pathlib import Path
 from google.protobuf.text_encoding import CEscape, CUnescape
 
 from onnx2trt_layers.errors import ConversionError, Error, UsageError
-from onnx2trt_layers.pipeline import pbtxt
 from onnx2trt_layers.runtime.bundle import is_bundle
 from onnx2trt_layers.runtime.engine import Engine, inspect_engine
 from onnx2trt_layers.runtime.profiles import Profile
 from onnx2trt_layers.runtime.report import Report, TensorReport
+from onnx2trt_layers.triton import pbtxt
 
 _log = logging.getLogger(__name__)
 _TYPES = {name: name.upper() for name in ("bool", "uint8", "int8", "int32", "int64")}

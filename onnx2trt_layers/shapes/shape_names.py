@@ -1,12 +1,16 @@
 """Lets one wish for shapes stand for many inputs: by a pattern, or by the name of an axis."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from onnx2trt_layers.errors import UsageError
 from onnx2trt_layers.frontend.graph import Declared
 from onnx2trt_layers.runtime.profiles import ShapeRequest, Shapes
+
+
+def only(request: ShapeRequest, names: Collection[str]) -> ShapeRequest:
+    return ShapeRequest(*({n: end[n] for n in end if n in names} for end in request))
 
 
 def by_input(request: ShapeRequest, inputs: Sequence[Declared]) -> ShapeRequest:

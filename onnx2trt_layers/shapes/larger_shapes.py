@@ -7,20 +7,17 @@ profile, with a smaller batch.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
-from onnx2trt_layers.compiler.input_axes import DEFAULT_RANGES, Axis, Point
-from onnx2trt_layers.compiler.lowered import Lowered
-from onnx2trt_layers.compiler.shape_ranges import LARGEST_DEFAULT_TENSOR, Limits
-from onnx2trt_layers.compiler.stages.bounds import only
-from onnx2trt_layers.compiler.stages.planning import Samples
-from onnx2trt_layers.compiler.stages.staged import Staged
 from onnx2trt_layers.errors import ConversionError, UsageError
 from onnx2trt_layers.limits import MAX_FORM_ELEMENTS
 from onnx2trt_layers.network import Dim, Shape, Size, dims, dtypes
 from onnx2trt_layers.network.dims import Evaluator
 from onnx2trt_layers.runtime.profiles import Profile, ShapeRequest, Shapes
-
-NOTE = "Profile {} takes sizes that profile 0 has no room for. For one profile, give --max-shapes."
+from onnx2trt_layers.shapes.input_axes import DEFAULT_RANGES, Axis, Point
+from onnx2trt_layers.shapes.ranged_network import RangedNetwork
+from onnx2trt_layers.shapes.shape_names import only
+from onnx2trt_layers.shapes.shape_ranges import LARGEST_DEFAULT_TENSOR, Limits
 
 _LARGEST_SIDE = 2048
 #: A bundle has one profile, so its sides grow with the whole batch: just enough for 1,333.
@@ -42,29 +39,27 @@ _STEPS = (
     128,
 )
 
-Lower = Callable[[ShapeRequest, Samples], Lowered]
+Ranged = TypeVar("Ranged", bound=RangedNetwork)
 
 
-def with_larger_shapes(
-    lowered: Lowered, asked: ShapeRequest, samples: Samples, lower: Lower
-) -> list[Lowered]:
-    """The model for each profile. Axes whose maximum was `asked` for keep it."""
-    first, *further = _Growth(lowered, asked).maxima()
+def larger_maxima(survey: RangedNetwork, asked: ShapeRequest) -> list[Point]:
+    """Gives the maximum of each profile. Axes whose maximum was `asked` for keep it."""
+    return _Growth(survey, asked).maxima()
 
-    def up_to(high: Point) -> ShapeRequest:
-        wished = ShapeRequest.matching(lowered.axes.profile([*lowered.ends[:2], high]))
-        pairs = zip(asked, only(wished, lowered.profile.shapes), strict=True)
-        return ShapeRequest(*({**own, **end} for own, end in pairs))
 
+def grown_in_stages(
+    survey: Ranged, asked: ShapeRequest, lower: Callable[[ShapeRequest], Ranged]
+) -> Ranged:
+    """Converts a model in stages again, as its sizes that depend on data follow the maximum."""
+    if (high := larger_maxima(survey, asked)[0]) == survey.ends[2]:
+        return survey
+    wished = ShapeRequest.matching(survey.axes.profile([*survey.ends[:2], high]))
+    pairs = zip(asked, only(wished, survey.profile.shapes), strict=True)
+    request = ShapeRequest(*({**own, **end} for own, end in pairs))
     with suppress(ConversionError, UsageError):  # The model has limits that it did not state.
-        main = lowered
-        if first != lowered.ends[2]:
-            request = up_to(first)
-            main = lower(request, samples)
-            if shrunk := _shrunk_bounds(lowered.profile, main.profile):
-                main = lower(request._replace(max={**request.max, **shrunk}), samples)
-        return [main, *(lower(up_to(high), ()) for high in further)]
-    return [lowered]
+        shrunk = _shrunk_bounds(survey.profile, (grown := lower(request)).profile)
+        return lower(request._replace(max={**request.max, **shrunk})) if shrunk else grown
+    return survey
 
 
 def _shrunk_bounds(before: Profile, after: Profile) -> Shapes:
@@ -74,12 +69,12 @@ def _shrunk_bounds(before: Profile, after: Profile) -> Shapes:
 
 
 class _Growth:
-    def __init__(self, lowered: Lowered, asked: ShapeRequest) -> None:
-        self._lowered, self._search = lowered, lowered.ranges[0].search
-        _, self._opt, self._high = lowered.ends
-        self._is_staged = isinstance(lowered, Staged)
-        used = {size for shape in lowered.axes.shapes.values() for size in shape}
-        free = used - lowered.axes.bounded_by(asked)
+    def __init__(self, survey: RangedNetwork, asked: ShapeRequest) -> None:
+        self._survey, self._search = survey, survey.ranges[0].search
+        _, self._opt, self._high = survey.ends
+        self._is_staged = survey.is_staged
+        used = {size for shape in survey.axes.shapes.values() for size in shape}
+        free = used - survey.axes.bounded_by(asked)
         #: The axes of inputs whose maximum is ours to choose.
         self._open = [
             a for a in self._search.axes if a.symbol.dim in free and not a.depends_on_data
@@ -104,7 +99,7 @@ class _Growth:
 
     def _keeps_forms(self, point: Point) -> bool:
         """A form for speed is given up if its tensors grow too large."""
-        value_of, forms = Evaluator(point), self._lowered.net.facts.form_shapes.values()
+        value_of, forms = Evaluator(point), self._survey.net.facts.form_shapes.values()
         volumes = (math.prod(value_of(n) or 1 for n in shape) for form in forms for shape in form)
         return self._is_staged or max(volumes, default=0) <= MAX_FORM_ELEMENTS
 
@@ -157,7 +152,7 @@ class _Growth:
 
     def _sides(self) -> Iterator[Size]:
         """The heights and widths of inputs with few channels, first or last, and of their masks."""
-        shapes = [shape for shape in self._lowered.axes.shapes.values() if len(shape) >= 3]
+        shapes = [shape for shape in self._survey.axes.shapes.values() if len(shape) >= 3]
         roles: dict[Size, str] = {axis.symbol.dim: axis.role for axis in self._open}
         found: list[Size] = []
         for shape in shapes:
@@ -173,7 +168,7 @@ class _Growth:
 
     def _encoder_steps(self) -> Iterator[Size]:
         """The lengths of the features that a decoder reads beside its tokens."""
-        net, shapes = self._lowered.net, self._lowered.axes.shapes
+        net, shapes = self._survey.net, self._survey.axes.shapes
         of_tokens = {size for name in net.facts.index_limits for size in shapes.get(name, ())}
         for name, shape in shapes.items() if of_tokens else ():
             is_named = "encoder" in name.lower() or "cross" in name.lower()

@@ -10,13 +10,13 @@ import onnx2trt_layers as o2t
 from onnx2trt_layers.api import refit
 from onnx2trt_layers.compiler.recipe import Recipe
 from onnx2trt_layers.compiler.refitting import Refit
-from onnx2trt_layers.diagnosis import conversion
 from onnx2trt_layers.frontend.graph_digest import graph_digest
 from onnx2trt_layers.frontend.protos import all_tensors, copy_of
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.passes.order import load_model
-from onnx2trt_layers.pipeline import steps
+from onnx2trt_layers.pipeline import driver, steps
 from onnx2trt_layers.pipeline.options import Options
-from onnx2trt_layers.pipeline.refit import REBUILT, REFITTED, following
+from onnx2trt_layers.refitting.conversion import REBUILT, REFITTED, following
 from onnx2trt_layers.runtime.profiles import ShapeRequest
 from onnx2trt_layers.runtime.runner import unusable_gpu
 from onnx2trt_layers.target.refit_trial import why_not_refittable
@@ -58,9 +58,10 @@ def retrained(model, seed=1):
     return model
 
 
-def digests(old, new, options, precision=None):
+def digests(old, new, options, precision=None, **decided):
     """Of the old model's network, and of the one that its recipe makes of the new model."""
-    lowered = steps.lower(steps.load(old, options.with_settings(precision=precision)))
+    first = steps.load(old, options.with_settings(precision=precision))
+    lowered = steps.lower(replace(first, earlier=Attempt(**decided)))
     entry = json.loads(json.dumps(refit_of(lowered).recipe.entry()))
     job = steps.load(new, Options())
     job = following(job, Recipe.of_entry(entry, job.options.settings))
@@ -68,6 +69,12 @@ def digests(old, new, options, precision=None):
         [refit_of(each).digest for each in getattr(whole, "engines", {0: whole}).values()]
         for whole in (lowered, steps.lower(job))
     ]
+
+
+def test_a_repair_is_repeated():
+    model = folded()[0]
+    old, new = digests(model, retrained(model), REFITTABLE, unfused=frozenset(["Relu_2"]))
+    assert old == new != digests(model, model, REFITTABLE)[0]
 
 
 def refit_of(lowered):
@@ -84,7 +91,6 @@ def shaped(*sizes):
     [
         (folded()[0], REFITTABLE, None),
         (folded()[0], REFITTABLE.with_settings(keep_fp32=("MatMul",)), "fp16"),
-        (folded()[0], REFITTABLE.with_settings(unfused=frozenset(["Relu_2"])), None),
         (folded()[0], shaped(4), None),
         (folded()[0], shaped(2, 8), None),
         (genai_decoder(), REFITTABLE.with_settings(token_profile=True), None),
@@ -94,7 +100,6 @@ def shaped(*sizes):
     ids=[
         "plain",
         "fp16",
-        "repaired",
         "static profile",
         "two profiles",
         "tokens",
@@ -169,7 +174,7 @@ def assert_computes(engine, model, feeds):
 )
 def test_an_engine_takes_new_weights_again_and_again(case, options):
     model, feeds = case()
-    engine = first = conversion.convert(steps.load(model, replace(options, verify=False)))
+    engine = first = driver.convert(steps.load(model, replace(options, verify=False)))
     assert any("cannot make a refittable" in n.text for n in first.report.notes) != can_refit()
     for seed in (1, 2) if can_refit() else (1,):
         engine = refit(new := retrained(model, seed), o2t.load_engine(engine.plan))
@@ -203,9 +208,9 @@ def test_the_cache_keeps_refittable_engines_apart(tmp_path):
 
 def test_settings_that_no_tag_can_hold_are_refused():
     names = [np.random.default_rng(n).bytes(16).hex() for n in range(300)]
-    options = replace(REFITTABLE.with_settings(unfused=frozenset(names)), verify=False)
+    job = steps.load(folded()[0], replace(REFITTABLE, verify=False))
     with pytest.raises(o2t.UsageError, match="these are too many"):
-        conversion.convert(steps.load(folded()[0], options))
+        driver.convert(replace(job, earlier=Attempt(unfused=frozenset(names))))
 
 
 def test_the_command_replaces_the_engine_only_if_all_goes_well(tmp_path):

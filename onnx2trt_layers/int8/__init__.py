@@ -1,0 +1,1 @@
+"""Quantizes a float model on sample inputs, for `--int8`."""

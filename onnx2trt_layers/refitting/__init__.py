@@ -1,0 +1,1 @@
+"""Gives a refittable engine other weights."""

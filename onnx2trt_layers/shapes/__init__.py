@@ -1,0 +1,1 @@
+"""Axes, their ranges, and the shape profiles that an engine gets."""

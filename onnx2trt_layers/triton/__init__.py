@@ -1,0 +1,1 @@
+"""Writes an engine into a model repository of the Triton Inference Server."""
