@@ -34,7 +34,7 @@ Arrays = Mapping[str, Array]
 #: In elements of all tensors together: what is simulated on the CPU beside an engine's runs.
 _BESIDE_ENGINE = 2**25
 #: The relative error that an FP32 copy may have without a look at the noise.
-_SLACK = 2e-5
+_SLACK = 2e-4
 
 
 @dataclass
@@ -157,8 +157,8 @@ class Check:
         self, lowered: Lowered, affordable: list[Sample], small: Sample | None
     ) -> None:
         try:
-            wide, samples = in_fp32(lowered), self.samples
-            if wide.model is not lowered.model:
+            wide, samples = in_fp32(lowered, self.lowered), self.samples
+            if wide.model.proto is not lowered.model.proto:
                 samples = samples.for_copy(wide, affordable)
                 affordable = samples.samples
         except (ConversionError, MemoryError, ReferenceFailure):

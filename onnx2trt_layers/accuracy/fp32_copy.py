@@ -21,8 +21,10 @@ _HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 MAX_WIDENED_ELEMENTS = 2**31
 
 
-def in_fp32(lowered: Lowered) -> Lowered:
-    """Its model is that of `lowered`, unless that has 16-bit floats of its own."""
+def in_fp32(lowered: Lowered, survey: Lowered) -> Lowered:
+    """Gives `survey` if that is it. Its model is another only where that has 16-bit floats."""
+    if not survey.narrow_type and _forms(survey) == _forms(lowered):
+        return survey
     model = lowered.model
     if any(dtype in dtypes.HALVES for dtype, _ in lowered.net.facts.tensors.values()):
         halves = (tensor for tensor in all_tensors(model.proto) if tensor.data_type in _HALVES)
@@ -34,6 +36,11 @@ def in_fp32(lowered: Lowered) -> Lowered:
     # Rules about speed depend on the type, and the forms to judge are those that were taken.
     taken = {(pick.choice, pick.node): pick.form for pick in lowered.picks if pick.reason == SLOWER}
     return lower_again(lowered, model, attempt.with_settings(precision=None).with_forms(taken))
+
+
+def _forms(lowered: Lowered) -> object:
+    attempt = lowered.net.attempt
+    return {(x.choice, x.node, x.form) for x in lowered.picks}, attempt.barriers, attempt.plain_nodes
 
 
 def _widened(model: Model) -> onnx.ModelProto:

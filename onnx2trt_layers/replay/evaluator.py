@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import itertools
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from onnx2trt_layers.network import Array, dtypes
+from onnx2trt_layers.replay.chains import LARGE, POINTWISE, Chain
 from onnx2trt_layers.replay.kernel import Layer, ReplayError, kernels, working
 from onnx2trt_layers.replay.rounding import rounded_to_float16
 from onnx2trt_layers.replay.structure import Loop, Step, Structure
@@ -20,6 +23,7 @@ _log = logging.getLogger(__name__)
 
 MAX_LOOP_TRIPS = 1_000_000
 _PROGRESS_SECONDS = 5
+_LONGEST_CHAIN = 40
 #: Their results need no rounding.
 _MOVES = ("CONSTANT", "SHUFFLE", "SLICE", "CONCATENATION", "GATHER", "SELECT")
 
@@ -81,6 +85,7 @@ class _Run:
     ) -> None:
         self._replay, self._structure = replay, replay.structure
         self._values, self._hooks, self._rounding = values, hooks, rounding
+        self._kept = set(kept)
         self._uses = Counter([*self._structure.reads, *kept])
         self._done, self._told = 0, time.monotonic()
 
@@ -134,26 +139,45 @@ class _Run:
     def _run_kernel(self, step: Step) -> None:
         if (kernel := kernels().get(step.kind)) is None:
             raise ReplayError(f"layer '{step.name}': {step.kind} layers cannot be replayed")
-        layer = Layer(step.layer, self._replay.unreadable)
+        compute = partial(kernel.function, Layer(step.layer, self._replay.unreadable))
+        operands = [self._values.get(name) for name in step.inputs]
         try:
-            results = kernel.function(layer, *(self._values.get(name) for name in step.inputs))
+            results = self._chained(step, compute, operands) or self._whole(step, compute, operands)
         except (ReplayError, IndexError, ValueError) as error:
             raise ReplayError(f"layer '{step.name}': {error}") from error
-        results = results if isinstance(results, tuple) else (results,)
         for name, result in zip(step.outputs, results, strict=True):
-            dtype, array = self._structure.dtypes[name], np.asarray(result)
-            if not _fits(array.shape, expected := self._structure.shapes[name]):
+            if not _fits(result.shape, expected := self._structure.shapes[name]):
                 raise ReplayError(
-                    f"layer '{step.name}' gives {array.shape}, TensorRT says {expected}"
+                    f"layer '{step.name}' gives {result.shape}, TensorRT says {expected}"
                 )
-            if name in self._hooks:
-                array = self._hooks[name](array)
-            if dtype in dtypes.HALVES and not self._rounding:
-                dtype = dtypes.FLOAT32
-            elif dtype == dtypes.FLOAT16:
-                is_moved = name not in self._hooks and step.kind in _MOVES
-                array, dtype = array if is_moved else rounded_to_float16(array), dtypes.FLOAT32
-            self._values[name] = working(dtypes.convert(array, dtype))
+            self._values[name] = result
+
+    def _chained(self, step: Step, compute: Callable[..., Any], operands: list[Any]) -> list[Any]:
+        """Gives the result of a pointwise layer on large tensors, as a `Chain` if it may wait."""
+        name = step.outputs[0]
+        if step.kind not in POINTWISE or self._hooks:
+            return []
+        if math.prod(shape := np.broadcast_shapes(*(x.shape for x in operands))) < LARGE:
+            return []
+        chain = Chain(lambda *xs: self._typed(step, name, compute(*xs)), operands, shape)
+        may_wait = name in self._structure.only_read_pointwise and name not in self._kept
+        return [chain if may_wait and chain.length < _LONGEST_CHAIN else chain.array()]
+
+    def _whole(self, step: Step, compute: Callable[..., Any], operands: list[Any]) -> list[Array]:
+        results = compute(*(x.array() if isinstance(x, Chain) else x for x in operands))
+        pairs = zip(step.outputs, results if isinstance(results, tuple) else [results], strict=True)
+        return [self._typed(step, name, np.asarray(result)) for name, result in pairs]
+
+    def _typed(self, step: Step, name: str, array: Array) -> Array:
+        dtype = self._structure.dtypes[name]
+        if name in self._hooks:
+            array = self._hooks[name](array)
+        if dtype in dtypes.HALVES and not self._rounding:
+            dtype = dtypes.FLOAT32
+        elif dtype == dtypes.FLOAT16:
+            is_moved = name not in self._hooks and step.kind in _MOVES
+            array, dtype = array if is_moved else rounded_to_float16(array), dtypes.FLOAT32
+        return working(dtypes.convert(array, dtype))
 
     def _run_loop(self, loop: Loop) -> None:
         count = int(self.value(loop.count)) if loop.count else None

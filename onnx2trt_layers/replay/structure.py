@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
 from onnx2trt_layers.network import DType, dtypes
+from onnx2trt_layers.replay.chains import POINTWISE
 from onnx2trt_layers.replay.kernel import kernels
 
 _BOUNDARY_CLASSES = {
@@ -73,6 +74,13 @@ class Structure:
         #: The tensors that change from trip to trip of some loop.
         self.varying = set[str]().union(*(loop.varying for loop in self.loops.values()))
         self.assertions = [s for s in self._of_kind("ASSERTION") if s.inputs[0] not in self.varying]
+        #: Those that a few pointwise layers alone read, and no more often than they are computed.
+        self.only_read_pointwise = {x for x, n in Counter(self.reads).items() if n <= 3}.difference(
+            name
+            for step in self.steps
+            for name in step.inputs
+            if step.kind not in POINTWISE or (step.outputs[0] in self.varying) != (name in self.varying)
+        )
 
     def _note(self, tensor: Any) -> str:
         self.dtypes[tensor.name] = dtypes.from_tensorrt(tensor.dtype)

@@ -221,7 +221,9 @@ class SampleSet:
     def extremes(self) -> Iterator[Sample]:
         """Gives as many kinds of extreme inputs as the model's size allows."""
         lowered, point = self.lowered, shapes.small_point(self.lowered)
-        count = max(_FOR_EXTREMES // max(lowered.cost(point), 1), 1)
+        # The cost counts a loop's body once, so with a loop even one run may take very long.
+        has_loop = any(each.replayer.structure.loops for each in lowered.networks)
+        count = max(_FOR_EXTREMES // max(lowered.cost(point), 1), not has_loop)
         seeds = range(3 if lowered.cost(point) < 2**12 else 1)
         kinds = (kind for seed in seeds for kind in extreme_inputs(lowered, point, seed))
         for kind, ladder in islice(kinds, count):

@@ -56,7 +56,15 @@ def is_within_reach(decided: Decided, steps: int = 0) -> Mask:
             for moved in (as_floats(operand) - room, as_floats(operand) + room):
                 moved = dtypes.convert(moved.reshape(operand.shape), operand.dtype)
                 cases.append({**decided.operands, name: moved})
+                if decided.decision.node.op == "DynamicQuantizeLinear":
+                    cases.append({name: _with_ends_of(operand, moved)})
     results = np.array([*map(as_floats, decided.results_for(cases))])
     actual = as_floats(decided.actual)
     is_between = (results.min(0) - steps <= actual) & (actual <= results.max(0) + steps)
     return np.asarray(is_between & (actual == np.rint(actual)))
+
+
+def _with_ends_of(x: Array, moved: Array) -> Array:
+    """Keeps the range, from which the node takes its scale and zero point."""
+    low, high = x.min(initial=0), x.max(initial=0)
+    return np.where((x == low) | (x == high), x, moved.clip(low, high))

@@ -82,6 +82,7 @@ def assemble(
         engines=engines,
         fallbacks=fallbacks,
         decisive=decisive,
+        tight_bounds={x for n, x in limits.items() if bounds.is_tight(x, rulers[n], whole, ends)},
     )
 
 

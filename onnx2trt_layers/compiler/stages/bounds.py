@@ -80,3 +80,12 @@ def bound_of(tensor: str, ruler: Ruler, whole: Lowered, ends: Sequence[Point]) -
     lengths = span(whole.axes.shapes[tensor][0], ends)
     assert lengths is not None
     return Bound(ruler.name, tensor, ruler.offset, *(length - ruler.offset for length in lengths))
+
+
+def is_tight(bound: Bound, ruler: Ruler, whole: Lowered, ends: Sequence[Point]) -> bool:
+    """Whether a run may break it. A count that may be anything up to its buffer's length cannot."""
+    if ruler.buffer is None or bound.min > 0:
+        return True
+    buffer, along = ruler.buffer
+    capacity = Evaluator(ends[2])(whole.net.facts.tensors[buffer][1][along])
+    return capacity is None or capacity > bound.max

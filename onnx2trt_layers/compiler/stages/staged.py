@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ from onnx2trt_layers.compiler.lowered import Lowered, Simulate
 from onnx2trt_layers.network import Array
 from onnx2trt_layers.network.choices import Pick
 from onnx2trt_layers.runtime.bundle import Bundle
-from onnx2trt_layers.runtime.bundle_steps import Measure, Stage, Step, execute
+from onnx2trt_layers.runtime.bundle_steps import Bound, Measure, Stage, Step, execute
 from onnx2trt_layers.runtime.signature import Feeds, typed_feeds
 
 if TYPE_CHECKING:
@@ -28,6 +28,8 @@ class Staged(Lowered):
     #: By position in `steps`, the networks and the ONNX models.
     engines: Mapping[int, Lowered]
     fallbacks: Mapping[int, bytes]
+    #: The bounds that a run may break.
+    tight_bounds: Set[Bound]
 
     @property
     def picks(self) -> tuple[Pick, ...]:
@@ -53,7 +55,8 @@ class Staged(Lowered):
         return execute(self.steps[:steps], {**self._sessions, **replays}, self._typed(feeds))
 
     def check_sizes(self, feeds: Feeds) -> None:
-        last = max((i for i, s in enumerate(self.steps) if isinstance(s, Measure)), default=-1)
+        measures = ((i, s) for i, s in enumerate(self.steps) if isinstance(s, Measure))
+        last = max((i for i, s in measures if self.tight_bounds & {*s.bounds}), default=-1)
         self.trace(feeds, steps=last + 1)
 
     def build(self) -> memoryview:
