@@ -16,17 +16,10 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "mo
 NEEDS_GPU = "# Needs a GPU"
 
 
-def blocks(page, language):
-    found = re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-    return [block for block in found if NEEDS_GPU not in block or unusable_gpu(trt) is None]
-
-
-def pages_with(language):
-    return pytest.mark.parametrize(
-        "page",
-        [page for page in PAGES if f"```{language}\n" in page.read_text()],
-        ids=lambda page: page.name,
-    )
+def examples(page):
+    """Gives the language and the text of each example that can run here."""
+    found = re.findall(r"^```(python|console)\n(.*?)^```", page.read_text(), re.S | re.M)
+    return [each for each in found if NEEDS_GPU not in each[1] or unusable_gpu(trt) is None]
 
 
 @pytest.fixture
@@ -37,26 +30,40 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pages_with("python")
-def test_python_examples(page, folder):
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
+def test_examples_run_in_their_order(page, folder):
     namespace = {"__name__": "example"}
-    for block in blocks(page, "python"):
-        exec(compile(block, page.name, "exec"), namespace)
-    assert len(namespace) > 2
+    for language, block in examples(page):
+        if language == "python":
+            exec(compile(block, page.name, "exec"), namespace)
+            continue
+        for line in re.findall(r"^\$ (.*)", block, re.MULTILINE):
+            words = shlex.split(line, comments=True)
+            result = command(*words[words[0] == "onnx2trt-layers" :])
+            assert result.exit_code == 0, f"{line}\n{result.stderr}"
 
 
-@pages_with("console")
-def test_commands(page, folder):
-    for line in re.findall(r"^\$ (.*)", "".join(blocks(page, "console")), re.MULTILINE):
-        words = shlex.split(line, comments=True)
-        result = command(*words[words[0] == "onnx2trt-layers" :])
-        assert result.exit_code == 0, f"{line}\n{result.stderr}"
+def anchors(page):
+    """Gives what may follow the # in a link to one of the page's headings."""
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    broken = []
+    for link in re.findall(r"\]\((?!https?:)([^)]+)", page.read_text()):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    index = (ROOT / "README.md").read_text().partition("## Documentation")[2]
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in index] == []
 
 
 def test_every_flag_is_described():
