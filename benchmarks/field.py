@@ -1,4 +1,4 @@
-"""What a checked `convert --fp16` of each field model costs, beside the least check with the parser.
+"""What a checked `convert --fp16` of each field model costs, beside a check with the parser.
 
 The peer builds in FP32 with NVIDIA's parser, for the same shape ranges, and runs its engine and
 onnxruntime once each. Both sides run in a fresh process, on the same cores.
@@ -51,7 +51,9 @@ def _compare(model: Path, cores: Sequence[int]) -> str:
         f"{a:.1f} | {b:.1f} | {a / b:.2f}"
         for a, b in ((ours.seconds, peer.seconds), (ours.peak_gib, peer.peak_gib))
     )
-    verdict = f"{accuracy['outcome']} on {accuracy['device']}" + ("" if peer.output else "; no peer")
+    verdict = f"{accuracy['outcome']} on {accuracy['device']}" + (
+        "" if peer.output else "; no peer"
+    )
     return f"| {model.stem} | {len(cores)} | {verdict} | {' | '.join(figures)} |"
 
 

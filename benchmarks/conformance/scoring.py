@@ -68,6 +68,8 @@ def score_check(case: Case, precision: str | None) -> Score:
             report = verify(case.with_constant_parameters().model, precision=precision)
     except ConversionError as error:
         return Score("error" if isinstance(error, ConverterBug) else "refused", str(error))
+    if report.inconclusive:
+        return Score("inconclusive", report.explain())
     return Score("pass") if report.passed else Score("wrong", report.explain())
 
 

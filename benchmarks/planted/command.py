@@ -29,7 +29,7 @@ def outcome(fault: Planted, precision: str | None, *, planted: bool = True) -> s
     report = check.run(profiled.lower(steps.first_attempt(job, profiled, check)))
     if report.failed:
         return CAUGHT if report.first_mismatch() else f"no verdict: {report.explain()}"
-    return report.outcome
+    return "passed" if report.passed else report.outcome
 
 
 def _outcome(job: tuple[int, str | None]) -> str:

@@ -80,7 +80,7 @@ def _about_blanks(runs: Runs) -> Iterator[str]:
     if idle := [f"'{x}' {found[0]}" for x, found in doubts.items() if all(found) and x in vouched]:
         yield (
             f"In every sample {_some(idle, '; ')}, so the tensors inside the model were "
-            "checked. Pass real inputs with --inputs."
+            "checked. Pass inputs on which it varies with --inputs."
         )
         return
     given = {sample: run for run, sample in runs if sample.is_given and not run.variant}

@@ -234,8 +234,7 @@ class Check:
         """Judges the model in parts, and on other inputs, if an output has shown nothing yet."""
         if hearing.doubts and (sample := next(iter(hearing.heard), None)):
             self._record(replace(hearing.in_parts(sample), variant="in parts"), sample)
-            if hearing.doubts and sample.is_given:
-                self._hear(hearing, self.samples.seeded_like(sample))
+            self._hear(hearing, islice(self.samples.speaking(sample, hearing.doubts), 4))
         self._found.inconclusive = caveats.about_doubts(hearing.doubts, bool(self.given))
 
     @contextmanager

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx2trt_layers.network import Array, dtypes
 
-CONSTANT = "is constant"
+EMPTY, CONSTANT = "is empty", "is constant"
 _SCORE_WORDS = ("logit", "score", "prob", "class", "softmax")
 _OTHER_WORDS = ("embed", "hidden", "pool", "feat", "box", "state", "audio", "wav")
 
@@ -65,7 +65,7 @@ def corner(array: Array, shape: Iterable[int]) -> Array:
 def blank(array: Array) -> str | None:
     """Says why an array is one that any wrong engine might give too, if it is."""
     if not array.size:
-        return "is empty"
+        return EMPTY
     if np.isnan(as_floats(array)).all():
         return "is all NaN"
     return CONSTANT if array.size > 1 and (array == array.flat[0]).all() else None

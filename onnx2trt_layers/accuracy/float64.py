@@ -75,8 +75,8 @@ def _trials(lowered: Lowered, given: Sequence[Arrays]) -> Iterator[tuple[Arrays,
     values = (x.array for x in lowered.net.values.values() if x.dtype == dtypes.FLOAT64)
     numbers = {abs(n) for array in values if array is not None for n in array.flat[:1]}
     inexact = sorted(n for n in numbers if 2**24 < n < 2**62 and np.float32(n) != n)
-    for offset in (_LARGE_MEAN, _UNIX_TIME, *map(int, inexact[:4])):
-        kinds = "i" if offset == _UNIX_TIME else "if"
+    own = ((int(number), "if") for number in inexact[:4])
+    for offset, kinds in ((_LARGE_MEAN, "if"), (_UNIX_TIME, "i"), *own):
         far = {
             name: np.asarray(array + array.dtype.type(offset))
             for name, array in plain.items()

@@ -40,7 +40,11 @@ def in_fp32(lowered: Lowered, survey: Lowered) -> Lowered:
 
 def _forms(lowered: Lowered) -> object:
     attempt = lowered.net.attempt
-    return {(x.choice, x.node, x.form) for x in lowered.picks}, attempt.barriers, attempt.plain_nodes
+    return (
+        {(x.choice, x.node, x.form) for x in lowered.picks},
+        attempt.barriers,
+        attempt.plain_nodes,
+    )
 
 
 def _widened(model: Model) -> onnx.ModelProto:

@@ -4,7 +4,7 @@ import logging
 import math
 from dataclasses import replace
 
-from onnx2trt_layers.accuracy.distances import CONSTANT
+from onnx2trt_layers.accuracy.distances import CONSTANT, EMPTY
 from onnx2trt_layers.accuracy.inputs import batches
 from onnx2trt_layers.accuracy.inputs.sample_set import Sample, SampleSet
 from onnx2trt_layers.accuracy.subjects import Replayed, Run, have_same_bits
@@ -55,7 +55,7 @@ class Hearing:
                 and (other := self._samples.gentler(sample))
             ):
                 run, heard = self._verdict(other), other
-        elif not run.passed and self._may_ask_evaluator():
+        elif not run.passed and not self.judge.tolerance.is_set:
             other = self._samples.second_opinion(sample)
             if other and (again := self._verdict(other)).passed:
                 run, self._samples.asked_evaluator = again, True
@@ -95,22 +95,29 @@ class Hearing:
         assert self.sample is not None
         return (replace(run, shapes=self.sample.shapes), self.sample) if run.passed else None
 
-    def _may_ask_evaluator(self) -> bool:
-        is_rough = self.judge.tolerance.is_set or self.subject.lowered.narrow_type
-        return self.subject.stage == "replay" and not is_rough
-
     def _note_doubts(self, run: Comparison, *, is_first: bool) -> None:
-        inputs = (x for x in run.shapes if x not in self.subject.lowered.axes.values)
-        is_one_value = all(math.prod(run.shapes[name]) == 1 for name in inputs)
+        speaking = {error.name for error in run.outputs if error.doubt is None}
         for error in run.outputs:
             if (
                 error.doubt is None
                 or error.is_vouched_for
-                or (error.doubt == CONSTANT and is_one_value)
+                or self._must_be_blank(error, run, speaking)
             ):
                 self.doubts.pop(error.name, None)
             elif is_first and error.name in self.judge.decisions.of_data:
                 self.doubts[error.name] = error.doubt
+
+    def _must_be_blank(self, error: OutputError, run: Comparison, speaking: set[str]) -> bool:
+        """By its shape, for lack of varied inputs, or as a side result of a node that speaks."""
+        lowered = self.subject.lowered
+        sizes = [
+            math.prod(shape) for x, shape in run.shapes.items() if x not in lowered.axes.values
+        ]
+        shape = next((x.shape for x in lowered.signature.outputs if x.name == error.name), ())
+        beside = (x.outputs for x in lowered.model.graph.nodes if error.name in x.outputs)
+        return error.doubt in (EMPTY, CONSTANT) and (
+            0 in shape or max(sizes, default=0) <= 1 or not speaking.isdisjoint(next(beside, ()))
+        )
 
     def _verdict(self, sample: Sample, *, in_parts: bool = False) -> Comparison:
         _log.debug("Checking the %s at %s %s", self.subject.stage, sample.shapes, sample.variant)

@@ -79,7 +79,8 @@ class Structure:
             name
             for step in self.steps
             for name in step.inputs
-            if step.kind not in POINTWISE or (step.outputs[0] in self.varying) != (name in self.varying)
+            if step.kind not in POINTWISE
+            or (step.outputs[0] in self.varying) != (name in self.varying)
         )
 
     def _note(self, tensor: Any) -> str:

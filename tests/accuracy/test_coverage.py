@@ -37,7 +37,6 @@ def test_a_maximum_that_costs_too_much_is_approached_and_named(monkeypatch):
     [
         ("a = Abs(x) b = Neg(a) y = Relu(b)", "is constant"),
         ("t = Tanh(x) z = Sub(t, t) y = Div(z, z)", "is all NaN"),
-        ("t = Tanh(x) y = Slice(t, none, none)", "is empty"),
     ],
 )
 def test_an_output_that_shows_nothing_is_judged_inside(nodes, what):

@@ -14,6 +14,8 @@ VARIANCE = """(float[rows, 16] x) => (y) { d = Cast<to = 11>(x) q = Mul(d, d)
 LOSSY = {
     "seconds since a start": """(int64[3] x) => (y) <double start = {1712345678}> {
         d = Cast<to = 11>(x) e = Sub(d, start) y = Cast<to = 1>(e) }""",
+    "a start in doubles": """(double[3] x) => (y) <double start = {1700000000.5}> {
+        e = Sub(x, start) y = Cast<to = 1>(e) }""",
     "the time between two stamps": """(int64[3] x, int64[3] z) => (y) {
         a = Cast<to = 11>(x) b = Cast<to = 11>(z) e = Sub(a, b) y = Cast<to = 1>(e) }""",
     "a variance from sums": VARIANCE,

@@ -1,11 +1,11 @@
 """The inputs that a check runs on, each with the reference's outputs."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 
@@ -30,6 +30,8 @@ Arrays = Mapping[str, Array]
 #: nothing; for one whose integers overflow; and for one that is chaotic.
 _VALID, _WAKING = ("signed", "positive", "ones", "zeros"), ("picture", "large")
 _GENTLER, _CALMER = ("small", "positive"), ("calm", "picture", "calmer")
+#: A small model with a blank output is tried in these styles, each with so many seeds.
+_SPEAKING, _MORE_SEEDS = ("signed", "positive", "whole", "large"), 12
 #: An output whose largest element is smaller has hardly spoken.
 _FAINT = 0.1
 #: In elements of all tensors together: a run that is not worth saving, and all extreme runs.
@@ -204,11 +206,18 @@ class SampleSet:
             return [self._at(Wanted(point, 0, source))]
         return []
 
-    def seeded_like(self, sample: Sample) -> list[Sample]:
-        """Gives a seeded one with the shapes of one of the user's, if the reference takes any."""
-        with suppress(ReferenceFailure, MemoryError, ValueError):
-            return [replace(self._at(Wanted(self.point_of(sample), 0)), variant=_SEEDED)]
-        return []
+    def speaking(self, sample: Sample, silent: Collection[str]) -> Iterator[Sample]:
+        """Gives seeded ones of the same shapes, on which some `silent` output is not blank."""
+        point = self.point_of(sample)
+        tries = [(0, self._styles[0])] * sample.is_given
+        if self._is_small(point):
+            asks = any(node.op in ("IsNaN", "IsInf") for node in self.lowered.model.graph.nodes)
+            tries = [*product(range(_MORE_SEEDS), _SPEAKING), *[(0, "no numbers")] * asks]
+        for seed, style in tries:
+            feeds = [dict(draw_inputs(self.lowered, point, seed, style))] if silent else []
+            other = self._first_bearable(feeds, _SEEDED, point)
+            if other and not all(blank(other.expected[name]) for name in silent):
+                yield other
 
     def small(self, budget: float) -> Sample | None:
         """Gives a seeded one that is cheap, but whose axes hold several elements."""

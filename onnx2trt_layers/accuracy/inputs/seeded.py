@@ -1,8 +1,9 @@
 """Seeded inputs, as valid for a model as its conversion could tell.
 
 The styles are "signed", which finds the most faults; "small", "positive", "ones" and "zeros", for
-models that cannot take that; "picture" and "large", for those that give nothing on it; "calm" and
-"calmer", for those that are chaotic on it; and "backwards", in which indices count from the end.
+models that cannot take that; "picture", "large" and "whole", for those that give nothing on it;
+"calm" and "calmer", for those that are chaotic on it; and "backwards", for negative indices.
+"no numbers" is for a model that asks for NaN or infinity.
 """
 
 import math
@@ -144,6 +145,10 @@ def _draw(
         return np.full(shape, style == "ones")
     if dtype == dtypes.BOOL:
         return random.random(shape) < 0.5
+    if style == "no numbers" and dtypes.is_float(dtype):
+        return random.choice([np.nan, np.inf, -np.inf, 1], shape)
+    if style == "whole" and limit is None:
+        return random.integers(0 if dtype.kind == "u" else -1, 4, shape)
     if dtypes.is_float(dtype):
         return (
             random.uniform(0.05, 1, shape) if style == "positive" else random.standard_normal(shape)

@@ -34,6 +34,13 @@ def _centred_variance(nodes: Nodes, node: NodeProto, attributes: dict[str, Any])
     return nodes.op("Where", nodes.op("IsNaN", result), centred, result)
 
 
+def _centred_instances(nodes: Nodes, node: NodeProto, attributes: dict[str, Any]) -> str:
+    """onnxruntime scales the mean and the data apart, which cancel where they are alike."""
+    x, *others = node.input
+    centred = nodes.op("Sub", x, nodes.op("GlobalAveragePool", x))
+    return nodes.op(node.op_type, centred, *others, **attributes)
+
+
 def _sorted(nodes: Nodes, node: NodeProto, attributes: dict[str, Any]) -> None:
     """`sorted=0` allows any order, and ours is the sorted one."""
     for attribute in node.attribute:
@@ -83,6 +90,7 @@ FIXES: dict[str, Rewrite] = {
     **dict.fromkeys(("DFT", "STFT"), _transform_in_float64),
     **dict.fromkeys(("MaxPool", "AveragePool", "LpPool"), _padded_pool),
     **dict.fromkeys(COMPARISONS, _rounded_operands),
+    "InstanceNormalization": _centred_instances,
     "MeanVarianceNormalization": _centred_variance,
     "TopK": _sorted,
 }

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import ml_dtypes
@@ -21,7 +22,14 @@ from onnx import NodeProto, TensorProto, helper
 
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.frontend.new_nodes import Nodes
-from onnx2trt_layers.frontend.protos import Names, all_graphs, element_types, label_of, replace_all
+from onnx2trt_layers.frontend.protos import (
+    Names,
+    all_graphs,
+    element_types,
+    label_of,
+    replace_all,
+    subgraphs,
+)
 from onnx2trt_layers.lowering.precision import computed
 from onnx2trt_layers.lowering.sensitivity import COMPARISONS, ONLY_FIRST_INPUT
 from onnx2trt_layers.network import Array, DType, Size, dims, dtypes
@@ -48,7 +56,7 @@ _INTEGER_PRODUCTS = ("ConvInteger", "MatMulInteger")
 _PRODUCT_LAYERS = {"CONVOLUTION", "DECONVOLUTION", "MATRIX_MULTIPLY", "ATTENTION_INPUT"}
 #: Their fast kernels are accurate to a step of 1.0, not to a step of their result.
 _SATURATING = """Sigmoid Tanh Erf Sin Cos Tan Log Softplus Elu Selu Celu Gelu Mish LogSoftmax Asinh
-    Atanh Sinh Swish LSTM GRU RNN""".split()  # noqa: SIM905
+    Atanh Sinh Swish LSTM GRU RNN BlackmanWindow HammingWindow HannWindow""".split()  # noqa: SIM905
 _ALONG_AN_AXIS = ("Normalization", "Softmax", "Cum", "DFT", "STFT", "Det", "Inverse")
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 #: The steps by which two FP32 kernels may differ, as those for `exp` do.
@@ -69,6 +77,8 @@ class Rounding(NamedTuple):
     is_product: bool = False
     #: How many terms each of its results is the sum of.
     terms: Size = 1
+    #: Whether the model itself has 16 bits there, so that the reference rounds as well.
+    is_stored: bool = False
 
     def steps(self, point: Point, on_gpu: bool) -> float:
         """Gives the size of its errors, in roundings of float32."""
@@ -77,7 +87,7 @@ class Rounding(NamedTuple):
         if self.half is None:
             return math.hypot(wide, 2**13 * (on_gpu and self.is_product))
         is_summed = on_gpu and self.is_product and self.half == dtypes.FLOAT16
-        narrow = 2**23 * float(ml_dtypes.finfo(self.half).eps)
+        narrow = 2 ** (23 + self.is_stored) * float(ml_dtypes.finfo(self.half).eps)
         return math.hypot(wide, narrow * math.sqrt(1 + is_summed * terms / 64))
 
 
@@ -140,7 +150,7 @@ class Arithmetic:
             terms += [x.shape[-1]]
         elif op in ("Resize", "Upsample"):  # Its positions are rounded.
             terms += (9 * size * size for size in x.shape[2:])
-        elif output in self._values and op.startswith(("Reduce", "Global")):
+        elif output in self._values and (op.startswith(("Reduce", "Global")) or "Loss" in op):
             terms += [x.size // dims.maximum(self._values[output].size, 1)]
         elif is_product or any(word in op for word in _ALONG_AN_AXIS):
             terms += [*x.shape, dims.product(x.shape[2:] if "Normalization" in op else ())]
@@ -181,7 +191,9 @@ class NoisyCopy:
         #: The new inputs, by their purpose and the rounding that they serve.
         self._knobs: dict[tuple[str, Rounding], str] = {}
         opset = next((x.version for x in proto.opset_import if x.domain in ("", "ai.onnx")), 1)
-        for graph in reversed(list(all_graphs(proto))):
+        # The bodies of other operators cannot read the new inputs.
+        bodies = subgraphs(x for x in proto.graph.node if x.op_type in ("If", "Loop", "Scan"))
+        for graph in reversed([proto.graph, *bodies]):
             self._nodes = Nodes(self._names, opset=opset)
             self._limits = [self._nodes.number(n) for n in (-_LARGEST, _LARGEST, -1, 1, 2.0**60)]
             for node in map(deepcopy, graph.node):
@@ -201,7 +213,7 @@ class NoisyCopy:
             is_fp16 = rounding.half == dtypes.FLOAT16
             numbers = {"a": a, "b": a - shift, "s": shift, "quick a": quick, "quick b": quick - 1}
             numbers["floor"] = offset * (2**-12 if is_fp16 and noise.on_gpu else 2**-22)
-            numbers["subnormal"] = offset * 2**-24
+            numbers |= {"subnormal": offset * 2**-24, "spread": steps * 2**-24}
             for purpose, number in numbers.items():
                 if name := self._knobs.get((purpose, rounding)):
                     feeds[name] = np.array(number, np.float32)
@@ -212,7 +224,7 @@ class NoisyCopy:
         if not outputs or not arithmetic.exact_tensors.isdisjoint(outputs):
             self._nodes.made.append(node)
             return
-        self._label = label_of(node)
+        self._label, first = label_of(node), next(iter(node.input), "")
         rounding = arithmetic.of(self._label, op, list(node.input), outputs[0])
         is_nearest = op in ("Resize", "Upsample") and not any(
             each.name == "mode" and each.s != b"nearest" for each in node.attribute
@@ -223,7 +235,8 @@ class NoisyCopy:
         narrows = rounding.half is not None and any(
             self._types.get(x) in _FLOATS and arithmetic.half_of(x) is None for x in node.input
         )
-        for index in range(min(1 if op in ONLY_FIRST_INPUT else 99, len(node.input))):
+        has_settings = op in ONLY_FIRST_INPUT and "Normalization" not in op
+        for index in range(len(node.input[: 1 if has_settings else None])):
             name = node.input[index]
             is_rounded = narrows and arithmetic.half_of(name) is None
             if op not in _CHOOSING:
@@ -231,6 +244,9 @@ class NoisyCopy:
                 is_rounded = not is_exact and (is_rounded or is_amplified)
             if is_rounded and self._types.get(name) in _FLOATS:
                 node.input[index] = self._rounded(name, name, plain if index else rounding)
+        if "Normalization" in op and self._types.get(first) == TensorProto.FLOAT:
+            is_quick = arithmetic.is_quick(first, self._label)
+            node.input[0] = node.input[0] if is_quick else self._scattered(node.input[0], rounding)
         is_rounded = not is_exact or (narrows and op not in _CHOOSING and not _has_graphs(node))
         results = [x for x in outputs if is_rounded and self._types.get(x) in _FLOATS]
         if op in _INTEGER_PRODUCTS and rounding.half:
@@ -259,11 +275,7 @@ class NoisyCopy:
         """Adds the nodes that round `x`, which has the type and size of `like`."""
         op, code = self._nodes.op, code or self._types[like]
 
-        def knob(purpose: str) -> str:
-            if (purpose, rounding) not in self._knobs:
-                self._knobs[purpose, rounding] = self._names.fresh(purpose)
-            return self._knobs[purpose, rounding]
-
+        knob = partial(self._knob, rounding._replace(is_stored=code in _FLOATS[1:3]))
         x = x if code == TensorProto.FLOAT else self._nodes.as_float(x)
         is_quick = self._arithmetic.is_quick(like, self._label)
         if is_quick and rounding.is_product:  # Among many terms, no grid is a lucky one.
@@ -278,9 +290,23 @@ class NoisyCopy:
         ):  # Steps have a least size.
             sign = self._clipped(op("Mul", x, self._limits[4]), 1)
             x = op("Add", x, op("Mul", sign, knob("subnormal")))
+        if result_of in ("DFT", "STFT"):  # Even the terms of a zero are of the usual size.
+            usual = op("ReduceMean", op("Abs", x), keepdims=0)
+            x = op("Add", x, op("Mul", usual, knob("spread")))
         if result_of in _SATURATING:
             x = op("Add", x, knob("floor"))
         return x if code == TensorProto.FLOAT else op("Cast", x, to=code)
+
+    def _scattered(self, x: str, rounding: Rounding) -> str:
+        """Moves equal values apart, as the mean of equal values is not quite that value."""
+        op, wide = self._nodes.op, Rounding(None, terms=rounding.terms)
+        random = op("RandomUniformLike", x, low=-1.0, high=1.0, seed=0.0)
+        return op("Add", x, op("Mul", x, op("Mul", random, self._knob(wide, "spread"))))
+
+    def _knob(self, rounding: Rounding, purpose: str) -> str:
+        if (purpose, rounding) not in self._knobs:
+            self._knobs[purpose, rounding] = self._names.fresh(purpose)
+        return self._knobs[purpose, rounding]
 
     def _clipped(self, x: str, limit: float) -> str:
         if self._nodes.opset < 11:
