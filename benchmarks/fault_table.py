@@ -14,22 +14,13 @@ Others remain, which [only a run shows](benchmarks.md#random-graphs): convert on
 deploy to, where they are [repaired](failures.md#repair), or `verify` there.
 
 `make docs` writes this page from [the catalogue](../onnx2trt_layers/target/faults/), where each
-fault has a small model that shows it. `python -m benchmarks.faults` runs those models with the
-remedy off and on. The faults were found in {found_in}, on H100 and H200 GPUs.
+fault has a small model. The faults were found in {found_in}, on H100 and H200 GPUs.
 A remedy stays on for every TensorRT and GPU that has not been seen to be free of its fault.
 A barrier keeps TensorRT from fusing two layers. After a product it is a zero that the next kernel
 must wait for, and elsewhere a copy of the tensor.
 
 | Name | Network | Fault | Remedy |
 |---|---|---|---|
-"""
-_NOT_SHOWN = """
-## Faults that their models do not show
-
-With its remedy off, the model of each of these is right. The remedies stay on.
-
-| Name | Why |
-|---|---|
 """
 _NO_REMEDY = """
 ## Faults without a remedy
@@ -51,9 +42,8 @@ def page() -> str:
     entries = sorted(CATALOGUE.values(), key=lambda fault: fault.name)
     found_in = " and ".join(sorted({fault.found_in for fault in entries}))
     rows = (f"| `{f.name}` | {f.network} | {f.symptom} | {f.remedy} |\n" for f in entries)
-    reasons = (f"| `{f.name}` | {f.not_shown} |\n" for f in entries if f.not_shown)
     introduction = _INTRODUCTION.format(found_in=found_in)
-    return "".join([introduction, *rows, _NO_REMEDY, _NOT_SHOWN, *reasons])
+    return "".join([introduction, *rows, _NO_REMEDY])
 
 
 if __name__ == "__main__":

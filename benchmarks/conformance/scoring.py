@@ -22,7 +22,7 @@ from onnx2trt_layers.target.target import Target
 
 
 class Score(NamedTuple):
-    #: "pass", "refused", "wrong", "random" (it ran, with the right shape), "error" or "crash".
+    #: "pass", "refused", "wrong", "inconclusive", "error", "crash", or "random" (right in shape).
     outcome: str
     detail: str = ""
 

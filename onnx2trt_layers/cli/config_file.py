@@ -211,7 +211,7 @@ class _Reader:
 
 
 def _unknown(key: str, value: Any) -> UsageError:
-    meant = SPELLINGS.get(f"--{key}", key).lstrip("-").lower()
+    meant = (FLAGS[key].word if key in FLAGS else SPELLINGS.get(f"--{key}", key)).strip("-").lower()
     near = difflib.get_close_matches(meant, [*_KEYS, "models", "profiles"], 1)
     advice = f"Did you mean '{near[0]}'?" if near else "`convert --help` lists the flags."
     if isinstance(value, dict) and not near:

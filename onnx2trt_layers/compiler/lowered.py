@@ -142,7 +142,7 @@ def lower_for_all(
 def _without_ranges(
     target: Target, model: Model, axes: InputAxes, attempt: Attempt | None, built_in: Arrays
 ) -> Lowered:
-    _log.info("Converting %d nodes", len(model.graph.nodes))
+    _log.info("Converting the nodes to TensorRT layers")
     net = new_network(target, attempt)
     signature = lower_model(net, model, axes.shapes, built_in)
     axes.add_size_inputs(net)

@@ -104,7 +104,7 @@ def call(entry: Converter, net: Network, args: Sequence[Any], keywords: Mapping[
             raise UsageError(
                 f"{subject} returns {type(item).__name__}. Return a Value, or a tuple of them."
             )
-    net.note(f"Converted by {entry.name}.")
+    net.remark(f"Converted by {entry.name}.")
     return result
 
 

@@ -84,7 +84,7 @@ class Precision:
         if half is not None:
             if reason is None:
                 return convert(items)
-            self._net.note(f"Computed in FP32, not the model's {half.name}: {reason}.")
+            self._net.remark(f"Computed in FP32, not the model's {half.name}: {reason}.")
             return self._in_type(FLOAT32, half, items, slots, convert)
         assert narrow is not None
         if not reason and node in self._sensitive(graph).boxes:
@@ -98,13 +98,13 @@ class Precision:
             and narrow == FLOAT16
             and any(v in self._guarded or _vanishes(v) for v in operands)
         ):
-            self._net.note("Kept in FP32: a small constant would vanish.")
+            self._net.remark("Kept in FP32: a small constant would vanish.")
             results = convert(items)
             if sensitivity.passes_on_small_values(node) and self._only_guarded(operands):
                 self._guarded.update(item for item in results if isinstance(item, Value))
             return results
         if reason := reason or self._why_out_of_range(operands, masking):
-            self._net.note(f"Kept in FP32: {reason}.")
+            self._net.remark(f"Kept in FP32: {reason}.")
         if reason or self._is_unmeasured(operands):
             return convert(items)
         if masking and narrow == FLOAT16:

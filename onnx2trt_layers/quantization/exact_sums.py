@@ -44,7 +44,7 @@ def sums_in_fp16(net: Network) -> bool:
     if net.settings.precision != "fp16":
         return False
     if reason := net.facts.fp32_nodes.get(net.label):
-        net.note(f"Kept in FP32: {reason}.")
+        net.remark(f"Kept in FP32: {reason}.")
     return not reason
 
 
@@ -69,7 +69,7 @@ def exact_sums(
             room, inner_bias, bias = room - largest, cast(bias, FLOAT32), None
     first, *others = parts = _split(product, x, _Part(x.value, weights, weights.peak), room)
     if others:
-        net.note("Sums that could pass 2^24 are computed in several parts, to stay exact.")
+        net.remark("Sums that could pass 2^24 are computed in several parts, to stay exact.")
     terms = [product(first.x, first.weights.operand, inner_bias)]
     terms += [product(part.x, part.weights.operand, None) for part in others]
     terms = list(map(settled, terms))

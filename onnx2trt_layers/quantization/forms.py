@@ -71,7 +71,7 @@ def rescaled(product: SplittableProduct, x: Scaled, weights: Scaled, bias: Value
 
 def integer_product(product: SplittableProduct, x: Levels, weights: Levels) -> Value:
     if not sums_in_fp16(x.value.net):
-        x.value.net.note(EXACT.format("INT8 layers do not give their int32 sums"))
+        x.value.net.remark(EXACT.format("INT8 layers do not give their int32 sums"))
     return exact_sums(product, x, weights, None, dtypes.INT32)
 
 
@@ -83,7 +83,7 @@ def float_product(product: Product, x: Value, weights: Value, bias: Value | None
     same_type(x, weights, *([] if bias is None else [bias]))
     a, b = known_scaled(x), known_scaled(weights)
     if a is None and b is None and bias is None and _disturbs_dynamic_scales(product, x, weights):
-        x.net.note("Computed without TF32, as three products: dynamic quantization follows.")
+        x.net.remark("Computed without TF32, as three products: dynamic quantization follows.")
         return full_precision_matmul(x, weights)
     is_matrix = isinstance(product, MatrixProduct) and bias is None
     if is_matrix and a and b and (result := fp8_product(a, b, x.dtype)) is not None:
@@ -172,7 +172,7 @@ def _choose_native(product: Product, x: Scaled, weights: Scaled) -> bool:
     on_request = "INT8 matrix products are used only on request"
     native = choose_native(net, unfit, on_request if isinstance(product, MatrixProduct) else None)
     if native or not sums_in_fp16(net):
-        net.note(NATIVE if native else EXACT.format(net.picks[-1].reason))
+        net.remark(NATIVE if native else EXACT.format(net.picks[-1].reason))
     return native
 
 

@@ -22,9 +22,9 @@ def fp8_product(x: Scaled, weights: Scaled, dtype: dtypes.DType) -> Value | None
     if not x.levels.dtype == weights.levels.dtype == FP8:
         return None
     if not choose_native(net, _why_no_fp8(net) or _why_unfit(x, weights), _why_avoided(net)):
-        net.note(f"FP8 values are multiplied as {dtype.name}, since {net.picks[-1].reason}.")
+        net.remark(f"FP8 values are multiplied as {dtype.name}, since {net.picks[-1].reason}.")
         return None
-    net.note(_NATIVE)
+    net.remark(_NATIVE)
     assert source is not None
     wanted = dtype
     if dtype == dtypes.FLOAT16 and net.target.has(faults.FP8_SUMS_IN_FP16):

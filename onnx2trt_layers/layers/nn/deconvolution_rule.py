@@ -48,7 +48,7 @@ def choose_form(x: Value, window: Window, groups: int, shape: Sequence[Size]) ->
     )
     if net.attempt.forced_form(DECONVOLUTION, net.label) == "layer":
         if lacks_type:
-            net.note("This TensorRT has no bfloat16 deconvolution layer, so another form is used.")
+            net.remark("This TensorRT has no bfloat16 deconvolution, so another form is used.")
         elif fault:
             net.note(f"Check the engine on its GPU: {fault.warning}.")
     safe = [form.name for form in forms if not (fault and form.name == "layer")]

@@ -181,7 +181,7 @@ LAYERS_NEAR_CONDITIONAL = Fault(
     "layers_near_conditional",
     network="some layers that are only near a conditional",
     symptom="no build",
-    remedy="if the build fails, the model is lowered again with both branches",
+    remedy="if the build fails, the model is converted again with both branches",
     reproducer=Reproducer(
         """(float[3, 1, h, w] x, bool flag) => (y) <int64[2] rows = {12, 9}> {
             chosen = If<
