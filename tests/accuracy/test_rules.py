@@ -143,3 +143,18 @@ def test_only_the_integer_that_is_made_of_a_nan_is_left_open():
     y, judge = judge_of(text, {"x": np.float32([-1, 30])})
     assert judge(changed(y, 0, 77)).explained == {"left open by ONNX": 1}
     assert not judge(changed(y, 1, 77)).passed
+
+
+@pytest.mark.parametrize(("column", "passes"), [(1, True), (5, False)])
+def test_interpolated_integers_may_round_the_other_way_only_at_a_tie(column, passes):
+    text = """(uint8[1, 1, 1, 4] x) => (y) <float[4] scales = {1, 1, 1, 2}> {
+        y = Resize<mode = "linear">(x, , scales) }"""
+    y, judge = judge_of(text, {"x": np.uint8([[[[10, 12, 50, 51]]]])})
+    assert judge(changed(y, (..., column), y[..., column] + 1)).passed == passes
+
+
+@pytest.mark.parametrize(("index", "passes"), [(1, True), (2, False)])
+def test_a_dynamic_quantization_may_take_the_next_level_only_from_halfway(index, passes):
+    text = "(float[4] x) => (y) { s = Sqrt(x) y, scale, zero = DynamicQuantizeLinear(s) }"
+    y, judge = judge_of(text, {"x": np.float32([0, 100.49999, 100.4, 255]) ** 2})
+    assert judge(changed(y, index, 101)).passed == passes

@@ -60,6 +60,13 @@ def test_half_precision_around_a_convolution(dtype):
     check(*g.finish(g.op("Conv", x, w, g.data((3,), dtype))))
 
 
+def test_fp16_constants_get_onnxruntimes_levels():
+    g = Graph()
+    x, weights = g.input((64, 64), dtype=np.int8), g.const(g.data((64, 64), np.float16))
+    levels = g.op("QuantizeLinear", weights, np.float16(0.0213), np.int8(0))
+    check(*g.finish(g.op("Max", x, levels)), exact=True)
+
+
 def test_the_output_type_needs_no_zero_point():
     g = Graph()
     x, int8 = g.input((3, 5)), helper.np_dtype_to_tensor_dtype(np.dtype(np.int8))
