@@ -194,13 +194,13 @@ class Check:
         hearing = Hearing(engine, samples, self._tolerance)
         try:
             self._hear(hearing, chain(samples.samples, samples.largest()))
-            self._run_batches(hearing)
+            self._run_batches(hearing, only_largest=not engine.is_small)
             self._conclude(hearing)
         finally:
             self._failed = hearing.sample
         engine.runner.keep_kernels()
 
-    def _run_batches(self, hearing: Hearing) -> None:
+    def _run_batches(self, hearing: Hearing, *, only_largest: bool) -> None:
         """Where rows do meet, or the engine is wrong, the reference runs the whole batch."""
         samples, lowered = self.samples, self.lowered
         if (batch := batches.batch_axis(lowered)) is None or (
@@ -209,7 +209,11 @@ class Check:
             self._hear(hearing, samples.add_batches())
             return
         row = hearing.better.get(row, row)
-        for point in batches.larger_batches(lowered, batch, samples.point_of(row)):
+        points = batches.larger_batches(lowered, batch, samples.point_of(row))
+        if only_largest and len(points) > 1 and (run := hearing.in_batch(row, batch, points[-1])):
+            self._found.runs.append(run)
+            return
+        for point in points:
             if samples.is_cheap(point) and point in samples.tried:
                 continue
             if (run := hearing.in_batch(row, batch, point)) is not None:

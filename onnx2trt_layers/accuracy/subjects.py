@@ -27,7 +27,7 @@ Arrays = Mapping[str, Array]
 #: A first run loads its kernels one by one, which hides a race between them that later runs show.
 _RUNS = 4
 #: Kernels for one more shape take seconds to compile. A larger network gets them only once.
-_FEW_LAYERS = 200
+_FEW_LAYERS = 100
 
 
 class Run(NamedTuple):
@@ -82,7 +82,7 @@ class Built(Replayed):
     def __init__(self, lowered: Lowered, plan: Plan, *, is_stored: bool = False) -> None:
         super().__init__(lowered)
         self.runner, self.is_stored = _opened(lowered, plan), is_stored
-        self._is_small = sum(x.net.definition.num_layers for x in lowered.networks) <= _FEW_LAYERS
+        self.is_small = sum(x.net.definition.num_layers for x in lowered.networks) <= _FEW_LAYERS
         self._specialized: list[object] = []
 
     def runs(self, feeds: Arrays) -> list[Run]:
@@ -96,7 +96,7 @@ class Built(Replayed):
 
     def _ways(self, feeds: Arrays) -> Iterator[dict[str, Any]]:
         """In each profile that holds the inputs, on the general kernels and the shape's own."""
-        runner, tuned_for = self.runner, list[object]() if self._is_small else self._specialized
+        runner, tuned_for = self.runner, list[object]() if self.is_small else self._specialized
         is_bundle = isinstance(runner, BundleRunner)
         for index in [0] if isinstance(runner, BundleRunner) else runner.profiles_for(feeds):
             yield (how := {} if is_bundle else {"profile": index})
@@ -104,6 +104,8 @@ class Built(Replayed):
             if (is_bundle or not profile.is_static) and profile.at_opt() not in tuned_for:
                 tuned_for.append(profile.at_opt())
                 yield how | {"cuda_graph": True}
+                if isinstance(runner, Runner) and not self.is_small:
+                    runner.free_context(index, cuda_graph=True)
 
     def _open_copy(self, names: tuple[str, ...]) -> Callable[..., Arrays]:
         lower = partial(self._lower_copy, names)

@@ -90,6 +90,11 @@ class Runner:
             if self.thread.contexts:
                 self._kernels.save()
 
+    def free_context(self, profile: int, *, cuda_graph: bool) -> None:
+        """Frees this thread's context for such runs, with its kernels. The next run makes one."""
+        self.thread.contexts.pop((profile, cuda_graph), None)
+        self.thread.latest.pop(cuda_graph, None)
+
     def _read_profile(self, index: int) -> Profile:
         engine = self.engine
         return Profile(

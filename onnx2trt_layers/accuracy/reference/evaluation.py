@@ -93,6 +93,7 @@ def _onnxruntime(proto: onnx.ModelProto, model: Model) -> Run:
     # In the nodes' own order each tensor is freed soon, and no idle session keeps its memory.
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     options.enable_mem_pattern = False
+    options.enable_mem_reuse = False  # Planning it takes 20 s for a noisy copy of 8,000 nodes.
     each_run.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
     if any(node.op_type in _ONE_THREAD for node in all_nodes(proto)):
         options.intra_op_num_threads = 1

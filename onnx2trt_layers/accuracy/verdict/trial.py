@@ -28,7 +28,9 @@ Show = Callable[[list[str]], Arrays | None]
 
 #: The numbers of noisy runs to take in turn, while elements are left unexplained; for inputs whose
 #: tensors together have more elements than `_COSTLY`, the second.
-_RUNS, _FEW_RUNS, _COSTLY = (0, 3, 8, 32), (0, 1, 2, 4, 8), 2**22
+_RUNS, _FEW_RUNS, _COSTLY = (0, 3, 8, 32), (0, 1, 2, 4, 8, 16, 32), 2**22
+#: Past so many costly runs, only errors within so many times their allowance get further ones.
+_ENOUGH_RUNS, _NEAR_MISS = 8, 4
 #: Every second later run has so many times the noise, to cross kinks and ties that lie near.
 _LOUD = 4
 #: A sample with more slack than this gets more noise too.
@@ -144,11 +146,13 @@ class Trial:
             held = self._evidence({**shown, **inner, **(given or {})}, actual, frozen=not given)
         except ReferenceFailure:  # A wrong index, which is judged all the same.
             held = self._evidence({}, actual, frozen=True)
-        free = None
+        free, far = None, set[str]()
         errors: Errors = {}
         for count in self._runs[: None if patient else 3]:
             pending = [name for name in actual if name not in errors or not errors[name].passed]
             if count and all(self._is_hopeless(name, actual, held) for name in pending):
+                break
+            if self._is_costly and count > _ENOUGH_RUNS and far.intersection(pending):
                 break
             held.grow(count)
             if is_like_copy is not None and count > self._runs[1] and {*pending} & {*outputs}:
@@ -163,6 +167,8 @@ class Trial:
                     tensor = replace(tensor, free=other, is_like_copy=bool(is_like_copy))
                 unheld = self._sample.expected.get(name, tensor.expected)
                 errors[name] = judged(tensor, unheld, decisions.step(name))
+                if count >= _ENOUGH_RUNS and not (errors[name].passed or _nearly_passes(tensor)):
+                    far.add(name)
         return errors
 
     def _is_hopeless(self, name: str, actual: Arrays, evidence: _Evidence) -> bool:
@@ -238,6 +244,11 @@ class Trial:
             rounding.half is not None,
             partial(self._judge.reference.run_node, decision.result),
         )
+
+
+def _nearly_passes(tensor: Compared) -> bool:
+    fits = tensor.actual.shape == tensor.expected.shape
+    return fits and bool((tensor.error <= _NEAR_MISS * tensor.allowance).all())
 
 
 def _all_pass(errors: Iterable[OutputError]) -> bool:
