@@ -56,9 +56,11 @@ class Compared:
     #: As in `Sample`.
     slack: float = 0
     #: If decisions inside an engine could not be read: the same with the reference making its own,
-    #: in its noisy runs too. And whether the engine otherwise rounds as the copy that showed them.
+    #: in its noisy runs too.
     free: Compared | None = None
-    is_like_copy: bool = False
+    #: If the engine mostly has the very bits of the copy that showed them: by what part of a usual
+    #: element a few other ties may move one.
+    drift: float | None = None
 
     @cached_property
     def error(self) -> Array:

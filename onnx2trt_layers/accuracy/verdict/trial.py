@@ -164,7 +164,8 @@ class Trial:
                 tensor = self._compared(name, {**shown, **actual}, held)
                 if free is not None and name in outputs:
                     other = self._compared(name, {**shown, **actual}, free)
-                    tensor = replace(tensor, free=other, is_like_copy=bool(is_like_copy))
+                    drift = decisions.drift if is_like_copy else None
+                    tensor = replace(tensor, free=other, drift=drift)
                 unheld = self._sample.expected.get(name, tensor.expected)
                 errors[name] = judged(tensor, unheld, decisions.step(name))
                 if count >= _ENOUGH_RUNS and not (errors[name].passed or _nearly_passes(tensor)):

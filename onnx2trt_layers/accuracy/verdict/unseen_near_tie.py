@@ -11,10 +11,6 @@ from onnx2trt_layers.accuracy.verdict.compared import NONE, Compared, Mask
 from onnx2trt_layers.accuracy.verdict.near_tie import near_tie
 from onnx2trt_layers.accuracy.verdict.quantization_step import quantization_step
 
-#: In an engine that mostly has its copy's very bits, a few other ties move an element by no more
-#: than this part of a usual one, and only where ties cannot make it just anything.
-_SLIGHT = 0.25
-
 
 def unseen_near_tie(tensor: Compared) -> Mask:
     free = tensor.free or tensor
@@ -22,11 +18,12 @@ def unseen_near_tie(tensor: Compared) -> Mask:
         return NONE
     if free.decided is not None:
         return near_tie(free) | quantization_step(free)
-    repeated = free.moves.repeats(free.actual, free.steps_of_type)
+    slack = tensor.allowance if tensor.free else free.steps_of_type
+    repeated = free.moves.repeats(free.actual, slack)
     if tensor.free is None:
         return repeated
     allowance = free.moves.allowance
-    if tensor.is_like_copy:
+    if tensor.drift is not None:  # Only where ties cannot make an element just anything.
         usual = norm(magnitudes(free.expected)) / max(free.expected.size, 1) ** 0.5
-        allowance = np.minimum(allowance, _SLIGHT * usual) * (allowance < usual)
+        allowance = np.minimum(allowance, tensor.drift * usual) * (allowance < usual)
     return np.asarray(repeated | (free.error <= allowance))
