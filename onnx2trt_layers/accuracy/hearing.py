@@ -69,6 +69,10 @@ class Hearing:
                     break
             else:
                 self._may_calm = False
+        if not run.passed and all(error.passed or error.doubt == CHAOTIC for error in run.outputs):
+            # Its failure says as little as its pass would.
+            in_parts = self._verdict(heard, in_parts=True)
+            run = replace(in_parts, outputs=_with_doubts(in_parts, run)) if in_parts.passed else run
         self.sample, self.better[sample] = heard, heard
         if run.passed and (not sample.variant or not sample.slack):
             self._note_doubts(run, is_first=not self.heard and not sample.variant)
@@ -144,6 +148,12 @@ class Hearing:
                 break
             found.append(errors)
         return Comparison(self.subject.stage, sample.shapes, found[0], sample.variant)
+
+
+def _with_doubts(in_parts: Comparison, whole: Comparison) -> tuple[OutputError, ...]:
+    """The outputs are as sensitive as they were, and only their parts can vouch for them."""
+    doubts = {error.name: error.doubt for error in whole.outputs}
+    return tuple(replace(error, doubt=doubts.get(error.name)) for error in in_parts.outputs)
 
 
 def _is_chaotic(run: Comparison) -> bool:

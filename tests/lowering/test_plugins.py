@@ -73,9 +73,8 @@ def test_a_converter_serves_only_the_conversion_that_is_given_it(tmp_path):
     assert o2t.verify(parse(RELU)).passed
     (tmp_path / "ops.py").write_text(RELU_PLUGIN)
     model = save(parse(RELU), tmp_path)
-    assert (
-        "Converted by ops.relu" in command("convert", model, "--plugin", tmp_path / "ops.py").stdout
-    )
+    result = command("convert", model, "--plugin", tmp_path / "ops.py", "--verbose")
+    assert "Converted by ops.relu" in result.stdout
     assert "Converted by" not in command("convert", model).stdout
 
 

@@ -165,6 +165,6 @@ def test_a_value_is_not_compared_with_its_own_rounding(op):
 
 def test_flags(tmp_path):
     args = "convert", EXAMPLE, "-o", tmp_path / "a.engine", "--shapes=image:1x5x6x3"
-    result = command(*args, "--fp16", "--keep-fp32", "Relu,pad")
+    result = command(*args, "--fp16", "--keep-fp32", "Relu,pad", "--verbose")
     assert "Kept in FP32: that was asked for. (pad, relu)" in result.stdout
     assert command(*args, "--fp16", "--bf16").exit_code == 2

@@ -7,7 +7,7 @@ import pytest
 from benchmarks import fault_table
 from benchmarks.faults import RIGHT, attempt, lower_reproducer, outcomes, without_remedy
 from onnx2trt_layers.inspection.layers import inspect_network
-from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.target import faults
 from onnx2trt_layers.target.faults import CATALOGUE
 from tests.support.harness import target
@@ -19,7 +19,7 @@ def each_fault(wanted=lambda fault: True):
 
 
 def layers_with(fault, target):
-    lowered = lower_reproducer(fault.reproducer, target, Settings())
+    lowered = lower_reproducer(fault.reproducer, target, Attempt())
     engines = getattr(lowered, "engines", {0: lowered}).values()
     return [
         (layer.kind, layer.inputs, layer.outputs, layer.attributes)
