@@ -23,13 +23,14 @@ from models.catalog import fetch
 from models.synthetic import LAYER_BYTES, long_chain, write_heavy
 from onnx2trt_layers.compiler.lowered import lower
 from onnx2trt_layers.passes.order import load_model
+from onnx2trt_layers.runtime.profiles import spell
 from onnx2trt_layers.target.target import Target
 from onnx2trt_layers.target.tensorrt import describe, load_tensorrt
 
 Result = TypeVar("Result")
 
 _PARTS = ("minilm", "1gib", "over-2gib", "nodes", "check", "verdict")
-_CHECKED = ("ppocr-det", "minilm", "dinov2")
+_CHECKED = ("minilm", "ppocr-det", "ppocr-rec")
 
 
 class Cost(NamedTuple):
@@ -63,30 +64,32 @@ def _convert(model: Path, scratch: Path, *flags: str) -> tuple[Cost, Any]:
     return cost, json.loads(output)
 
 
-def compare(name: str, model: Path, scratch: Path, runs: int) -> None:
-    """A first run of each side warms the caches. Then they take turns."""
-    _, report = _convert(model, scratch, "--no-verify")
-    ranges = json.dumps({port["name"]: [*port["shapes"].values()] for port in report["inputs"]})
+def compare(name: str, model: Path, scratch: Path, runs: int, *flags: str) -> None:
+    """Gives both sides the default ranges as one profile. After a first run, they take turns."""
+    inputs = _convert(model, scratch, "--no-verify")[1]["inputs"]
+    for end in ("min", "opt", "max"):
+        shapes = (f"{port['name']}:{spell(port['shapes'][end])}" for port in inputs)
+        flags += (f"--{end}-shapes", ",".join(shapes))
+    ranges = json.dumps({port["name"]: [*port["shapes"].values()] for port in inputs})
     script = Path(__file__).with_name("parser_process.py")
     parser = ["-P", script, load_tensorrt().__name__, model, scratch / "parser.engine", ranges]
     measure(*parser, scratch=scratch)
     turns = [
-        (_convert(model, scratch, "--no-verify")[0], measure(*parser, scratch=scratch)[0])
+        (_convert(model, scratch, "--no-verify", *flags)[0], measure(*parser, scratch=scratch)[0])
         for _ in range(runs)
     ]
-    ours, theirs = map(_median, zip(*turns, strict=True))
+    ours, theirs = map(_best, zip(*turns, strict=True))
     for field, mine, peers in zip(Cost._fields, ours, theirs, strict=True):
-        print(f"{name:10} {field:13} ours {mine:8.2f}  parser {peers:8.2f}  {mine / peers:.2f}x")
+        print(f"{name:18} {field:13} ours {mine:8.2f}  parser {peers:8.2f}  {mine / peers:.2f}x")
 
 
-def check_seconds(model: Path, scratch: Path, runs: int) -> float:
-    """What a passing check adds to a conversion."""
-    _convert(model, scratch, "--no-verify")
-    return statistics.median(
-        _convert(model, scratch)[0].wall_seconds
-        - _convert(model, scratch, "--no-verify")[0].wall_seconds
-        for _ in range(runs)
-    )
+def check_cost(name: str, model: Path, scratch: Path, runs: int) -> None:
+    """Sets a checked conversion to FP16 beside an unchecked one in FP32."""
+    turns = [
+        [_convert(model, scratch, x)[0] for x in ("--fp16", "--no-verify")] for _ in range(runs)
+    ]
+    checked, plain = (_best(costs).cpu_seconds for costs in zip(*turns, strict=True))
+    print(f"{name:18} CPU seconds: checked {checked:.1f}, not {plain:.1f}  {checked / plain:.2f}x")
 
 
 def verdict_seconds() -> float:
@@ -99,8 +102,8 @@ def verdict_seconds() -> float:
     return time.perf_counter() - start
 
 
-def _median(costs: Sequence[Cost]) -> Cost:
-    return Cost(*map(statistics.median, zip(*costs, strict=True)))
+def _best(costs: Sequence[Cost]) -> Cost:
+    return Cost(*map(min, zip(*costs, strict=True)))
 
 
 def own_seconds(nodes: int, dynamic: bool) -> float:
@@ -135,14 +138,16 @@ def _heavy(scratch: Path, size: int) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.conversion_cost", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS)
-    parser.add_argument("--runs", type=int, default=5, help="runs to take the median of")
+    parser.add_argument("--runs", type=int, default=5, help="runs to take the best of")
     args = parser.parse_args()
     versions = f"{describe(load_tensorrt())}, ml_dtypes {ml_dtypes.__version__}"
-    print(f"{versions}, {os.cpu_count()} cores, medians of {args.runs} runs")
+    print(f"{versions}, {os.cpu_count()} cores, {args.runs} runs each")
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         if "minilm" in args.only:
-            compare("minilm", _in_fresh_process(fetch, "minilm"), scratch, args.runs)
+            model = _in_fresh_process(fetch, "minilm")
+            compare("minilm", model, scratch, args.runs, "--no-static-profile")
+            compare("minilm, 2 profiles", model, scratch, args.runs)
         if "1gib" in args.only:
             compare("1gib", _heavy(scratch, 2**30), scratch, args.runs)
         if "over-2gib" in args.only:
@@ -156,8 +161,7 @@ def main() -> None:
             for dynamic in (False, True):
                 growth(dynamic, args.runs)
         for name in _CHECKED if "check" in args.only else ():
-            seconds = check_seconds(_in_fresh_process(fetch, name), scratch, args.runs)
-            print(f"{name:10} the check takes {seconds:.1f} s")
+            check_cost(name, _in_fresh_process(fetch, name), scratch, args.runs)
         if "verdict" in args.only:
             times = (_in_fresh_process(verdict_seconds) for _ in range(args.runs))
             print(f"smollm2    a wrong conversion fails after {statistics.median(times):.1f} s")
