@@ -87,6 +87,7 @@ def float_product(product: Product, x: Value, weights: Value, bias: Value | None
         return full_precision_matmul(x, weights)
     is_matrix = isinstance(product, MatrixProduct) and bias is None
     if is_matrix and a and b and (result := fp8_product(a, b, x.dtype)) is not None:
+        x.net.facts.level_products.add(x.net.label)
         return result
     if a is None or b is None or _stays_in_16_bits(product, x, a, b):
         result = narrow_product(x, weights) if is_matrix else None
@@ -95,6 +96,7 @@ def float_product(product: Product, x: Value, weights: Value, bias: Value | None
         return product(x, weights, bias)
     if (unit := product.output_scale(a, b)) is None:
         return product(x, weights, bias)
+    x.net.facts.level_products.add(x.net.label)
     bias = None if bias is None else cast(bias, FLOAT32)
     if _choose_native(product, a, b):
         return cast(_native(product, a, b, bias), x.dtype)

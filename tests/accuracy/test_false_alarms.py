@@ -10,6 +10,7 @@ from onnx2trt_layers.passes.order import load_model
 from tests.support.files import parse
 from tests.support.graphs import Graph
 from tests.support.harness import lower_for
+from tests.support.quantized import through
 from tests.support.verdicts import verdict_on
 
 MODELS = {
@@ -132,3 +133,32 @@ def test_an_engine_is_not_blamed_for_onnxruntimes_long_sums():
     right = network.replay(feeds[1])
     assert verdict_on(network, feeds[1], right).passed
     assert not verdict_on(network, feeds[1], {name: y * 1.003 for name, y in right.items()}).passed
+
+
+def truncated(x):
+    """As the kernels do that cut FP32 down to TF32."""
+    return (x.view(np.uint32) & np.uint32(0xFFFFE000)).view(np.float32)
+
+
+def test_products_that_truncate_drift_further_with_each_layer():
+    g = Graph()
+    x, weights = g.input((64, 8)), [abs(g.data((8, 8))) / 6 for _ in range(12)]
+    for w in weights:
+        x = g.op("MatMul", x, w)
+    model, (feed,) = g.finish(x)
+    (y,), name = feed.values(), model.graph.output[0].name
+    for w in weights:
+        y = truncated(y) @ truncated(w)
+    network = lower_for(model, [feed])
+    assert verdict_on(network, feed, {name: y}).passed
+    assert not verdict_on(network, feed, {name: y * np.float32(0.95)}).passed
+
+
+def test_levels_of_16_bits_do_not_fit_tf32():
+    g = Graph()
+    x, codes = g.input((50, 32)), g.data((32, 20), np.int8)
+    real = through(g, x, 2**-12, np.int16(0))
+    model, (feed,) = g.finish(g.op("MatMul", real, g.op("DequantizeLinear", codes, 2**-7)))
+    (x,), name = feed.values(), model.graph.output[0].name
+    y = truncated(np.rint(x * 2**12) / 2**12) @ (codes / np.float32(2**7))
+    assert verdict_on(lower_for(model, [feed]), feed, {name: y}).passed

@@ -99,13 +99,23 @@ def _as_attempt(settings):
 
 
 def check(
-    model, feeds, *, exact=False, tolerance=0, expected=None, build=True, settings=None, **options
+    model,
+    feeds,
+    *,
+    exact=False,
+    tolerance=0,
+    depth=1,
+    expected=None,
+    build=True,
+    settings=None,
+    **options,
 ):
     """Replays the model, builds its engine, and runs that if there is a GPU.
 
     Names, types, shapes and values must be onnxruntime's, or those of `expected`: a list of
     output lists, one for each feed. `exact` asks for the same bits, `tolerance` raises that of
-    `plain_comparison.py`, and `staged` allows more than one engine. Gives the `Lowered` model.
+    `plain_comparison.py`, and `staged` allows more than one engine. On a GPU, the errors of `depth`
+    products in a row add up. Gives the `Lowered` model.
     """
     lower_with, settings = partial(lower_for, model, feeds, **options), _as_attempt(settings)
     on_gpu = unusable_gpu(trt) is None
@@ -126,6 +136,7 @@ def check(
         runs = [runner.run(feed) for _ in range(_RUNS)] if runner else []
         for stage, outputs in [("replay", lowered.replay(feed)), *(("engine", x) for x in runs)]:
             usual = tolerance_for(lowered.narrow_type, on_gpu=stage == "engine")
+            usual *= depth if stage == "engine" else 1
             found = differences(outputs, right, 0 if exact else max(usual, tolerance))
             assert not found, f"{stage}, feed {index}: {found}"
     return lowered

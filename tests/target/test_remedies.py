@@ -117,7 +117,7 @@ def test_convolutions_along_one_axis_that_shrinks_to_1(row):
     for stride in (1, 2, 2, 1):
         window = {"strides": [*row, stride], "pads": [*[0] * len(row), 1] * 2}
         x = g.op("Relu", g.op("Conv", x, g.data((16, 16, *row, 3)) / 7, g.data((16,)), **window))
-    check(*g.finish(x))
+    check(*g.finish(x), depth=4)
 
 
 @pytest.mark.parametrize("fed", [False, True])
@@ -198,13 +198,13 @@ def residual_blocks(block, shapes, dtype=np.float32):
     [("projection", 3), ("normalized", 3), ("neighbour", 3), ("activated", 3), ("identity", 0)],
 )
 def test_a_sum_waits_for_a_term_from_the_previous_kernel(block, fences, shape):
-    assert layer_kinds(check(*residual_blocks(block, [shape]))).count("SLICE") == fences
+    assert layer_kinds(check(*residual_blocks(block, [shape]), depth=4)).count("SLICE") == fences
 
 
 @pytest.mark.parametrize(("batches", "dtype"), [([8], np.float16), ([7, 8], np.float32)])
 def test_other_sums_need_not_wait(batches, dtype):
     case = residual_blocks("projection", [(n, 256, 14, 14) for n in batches], dtype)
-    assert "SLICE" not in layer_kinds(check(*case, tolerance=0.01))
+    assert "SLICE" not in layer_kinds(check(*case, tolerance=0.01, depth=4))
 
 
 def test_a_tie_in_dynamic_quantization():
@@ -261,7 +261,7 @@ def scores(g, *shapes):
 )
 def test_a_normalized_line_after_a_transposed_product(product, window):
     g = Graph()
-    check(*g.finish(g.op("Relu", normalized(g, window(g, product(g))))))
+    check(*g.finish(g.op("Relu", normalized(g, window(g, product(g))))), depth=3)
 
 
 def test_a_normalization_inside_the_network_needs_no_barrier():

@@ -35,7 +35,6 @@ from onnx2trt_layers.lowering.sensitivity import COMPARISONS, ONLY_FIRST_INPUT
 from onnx2trt_layers.network import Array, DType, Size, dims, dtypes
 from onnx2trt_layers.network.definition import LONGEST_LABEL
 from onnx2trt_layers.passes.internal_nodes import SUPPRESSIONS, data_tensors
-from onnx2trt_layers.quantization.levels import known_scaled
 from onnx2trt_layers.shapes.input_axes import Point
 
 #: They choose by their operands, or round them.
@@ -61,6 +60,8 @@ _ALONG_AN_AXIS = ("Normalization", "Softmax", "Cum", "DFT", "STFT", "Det", "Inve
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 #: The steps by which two FP32 kernels may differ, as those for `exp` do.
 _FP32_STEPS = 12
+#: Some kernels cut their operands down to TF32. Unlike rounding, that adds up from layer to layer.
+_TRUNCATION = 3 * 2**-13
 #: Tensors of this size, or in a graph of so many nodes, get their noise in fewer steps, unless
 #: they are so tiny that FP16 has fewer bits for them.
 _LARGE, _MANY_NODES, _TINY = 2**18, 100, 2**-7
@@ -83,7 +84,7 @@ class Rounding(NamedTuple):
     def steps(self, point: Point, on_gpu: bool) -> float:
         """Gives the size of its errors, in roundings of float32."""
         terms = dims.Evaluator(point)(self.terms) or 1
-        wide = math.hypot(_FP32_STEPS, 0.7 * math.sqrt(terms))
+        wide = math.hypot(_FP32_STEPS, 1.5 * math.sqrt(terms))
         if self.half is None:
             return math.hypot(wide, 2**13 * (on_gpu and self.is_product))
         is_summed = on_gpu and self.is_product and self.half == dtypes.FLOAT16
@@ -98,6 +99,9 @@ class Arithmetic:
         self.lowered, self._values = lowered, lowered.net.values
         self._halves: defaultdict[str, set[DType]] = defaultdict(set)
         self._products: set[str] = set()
+        self._on_levels = {
+            x[-LONGEST_LABEL:] for each in lowered.networks for x in each.net.facts.level_products
+        }
         self._types: dict[str, DType] = {}
         for net in (each.net for each in reversed(lowered.networks)):
             self._types |= {name: computed(value).dtype for name, value in net.values.items()}
@@ -136,8 +140,7 @@ class Arithmetic:
         if label not in self._halves and output not in self._values:
             half = narrow
         operands = [self._values[name] for name in inputs if name in self._values]
-        # TF32 holds the whole numbers of quantized operands exactly.
-        is_exact = half is None and len(operands) > 1 and all(map(known_scaled, operands[:2]))
+        is_exact = half is None and label in self._on_levels
         is_product = (op in _PRODUCTS or label in self._products) and not is_exact
         if op in _EXACT or not operands or not operands[0].rank:
             return Rounding(half, is_product and op not in _EXACT)
@@ -213,6 +216,7 @@ class NoisyCopy:
             is_fp16 = rounding.half == dtypes.FLOAT16
             numbers = {"a": a, "b": a - shift, "s": shift, "quick a": quick, "quick b": quick - 1}
             numbers["floor"] = offset * (2**-12 if is_fp16 and noise.on_gpu else 2**-22)
+            numbers["shrink"] = 1 - _TRUNCATION * noise.gain * noise.on_gpu
             numbers |= {"subnormal": offset * 2**-24, "spread": steps * 2**-24}
             for purpose, number in numbers.items():
                 if name := self._knobs.get((purpose, rounding)):
@@ -285,11 +289,12 @@ class NoisyCopy:
             coarse = op("Sub", op("Mul", bounded, knob("a")), op("Mul", bounded, knob("b")))
             coarse = op("Div", coarse, knob("s"))
             x = coarse if is_quick else op("Add", x, op("Sub", coarse, bounded))
-        if (
-            result_of and rounding.half == dtypes.FLOAT16 and not is_quick
-        ):  # Steps have a least size.
+        if result_of and rounding.half == dtypes.FLOAT16 and not is_quick:
+            # Steps have a least size.
             sign = self._clipped(op("Mul", x, self._limits[4]), 1)
             x = op("Add", x, op("Mul", sign, knob("subnormal")))
+        if result_of and rounding.is_product and rounding.half is None:
+            x = op("Mul", x, knob("shrink"))
         if result_of in ("DFT", "STFT"):  # Even the terms of a zero are of the usual size.
             usual = op("ReduceMean", op("Abs", x), keepdims=0)
             x = op("Add", x, op("Mul", usual, knob("spread")))

@@ -44,7 +44,7 @@ def test_attention(mask, past, settings):
     outputs = g.op(
         "Attention", *inputs, outputs=2 if past else 1, num_heads=2, domain=MS, **settings
     )
-    check(*g.finish(*outputs))
+    check(*g.finish(*outputs), depth=3)
 
 
 @pytest.mark.parametrize(

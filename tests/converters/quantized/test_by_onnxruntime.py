@@ -6,7 +6,7 @@ import pytest
 from onnxruntime import quantization as q
 
 from tests.support.graphs import Graph
-from tests.support.harness import check, check_with_ties
+from tests.support.harness import check_with_ties
 
 Type = q.QuantType
 
@@ -69,4 +69,4 @@ def test_static(form, activations, weights, options, tmp_path):
 def test_dynamic(weights, tmp_path):
     (model, feeds), path = float_model(), tmp_path / "quantized.onnx"
     q.quantize_dynamic(model, path, weight_type=weights)
-    check(onnx.load(path), feeds)
+    check_with_ties(onnx.load(path), feeds)
