@@ -30,6 +30,9 @@ MODELS = {
     "near ties in a long list": """(float[2, 50000] x) => (y, i) <int64[1] k = {3000}> {
         s = Softmax(x) t = Tanh(x) u = Add(s, t) y, i = TopK(u, k) }""",
     "a long softmax on the first axis": "(float[90000, 2] x) => (y) { y = Softmax<axis = 0>(x) }",
+    "steps in a flat stretch of a fast phase": """(float[1, 1, 6] x) => (y) <float k = {1e4},
+        float[3] scales = {1, 1, 300}, float[1, 1, 2] w = {1, -1}> { p = Mul(x, k)
+        r = Resize<mode = "linear">(p, , scales) s = Sin(r) y = Conv(s, w) }""",
     "NaN that a maximum may drop": "(float[90] x) => (y) { s = Sqrt(x) y = ReduceMax(s) }",
     "an angle of a vector with itself": """(float[8, 16] x) => (y) {
         n = LpNormalization(x) t = Transpose(n) c = MatMul(n, t) y = Acos(c) }""",

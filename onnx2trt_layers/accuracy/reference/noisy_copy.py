@@ -248,9 +248,9 @@ class NoisyCopy:
                 is_rounded = not is_exact and (is_rounded or is_amplified)
             if is_rounded and self._types.get(name) in _FLOATS:
                 node.input[index] = self._rounded(name, name, plain if index else rounding)
-        if "Normalization" in op and self._types.get(first) == TensorProto.FLOAT:
-            is_quick = arithmetic.is_quick(first, self._label)
-            node.input[0] = node.input[0] if is_quick else self._scattered(node.input[0], rounding)
+        is_normalized = "Normalization" in op and self._types.get(first) == TensorProto.FLOAT
+        if is_normalized and not arithmetic.is_quick(first, self._label):
+            node.input[0] = self._scattered(node.input[0], Rounding(None, terms=rounding.terms))
         is_rounded = not is_exact or (narrows and op not in _CHOOSING and not _has_graphs(node))
         results = [x for x in outputs if is_rounded and self._types.get(x) in _FLOATS]
         if op in _INTEGER_PRODUCTS and rounding.half:
@@ -260,7 +260,13 @@ class NoisyCopy:
         node.output[:] = [raw.get(name, name) for name in outputs]
         self._nodes.made.append(node)
         for name in results:
-            self._rounded(raw[name], name, plain if is_exact else rounding, op)
+            moved = self._rounded(raw[name], name, plain if is_exact else rounding, op)
+            if (
+                op in ("Resize", "Upsample")
+                and not is_exact
+                and self._types[name] == TensorProto.FLOAT
+            ):
+                self._scattered(moved, plain)
             self._nodes.made[-1].output[0] = name
 
     def _add_rounded_sums(self, node: NodeProto, rounding: Rounding) -> None:
@@ -303,10 +309,10 @@ class NoisyCopy:
         return x if code == TensorProto.FLOAT else op("Cast", x, to=code)
 
     def _scattered(self, x: str, rounding: Rounding) -> str:
-        """Moves equal values apart, as the mean of equal values is not quite that value."""
-        op, wide = self._nodes.op, Rounding(None, terms=rounding.terms)
+        """Moves equal values apart, as a mean or a blend of them is not quite that value."""
+        op = self._nodes.op
         random = op("RandomUniformLike", x, low=-1.0, high=1.0, seed=0.0)
-        return op("Add", x, op("Mul", x, op("Mul", random, self._knob(wide, "spread"))))
+        return op("Add", x, op("Mul", x, op("Mul", random, self._knob(rounding, "spread"))))
 
     def _knob(self, rounding: Rounding, purpose: str) -> str:
         if (purpose, rounding) not in self._knobs:
