@@ -69,8 +69,9 @@ class Hearing:
                     break
             else:
                 self._may_calm = False
-        if not run.passed and all(error.passed or error.doubt == CHAOTIC for error in run.outputs):
-            # Its failure says as little as its pass would.
+        is_wild = all(error.passed or error.doubt == CHAOTIC for error in run.outputs)
+        if not run.passed and (is_wild or sample.slack):
+            # The whole model may magnify any rounding on such inputs. Its parts magnify less.
             in_parts = self._verdict(heard, in_parts=True)
             run = replace(in_parts, outputs=_with_doubts(in_parts, run)) if in_parts.passed else run
         self.sample, self.better[sample] = heard, heard

@@ -92,4 +92,6 @@ def sample_by_sample(
         run({n: x[i : i + 1] if x.shape[:1] == (batch,) else x for n, x in feeds.items()})
         for i in range(batch)
     ]
-    return [np.concatenate(parts) for parts in zip(*runs, strict=True)]
+    return [
+        np.concatenate(parts) if parts[0].ndim else parts[0] for parts in zip(*runs, strict=True)
+    ]

@@ -91,6 +91,13 @@ class Compared:
         """Marks where it is within rounding of the reference that made the same decisions."""
         return np.asarray(self.error <= self.allowance)
 
+    @cached_property
+    def is_wild(self) -> Mask:
+        """Marks the numbers that rounding alone may move by half a usual one, and by much."""
+        sizes = magnitudes(self.expected)
+        is_loose = 2 * self.allowance > np.maximum(sizes / 8, typical(sizes) or np.inf)
+        return np.asarray(is_loose & (self.error < np.inf))
+
     def of_decision(self, mask: Mask) -> Mask:
         """Carries a mask from a decision's result to this tensor, where that shows it truly."""
         assert self.decided is not None

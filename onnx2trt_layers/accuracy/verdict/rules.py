@@ -76,7 +76,7 @@ def judged(tensor: Compared, unheld: Array, step: Array | None) -> OutputError:
         top1=top1_agreement(name, got, right),
         explained=counts,
         unexplained=int(wrong.sum()),
-        doubt=_doubt(tensor, counts),
+        doubt=CHAOTIC if _is_only_wild(tensor, wrong) else _doubt(tensor, counts),
     )
 
 
@@ -93,6 +93,11 @@ def _about_worst(tensor: Compared, wrong: Mask) -> str:
         cause = "the floats behind it are no near tie"
     count = f"{np.count_nonzero(wrong):,} of {wrong.size:,} elements are wrong"
     return f"{count}; at {place} it is {got} and not {wanted}, and {cause}"
+
+
+def _is_only_wild(tensor: Compared, wrong: Mask) -> bool:
+    """Such elements leap, so that a few noisy runs may miss how far."""
+    return bool(wrong.any() and tensor.tolerated is None and not (wrong & ~tensor.is_wild).any())
 
 
 def _doubt(tensor: Compared, counts: dict[str, int]) -> str | None:

@@ -29,8 +29,8 @@ Show = Callable[[list[str]], Arrays | None]
 #: The numbers of noisy runs to take in turn, while elements are left unexplained; for inputs whose
 #: tensors together have more elements than `_COSTLY`, the second.
 _RUNS, _FEW_RUNS, _COSTLY = (0, 3, 8, 32), (0, 1, 2, 4, 8, 16, 32), 2**22
-#: Past so many costly runs, only errors within so many times their allowance get further ones.
-_ENOUGH_RUNS, _NEAR_MISS = 8, 4
+#: Errors within so many times their allowance get the last of those runs too.
+_NEAR_MISS = 4
 #: Every second later run has so many times the noise, to cross kinks and ties that lie near.
 _LOUD = 4
 #: A sample with more slack than this gets more noise too.
@@ -95,7 +95,7 @@ class Trial:
         hidden = [name for name in decisions.by_result if name not in shown]
         hidden *= not self._judge.tolerance.is_set
         if not needed:
-            errors = self.explain(seen, patient=not hidden)
+            errors = self.explain(seen, patient=in_parts or not (hidden or self._sample.slack))
             if not hidden or _all_pass(errors.values()):
                 return self._listed(errors, seen)
         copy = show(needed + hidden)
@@ -146,14 +146,15 @@ class Trial:
             held = self._evidence({**shown, **inner, **(given or {})}, actual, frozen=not given)
         except ReferenceFailure:  # A wrong index, which is judged all the same.
             held = self._evidence({}, actual, frozen=True)
-        free, far = None, set[str]()
+        free, is_near = None, True
         errors: Errors = {}
-        for count in self._runs[: None if patient else 3]:
+        for step, count in enumerate(self._runs[: None if patient else 4]):
             pending = [name for name in actual if name not in errors or not errors[name].passed]
             if count and all(self._is_hopeless(name, actual, held) for name in pending):
                 break
-            if self._is_costly and count > _ENOUGH_RUNS and far.intersection(pending):
+            if step > (4 if patient else 2) and not is_near:
                 break
+            is_near = True
             held.grow(count)
             if is_like_copy is not None and count > self._runs[1] and {*pending} & {*outputs}:
                 free = self._evidence(
@@ -168,8 +169,7 @@ class Trial:
                     tensor = replace(tensor, free=other, drift=drift)
                 unheld = self._sample.expected.get(name, tensor.expected)
                 errors[name] = judged(tensor, unheld, decisions.step(name))
-                if count >= _ENOUGH_RUNS and not (errors[name].passed or _nearly_passes(tensor)):
-                    far.add(name)
+                is_near &= errors[name].passed or _nearly_passes(tensor)
         return errors
 
     def _is_hopeless(self, name: str, actual: Arrays, evidence: _Evidence) -> bool:
