@@ -29,7 +29,9 @@ Extremes: TypeAlias = dict[str, tuple[float, float]]
 #: A node with such a layer beside others may hold larger values than it reads or writes.
 _SHRINKING = {"UNARY", "REDUCE", "SOFTMAX"}
 _IDLE = {"CONSTANT", "SHUFFLE", "SLICE", "CONCATENATION", "GATHER", "CAST", "SHAPE"}
-#: Such nodes are simulated on inputs that give all tensors together so many elements at most.
+#: Their results need no measuring of their own.
+_KEEP_VALUES = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity")
+#: Nodes with `_SHRINKING` layers are simulated where all tensors have so many elements at most.
 _AFFORDABLE = 2**26
 
 
@@ -44,7 +46,11 @@ def measure_ranges(check: Check) -> Extremes:
     ranges: Extremes = {}
     graph, values, kinds = lowered.model.graph, lowered.net.values, _layer_kinds(lowered)
     floats = {name: value for name, value in values.items() if value.dtype == dtypes.FLOAT32}
-    reference.measured = tuple(name for name, value in floats.items() if value.array is None)
+    source = {name: name for name, value in floats.items() if value.array is None}
+    for node in graph.nodes:
+        if node.operator in _KEEP_VALUES and {*node.inputs[:1], *node.outputs} <= source.keys():
+            source[node.outputs[0]] = source[node.inputs[0]]
+    reference.measured = tuple(dict.fromkeys(source.values()))
     try:
         samples = [sample.feeds for sample in check.samples.samples]
         runs = [{**feeds, **reference.ranges(feeds)} for feeds in samples]
@@ -56,7 +62,7 @@ def measure_ranges(check: Check) -> Extremes:
         layers = kinds.get(node.label[-LONGEST_LABEL:])
         needs_layers |= any(node.subgraphs())
         for name in filter(floats.__contains__, (*node.inputs, *node.outputs) if layers else ()):
-            arrays = [floats[name].array, *(run.get(name) for run in runs)]
+            arrays = [floats[name].array, *(run.get(source.get(name, name)) for run in runs)]
             for array in (array for array in arrays if runs and array is not None):
                 _widen(ranges, node.label[-LONGEST_LABEL:], array)
     inner = (kinds.get(x.label[-LONGEST_LABEL:], []) for x in graph.nodes if not keeps_own_types(x))

@@ -212,5 +212,8 @@ def _is_small_integer(value: Value) -> bool:
 
 def finite_range(array: dtypes.Array) -> tuple[float, float]:
     """The least and largest finite elements, or 0."""
+    ends = float(array.min(initial=0)), float(array.max(initial=0))
+    if np.isfinite(ends).all():  # Far quicker than leaving elements out.
+        return ends
     finite = np.isfinite(array)
     return float(array.min(initial=0, where=finite)), float(array.max(initial=0, where=finite))

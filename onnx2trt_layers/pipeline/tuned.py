@@ -34,6 +34,8 @@ def tuned_engine(job: Job, default: Result, lock: Path | None = None, workers: i
     def accept(lowered: Lowered, plan: Plan) -> bool:
         nonlocal best
         result = with_plan(job, replace(default, lowered=lowered), plan)
+        if not result.passed and result.accuracy is not None:
+            _log.debug("A faster engine is not taken. %s", result.accuracy.explain())
         best = result if result.passed else best
         return result.passed
 

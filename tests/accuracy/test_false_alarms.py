@@ -165,3 +165,20 @@ def test_levels_of_16_bits_do_not_fit_tf32():
     (x,), name = feed.values(), model.graph.output[0].name
     y = truncated(np.rint(x * 2**12) / 2**12) @ (codes / np.float32(2**7))
     assert verdict_on(lower_for(model, [feed]), feed, {name: y}).passed
+
+
+def test_an_input_that_fp16_rounds_down_to_a_whole_number():
+    model = parse("(float[3] x) => (y) { y = Ceil(x) }")
+    feed = {"x": np.float32([1.0003, 1.003, -2.5])}
+    report = onnx2trt_layers.verify(model, precision="fp16", inputs=feed)
+    assert report.passed
+    assert report.comparisons[0].outputs[0].explained == {"near tie": 1}
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_cast_to_fp16_after_products_may_round_to_either_side(side):
+    text = """(float[1, 1] x) => (y) <float[1, 1] w = {1}> { a = MatMul(x, w) b = MatMul(a, w)
+        c = MatMul(b, w) d = MatMul(c, w) h = Cast<to = 10>(d) y = Cast<to = 1>(h) }"""
+    feed = {"x": np.float32([[4.5 + side * 0.00194]])}
+    other = {"y": np.float32([[4.5 + side * 2**-8]])}
+    assert verdict_on(lower_for(parse(text), [feed]), feed, other).passed

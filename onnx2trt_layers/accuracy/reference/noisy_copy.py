@@ -65,6 +65,9 @@ _TRUNCATION = 3 * 2**-13
 #: Tensors of this size, or in a graph of so many nodes, get their noise in fewer steps, unless
 #: they are so tiny that FP16 has fewer bits for them.
 _LARGE, _MANY_NODES, _TINY = 2**18, 100, 2**-7
+#: In such a graph, what scales and masks attention scores of this size gets none. It would take
+#: half of a run's time, and the products on both sides round more.
+_ON_SCORES, _HUGE = ("Add", "Mul", "Div", "Softmax"), 2**24
 #: Masks hold larger numbers, which the products would overflow.
 _LARGEST = 1e28
 
@@ -113,6 +116,7 @@ class Arithmetic:
                 )
                 self._halves[layer.metadata] |= {dtype}.intersection(dtypes.HALVES)
                 self._products |= {layer.metadata} if kind in _PRODUCT_LAYERS else set()
+        self._is_deep = len(lowered.model.graph.nodes) > _MANY_NODES
         self.exact_tensors = _behind_sizes(lowered)
         #: The int32 tensors that are summed in FP16, or are computed from such sums.
         self.rounded_sums: set[str] = set()
@@ -128,11 +132,19 @@ class Arithmetic:
 
     def is_quick(self, name: str, label: str) -> bool:
         """Whether a tensor's noise may leave out what only matters to few or tiny elements."""
-        size = self._values[name].size if name in self._values else 0
         if max(map(abs, self.lowered.net.attempt.ranges.get(label, (1,)))) < _TINY:
             return False
-        is_deep = len(self.lowered.model.graph.nodes) > _MANY_NODES
-        return is_deep or (dims.Evaluator(self.lowered.ends[1])(size) or 0) >= _LARGE
+        return self._is_deep or self._size(name) >= _LARGE
+
+    def is_outweighed(self, op: str, output: str) -> bool:
+        """Whether a node's own rounding is lost in that of the products around it."""
+        is_among_products = self._is_deep and bool(self._products) and op in _ON_SCORES
+        is_last = any(x.name == output for x in self.lowered.model.graph.outputs)
+        return is_among_products and not is_last and self._size(output) >= _HUGE
+
+    def _size(self, name: str) -> int:
+        size = self._values[name].size if name in self._values else 0
+        return dims.Evaluator(self.lowered.ends[1])(size) or 0
 
     def of(self, label: str, op: str, inputs: list[str], output: str) -> Rounding:
         label, narrow = label[-LONGEST_LABEL:], self.lowered.narrow_type
@@ -209,6 +221,7 @@ class NoisyCopy:
         """Gives the further inputs for one run."""
         random, feeds = np.random.default_rng(noise.seed), {}
         shift = float(1 + 2 * (noise.seed % 4))  # It moves the grid that values are rounded to.
+        drift = _TRUNCATION * (-1) ** (noise.seed // 2)  # Both ways, to cross ties on either side.
         for rounding in dict.fromkeys(rounding for _, rounding in self._knobs):
             steps = rounding.steps(noise.point, noise.on_gpu) * noise.gain * random.uniform(1, 2)
             quick, a = (round(min(steps * s, 2**20) * 8) / 8 for s in (1, shift))
@@ -216,7 +229,7 @@ class NoisyCopy:
             is_fp16 = rounding.half == dtypes.FLOAT16
             numbers = {"a": a, "b": a - shift, "s": shift, "quick a": quick, "quick b": quick - 1}
             numbers["floor"] = offset * (2**-12 if is_fp16 and noise.on_gpu else 2**-22)
-            numbers["shrink"] = 1 - _TRUNCATION * noise.gain * noise.on_gpu
+            numbers["drift"] = 1 - drift * noise.gain * noise.on_gpu
             numbers |= {"subnormal": offset * 2**-24, "spread": steps * 2**-24}
             for purpose, number in numbers.items():
                 if name := self._knobs.get((purpose, rounding)):
@@ -225,7 +238,8 @@ class NoisyCopy:
 
     def _add(self, node: NodeProto) -> None:
         arithmetic, op, outputs = self._arithmetic, node.op_type, list(node.output)
-        if not outputs or not arithmetic.exact_tensors.isdisjoint(outputs):
+        is_kept = not outputs or arithmetic.is_outweighed(op, outputs[0])
+        if is_kept or not arithmetic.exact_tensors.isdisjoint(outputs):
             self._nodes.made.append(node)
             return
         self._label, first = label_of(node), next(iter(node.input), "")
@@ -300,7 +314,7 @@ class NoisyCopy:
             sign = self._clipped(op("Mul", x, self._limits[4]), 1)
             x = op("Add", x, op("Mul", sign, knob("subnormal")))
         if result_of and rounding.is_product and rounding.half is None:
-            x = op("Mul", x, knob("shrink"))
+            x = op("Mul", x, knob("drift"))
         if result_of in ("DFT", "STFT"):  # Even the terms of a zero are of the usual size.
             usual = op("ReduceMean", op("Abs", x), keepdims=0)
             x = op("Add", x, op("Mul", usual, knob("spread")))

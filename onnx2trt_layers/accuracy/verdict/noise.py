@@ -1,5 +1,6 @@
 """Turns the moves of a tensor in noisy runs of the reference into each element's allowance."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -48,7 +49,9 @@ class Moves:
         like = _of_its_like(own, magnitudes(self.expected)) / (1 - 0.47 / len(self.runs))
         if not self.is_costly or own.size < _FEW**3:
             like = np.minimum(like, _LUCK * own)
-        return np.asarray(MARGIN * np.maximum(own, like))
+        # The worst of more elements lies further out: among 4 million, by half as much again.
+        margin = MARGIN * (1 + max(math.log2(own.size / _FEW**3), 0) / 20)
+        return np.asarray(margin * np.maximum(own, like))
 
     def repeats(self, actual: Array, slack: Array) -> Array:
         """Marks where a noisy run made the very leap that `actual` makes."""

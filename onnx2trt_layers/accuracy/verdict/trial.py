@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+import ml_dtypes
 import numpy as np
 
 from onnx2trt_layers.accuracy.distances import distance, magnitudes, norm
@@ -234,6 +235,10 @@ class Trial:
             for x in decision.floats
         }
         rounding = self._judge.arithmetic.of(node.label, node.op, [*node.inputs], decision.result)
+        for name in decision.floats if rounding.half else ():
+            if self._judge.arithmetic.half_of(name) is None:  # The node itself rounds it.
+                step = float(ml_dtypes.finfo(rounding.half).eps) * magnitudes(known[name])
+                allowances[name] = allowances[name] + step
         steps = rounding._replace(is_product=bool(rounding.half)).steps(self._point, self._on_gpu)
         return Decided(
             decision,
