@@ -1,6 +1,7 @@
 """Layers that compute each element on its own."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,11 +45,19 @@ def _power(a: Array, b: Array) -> Any:
     return np.where((b >= 0) | (np.abs(a) == 1), np.power(a, np.abs(b)), 0)
 
 
+def _along_whole_rows(function: Callable[[Array, Array], Any], a: Array, b: Array) -> Any:
+    """NumPy's minimum and maximum take three times as long if they broadcast the last axis."""
+    if a.shape[-1:] != b.shape[-1:]:
+        length = b.shape[-1] if a.shape[-1] == 1 else a.shape[-1]
+        a, b = (x if x.shape[-1] == length else np.full((*x.shape[:-1], length), x) for x in (a, b))
+    return function(a, b)
+
+
 _BINARY: dict[str, Callable[[Array, Array], Any]] = {
     "SUM": np.add,
     "PROD": np.multiply,
-    "MAX": np.maximum,
-    "MIN": np.minimum,
+    "MAX": partial(_along_whole_rows, np.maximum),
+    "MIN": partial(_along_whole_rows, np.minimum),
     "SUB": np.subtract,
     "DIV": _divide,
     "POW": _power,
@@ -120,6 +129,9 @@ def parametric_relu(layer: Layer, x: Array, slopes: Array) -> Array:
 @kernel("SELECT", "ISelectLayer")
 def select(layer: Layer, condition: Array, if_true: Array, if_false: Array) -> Array:
     _same_rank(condition, if_true, if_false)
+    if if_true.dtype == if_false.dtype == np.float32:  # Twice as fast, with the same bits.
+        first, second = if_true.view(np.int32), if_false.view(np.int32)
+        return np.asarray(second ^ (first ^ second) * condition).view(np.float32)
     return np.where(condition, if_true, if_false)
 
 
