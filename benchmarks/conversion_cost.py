@@ -149,7 +149,7 @@ def main() -> None:
             compare("minilm", model, scratch, args.runs, "--no-static-profile")
             compare("minilm, 2 profiles", model, scratch, args.runs)
         if "1gib" in args.only:
-            compare("1gib", _heavy(scratch, 2**30), scratch, args.runs)
+            compare("1gib", _heavy(scratch, 2**30), scratch, args.runs, "--no-static-profile")
         if "over-2gib" in args.only:
             cost, report = _convert(_heavy(scratch, 2**31 + 2**28), scratch)
             print(

@@ -33,6 +33,8 @@ _NO_REMEDY = """
   mean. The other is then wrong, and no barrier helps.
 - A dynamic 7x7 convolution of one channel, in the form `blocks of 16`, gives wrong values at its
   largest shape. No rule takes that form there.
+- Three random networks give wrong values, and one more reads outside its memory.
+  `python -m benchmarks.fuzz --seeds 1 --first N` shows them, for 320275, 320327, 320527 and 320626.
 - A portable plan lacks some kernels for group normalization on an H100 or H200, and then does not
   load there. A conversion on that GPU repairs it.
 """
