@@ -158,3 +158,12 @@ def test_a_dynamic_quantization_may_take_the_next_level_only_from_halfway(index,
     text = "(float[4] x) => (y) { s = Sqrt(x) y, scale, zero = DynamicQuantizeLinear(s) }"
     y, judge = judge_of(text, {"x": np.float32([0, 100.49999, 100.4, 255]) ** 2})
     assert judge(changed(y, index, 101)).passed == passes
+
+
+def test_a_wrong_peak_among_tiny_probabilities_is_not_taken_for_chaos():
+    g = Graph()
+    text = "(float[40, 64] x) => (y) { s = MatMul(x, w) y = Softmax(s) }"
+    y, judge = judge_of(text, {"x": g.data((40, 64))}, w=g.data((64, 300)) * 6)
+    place = tuple(np.argwhere((y > 0.2) & (y < 0.6))[0])
+    error = judge(changed(y, place, 0))
+    assert (error.passed, error.doubt) == (False, None)

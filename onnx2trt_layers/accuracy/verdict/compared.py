@@ -93,10 +93,10 @@ class Compared:
 
     @cached_property
     def is_wild(self) -> Mask:
-        """Marks the numbers that rounding alone may move by half a usual one, and by much."""
+        """Marks where rounding may change an element wholly, and the error is of that order."""
         sizes = magnitudes(self.expected)
-        is_loose = 2 * self.allowance > np.maximum(sizes / 8, typical(sizes) or np.inf)
-        return np.asarray(is_loose & (self.error < np.inf))
+        is_loose = self.allowance > np.maximum(sizes, typical(sizes) or np.inf)
+        return np.asarray(is_loose & (self.error < 4 * self.allowance))
 
     def of_decision(self, mask: Mask) -> Mask:
         """Carries a mask from a decision's result to this tensor, where that shows it truly."""
