@@ -12,7 +12,6 @@ from onnx2trt_layers.compiler.stages.planning import lower_again
 from onnx2trt_layers.frontend.decoding import redecoded
 from onnx2trt_layers.frontend.graph import Model
 from onnx2trt_layers.frontend.protos import all_tensors, copy_of
-from onnx2trt_layers.network import dtypes
 from onnx2trt_layers.network.choices import SLOWER
 from onnx2trt_layers.passes.order import apply_passes
 
@@ -26,7 +25,7 @@ def in_fp32(lowered: Lowered, survey: Lowered) -> Lowered:
     if not survey.narrow_type and _forms(survey) == _forms(lowered):
         return survey
     model = lowered.model
-    if any(dtype in dtypes.HALVES for dtype, _ in lowered.net.facts.tensors.values()):
+    if lowered.has_16_bit_tensors:
         halves = (tensor for tensor in all_tensors(model.proto) if tensor.data_type in _HALVES)
         if sum(math.prod(tensor.dims) for tensor in halves) > MAX_WIDENED_ELEMENTS:
             raise MemoryError

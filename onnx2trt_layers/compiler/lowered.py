@@ -73,6 +73,11 @@ class Lowered(RangedNetwork):
         return next((dtype for dtype in dtypes.HALVES[::-1] if dtype in types), None)
 
     @property
+    def has_16_bit_tensors(self) -> bool:
+        """Whether the model itself has 16-bit floats, whatever precision was asked for."""
+        return any(dtype in dtypes.HALVES for dtype, _ in self.net.facts.tensors.values())
+
+    @property
     def float64_tensors(self) -> list[str]:
         """Those of the main graph that are computed as the engine runs."""
         names = (name for node in self.model.graph.nodes for name in node.outputs)

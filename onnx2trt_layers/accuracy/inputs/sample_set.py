@@ -380,8 +380,7 @@ class SampleSet:
 
     def second_opinion(self, sample: Sample) -> Sample | None:
         """Gives it with the outputs of ONNX's own evaluator, if those are quickly had."""
-        types = (dtype for dtype, _ in self.lowered.net.facts.tensors.values())
-        if sample.expected and any(dtype in dtypes.HALVES for dtype in types):
+        if sample.expected and self.lowered.has_16_bit_tensors:
             return None  # It would overflow in 16 bits just as an engine does.
         if self._is_small(self.point_of(sample)) and (evaluator := self._evaluator):
             with suppress(ReferenceFailure):

@@ -102,12 +102,11 @@ class Arithmetic:
         self.lowered, self._values = lowered, lowered.net.values
         self._halves: defaultdict[str, set[DType]] = defaultdict(set)
         self._products: set[str] = set()
-        self._on_levels = {
-            x[-LONGEST_LABEL:] for each in lowered.networks for x in each.net.facts.level_products
-        }
+        self._on_levels: set[str] = set()
         self._types: dict[str, DType] = {}
         for net in (each.net for each in reversed(lowered.networks)):
             self._types |= {name: computed(value).dtype for name, value in net.values.items()}
+            self._on_levels |= {label[-LONGEST_LABEL:] for label in net.facts.level_products}
             for layer in net.producers.values():
                 kind = net.trt.ILayer.type.fget(layer).name
                 tensor = layer.get_input(0) if kind in ("ELEMENTWISE", "TOPK") else None
@@ -138,9 +137,10 @@ class Arithmetic:
 
     def is_outweighed(self, op: str, output: str) -> bool:
         """Whether a node's own rounding is lost in that of the products around it."""
-        is_among_products = self._is_deep and bool(self._products) and op in _ON_SCORES
-        is_last = any(x.name == output for x in self.lowered.model.graph.outputs)
-        return is_among_products and not is_last and self._size(output) >= _HUGE
+        if not (self._is_deep and self._products and op in _ON_SCORES):
+            return False
+        outputs = (declared.name for declared in self.lowered.model.graph.outputs)
+        return self._size(output) >= _HUGE and output not in outputs
 
     def _size(self, name: str) -> int:
         size = self._values[name].size if name in self._values else 0

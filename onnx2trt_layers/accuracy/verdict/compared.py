@@ -18,6 +18,8 @@ from onnx2trt_layers.network import Array, DType, dtypes
 #: For each element, or as one truth value for all.
 Mask: TypeAlias = Array
 NONE: Mask = np.zeros((), bool)
+#: An error within so many times its allowance is a near miss, which is worth more evidence.
+NEAR_MISS = 4
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Compared:
     free: Compared | None = None
     #: If the engine mostly has the very bits of the copy that showed them: by what part of a usual
     #: element a few other ties may move one.
-    drift: float | None = None
+    tie_reach: float | None = None
 
     @cached_property
     def error(self) -> Array:
@@ -96,7 +98,7 @@ class Compared:
         """Marks where rounding may change an element wholly, and the error is of that order."""
         sizes = magnitudes(self.expected)
         is_loose = self.allowance > np.maximum(sizes, typical(sizes) or np.inf)
-        return np.asarray(is_loose & (self.error < 4 * self.allowance))
+        return np.asarray(is_loose & (self.error < NEAR_MISS * self.allowance))
 
     def of_decision(self, mask: Mask) -> Mask:
         """Carries a mask from a decision's result to this tensor, where that shows it truly."""

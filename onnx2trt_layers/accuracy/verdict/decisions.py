@@ -64,7 +64,7 @@ class Decisions:
         self.selected_from = [name for name in self.selected_from if name in self._inner]
         self.by_result = {each.result: each for node in graph.nodes for each in self._of(node)}
         #: As in `Compared`. Another ranking swaps whole values, which a noisy run must repeat.
-        self.drift = 0.25 * any(each.node.op not in RANKINGS for each in self.by_result.values())
+        self.tie_reach = 0.25 * any(x.node.op not in RANKINGS for x in self.by_result.values())
         self._producers = {name: node for node in graph.nodes for name in node.outputs}
         #: By output, the decision that it shows.
         self.shown_in = {x.name: found for x in graph.outputs if (found := self._behind(x.name))}

@@ -13,7 +13,7 @@ from onnx2trt_layers.accuracy.inputs.sample_set import Sample
 from onnx2trt_layers.accuracy.reference.evaluation import ReferenceFailure
 from onnx2trt_layers.accuracy.reference.noisy_copy import Arithmetic, Noise
 from onnx2trt_layers.accuracy.reference.reference import Reference
-from onnx2trt_layers.accuracy.verdict.compared import NONE, Compared, Decided
+from onnx2trt_layers.accuracy.verdict.compared import NEAR_MISS, NONE, Compared, Decided
 from onnx2trt_layers.accuracy.verdict.decisions import Decision, Decisions
 from onnx2trt_layers.accuracy.verdict.noise import MARGIN, Moves
 from onnx2trt_layers.accuracy.verdict.rules import CHAOTIC, judged
@@ -28,10 +28,8 @@ Errors = dict[str, OutputError]
 Show = Callable[[list[str]], Arrays | None]
 
 #: The numbers of noisy runs to take in turn, while elements are left unexplained; for inputs whose
-#: tensors together have more elements than `_COSTLY`, the second.
+#: tensors together have more elements than `_COSTLY`, the second. Only near misses get the last.
 _RUNS, _FEW_RUNS, _COSTLY = (0, 3, 8, 32), (0, 1, 2, 4, 8, 16, 32), 2**22
-#: Errors within so many times their allowance get the last of those runs too.
-_NEAR_MISS = 4
 #: Every second later run has so many times the noise, to cross kinks and ties that lie near.
 _LOUD = 4
 #: A sample with more slack than this gets more noise too.
@@ -166,8 +164,8 @@ class Trial:
                 tensor = self._compared(name, {**shown, **actual}, held)
                 if free is not None and name in outputs:
                     other = self._compared(name, {**shown, **actual}, free)
-                    drift = decisions.drift if is_like_copy else None
-                    tensor = replace(tensor, free=other, drift=drift)
+                    reach = decisions.tie_reach if is_like_copy else None
+                    tensor = replace(tensor, free=other, tie_reach=reach)
                 unheld = self._sample.expected.get(name, tensor.expected)
                 errors[name] = judged(tensor, unheld, decisions.step(name))
                 is_near &= errors[name].passed or _nearly_passes(tensor)
@@ -254,7 +252,7 @@ class Trial:
 
 def _nearly_passes(tensor: Compared) -> bool:
     fits = tensor.actual.shape == tensor.expected.shape
-    return fits and bool((tensor.error <= _NEAR_MISS * tensor.allowance).all())
+    return fits and bool((tensor.error <= NEAR_MISS * tensor.allowance).all())
 
 
 def _all_pass(errors: Iterable[OutputError]) -> bool:

@@ -23,7 +23,7 @@ def unseen_near_tie(tensor: Compared) -> Mask:
     if tensor.free is None:
         return repeated
     allowance = free.moves.allowance
-    if tensor.drift is not None:  # Only where ties cannot make an element just anything.
+    if tensor.tie_reach is not None:  # Only where ties cannot make an element just anything.
         usual = norm(magnitudes(free.expected)) / max(free.expected.size, 1) ** 0.5
-        allowance = np.minimum(allowance, tensor.drift * usual) * (allowance < usual)
+        allowance = np.minimum(allowance, tensor.tie_reach * usual) * (allowance < usual)
     return np.asarray(repeated | (free.error <= allowance))
