@@ -35,7 +35,6 @@ def running_server(repository: Path, log: Path) -> Iterator[str]:
     libraries = home.parents[1] / "nvidia_pytriton.libs", sysconfig.get_config_var("LIBDIR")
     environment = os.environ | {
         "PATH": _joined(Path(sys.executable).parent, os.environ.get("PATH")),
-        "PYTHONPATH": _joined(Path(__file__).parents[1], *sys.path),
         "LD_LIBRARY_PATH": _joined(*libraries, os.environ.get("LD_LIBRARY_PATH")),
     }
     with socket.create_server(("127.0.0.1", 0)) as probe:

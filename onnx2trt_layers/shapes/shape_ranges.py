@@ -26,7 +26,7 @@ CHEAP_TO_CHECK = 2**26
 #: A model whose sizes depend on data is checked at shapes that keep them all under about this.
 SLOW_TO_CHECK = 2**28
 
-_LENGTH_SPAN = 256
+_LENGTH_SPAN, _ROUNDING_BITS = 256, 5
 #: For an input that chooses a branch: above the codes that models know, as sampling rates.
 _OTHER_CODE = 2**18
 _AUDIO_TO_CHECK, _SIDE_TO_CHECK = 8000, DEFAULT_RANGES["image"][1]
@@ -86,7 +86,7 @@ class RangeSearch:
             return self._choose()
 
     def _choose(self) -> Ranges:
-        opt = self._settle(1, {axis.symbol: _opt_limits(axis) for axis in self.axes})
+        opt = self._rounded(self._settle(1, {axis.symbol: _opt_limits(axis) for axis in self.axes}))
         low = self._settle(0, {a.symbol: _min_limits(a, opt[a.symbol]) for a in self.axes}, opt)
         # A model that needs hundreds of steps for one frame, as for raw audio, is fed many more.
         self._longest = {
@@ -103,6 +103,19 @@ class RangeSearch:
             probes.append(high)
         probes = [point for i, point in enumerate(probes) if point not in probes[:i]]
         return Ranges((low, opt, high), probes, self, self._wanted)
+
+    def _rounded(self, opt: Point) -> Point:
+        """Strides give neighbouring sizes one result, as for Whisper's 2,999 and 3,000 frames.
+
+        The search stops at the nearest of them, and the model is for the roundest.
+        """
+        for axis in self.axes:
+            size, highest = opt[axis.symbol], _opt_limits(axis)[1]
+            if size > _default(axis, 1) > 1:
+                rounder = (-(-size // 2**bits) * 2**bits for bits in range(_ROUNDING_BITS, 0, -1))
+                near = (n for n in rounder if size < n <= min(highest, size * 9 // 8))
+                opt = next(filter(self.takes, (opt | {axis.symbol: n} for n in near)), opt)
+        return opt
 
     def _with_pairs(self, high: Point) -> Point:
         """Memory must not fix a batch at 1: a diffusion model's guidance, for one, needs 2."""

@@ -129,6 +129,17 @@ def test_axes_of_one_name_part_where_the_graph_says_that_they_differ():
     assert takes(lowered_of(model), text=(2, 1, 500), pitch=(2, 1, 1000))
 
 
+@pytest.mark.parametrize(("stride", "frames"), [(2, 3000), (4, 1000), (8, 400)])
+def test_of_sizes_that_fit_one_table_the_round_one_is_typical(stride, frames):
+    model = parse(
+        "(float[batch,4,encoder_sequence_length] x) => (float[?,4,?] y)"
+        f" {{ c = Conv<strides=[{stride}], pads=[1,1]>(x, w) y = Add(c, positions) }}",
+        w=data((4, 4, 3)),
+        positions=data((4, frames // stride)),
+    )
+    assert lowered_of(model).profile.shapes["x"].opt == (1, 4, frames)
+
+
 def test_valid_sizes_are_found_beyond_invalid_ones():
     model = parse("(float[n] x) => (float[?,?] y) { y = Reshape(x, s) }", s=np.int64([-1, 4099]))
     assert takes(lowered_of(model), x=(4099,))
