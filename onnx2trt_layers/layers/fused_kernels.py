@@ -4,7 +4,8 @@ Any layer that is not known to end a kernel counts as fusable.
 """
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -48,6 +49,8 @@ class Fused:
     #: Only a convolution that has several; and only a 1-D one.
     shared_convolution: bool = False
     shared_line: bool = False
+    #: A step from a loop's state to its next value, which may overwrite the state.
+    updated: bool = False
     #: The tensors in memory that it reads: whole; in a slice of size 1; in that, broadcast.
     whole: Names = frozenset()
     thin: Names = frozenset()
@@ -107,6 +110,7 @@ def _after(net: Network, layer: Any, kind: str, fed: list[tuple[Any, Fused]], ou
         scaled=2 if first.scaled == 1 and len(fed) == 1 and _is_scaling(layer, kind) else 0,
         divided=_divided(layer, kind, fed),
         shared=any(fused.shared for _, fused in fed),
+        updated=any(fused.updated for _, fused in fed),
         reduced=any(fused.reduced and tuple(t.shape) == shape for t, fused in fed),
         whole=frozenset().union(*(fused.whole for _, fused in fed)),
         thin=frozenset().union(*(fused.thin for _, fused in fed)),
@@ -167,6 +171,19 @@ def follows_convolution(net: Network, tensor: Any) -> bool:
     sources = _producers(net, [tensor], (*_POINTWISE, "CONCATENATION", "POOLING", "RESIZE"))
     images = (layer for layer in sources if set(tuple(layer.get_output(0).shape)[2:]) != {1})
     return any(net.kind_of(layer) in _PRODUCTS[1:] for layer in images)
+
+
+def state_updates(net: Network, layers: Iterable[Any]) -> dict[str, set[str]]:
+    """By tensor, the states of loops whose next values follow from it element by element."""
+    found = defaultdict[str, set[str]](set)
+    for recurrence in (layer for layer in layers if net.kind_of(layer) == "RECURRENCE"):
+        state, waiting = recurrence.get_output(0).name, [*inputs_of(recurrence).values()][1:]
+        while waiting:
+            layer = net.producers.get(name := waiting.pop().name)
+            if layer and state not in found[name] and net.kind_of(layer) in _RESHAPES + _POINTWISE:
+                waiting += inputs_of(layer).values()
+                found[name].update([state] if net.kind_of(layer) in _POINTWISE else ())
+    return found
 
 
 def _producers(net: Network, tensors: list[Any], through: tuple[str, ...]) -> Iterator[Any]:

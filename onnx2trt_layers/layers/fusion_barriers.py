@@ -17,6 +17,7 @@ from onnx2trt_layers.layers.fused_kernels import (
     fused_after,
     in_memory,
     is_vector_product,
+    state_updates,
 )
 from onnx2trt_layers.limits import MAX_RANK
 from onnx2trt_layers.network import Network, Value
@@ -41,6 +42,7 @@ _FLOATS = ("FLOAT", "HALF", "BF16")
 
 _NEED_A_COPY = (
     faults.SLICE_IN_REDUCTION,
+    faults.RECOMPUTED_STATE,
     faults.SHARED_BEFORE_RESIZE,
     faults.JOINED_SOFTMAX,
     faults.STRIDED_REDUCTION,
@@ -69,14 +71,18 @@ def add_barriers(net: Network) -> None:
         name: Fused(whole=frozenset([name]), shared=net.facts.has_convolutions)
         for name in shared_inputs
     }
+    updates = state_updates(net, layers)
     for layer in layers:
         kind, fed = net.kind_of(layer), []
+        # A slice that only leaves its loop, as a recurrent cell's does, is written once.
+        takes_parts = kind in REDUCTIONS or (kind == "SLICE" and readers[layer.get_output(0).name])
         for index, tensor in inputs[layer.name].items():
             fused = known.get(tensor.name) or in_memory(tensor)
             # No node makes an input, so there the reader is cut off.
             owner = net.producers.get(tensor.name, layer)
             is_asked = tensor.name in known and owner.metadata in unfused
-            fault = net.target.first_fault(_risks(net, layer, kind, tensor, fused))
+            risks = {faults.RECOMPUTED_STATE: bool(fused.updated and takes_parts)}
+            fault = net.target.first_fault(risks | _risks(net, layer, kind, tensor, fused))
             copy, wait = (Barrier(layer.metadata, kind, index, copies) for copies in (True, False))
             copies = is_asked or fault in _NEED_A_COPY or copy in net.attempt.barriers
             if copies or fault or (wait in net.attempt.barriers and tensor.dtype.name in _FLOATS):
@@ -88,6 +94,8 @@ def add_barriers(net: Network) -> None:
             fed.append((tensor, fused))
         for output in map(layer.get_output, range(layer.num_outputs)) if fed else ():
             fused = fused_after(net, layer, fed, output)
+            if fused.whole & updates[output.name]:
+                fused = replace(fused, updated=True)
             if readers[output.name] + output.is_network_output > 1:  # A product's kernel ends here.
                 is_computed = output.name not in fused.whole or kind in ("NORMALIZATION", "SOFTMAX")
                 is_line = kind == "CONVOLUTION" and tuple(output.shape)[3:] == (1,)

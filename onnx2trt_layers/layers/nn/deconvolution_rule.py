@@ -3,6 +3,7 @@
 The speed limits come from `benchmarks/deconvolution.py`.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
@@ -33,7 +34,7 @@ Deconvolve: TypeAlias = Callable[[Value, Value, Value | None, Window, int, Seque
 
 
 def choose_form(x: Value, window: Window, groups: int, shape: Sequence[Size]) -> Deconvolve:
-    net, fault = x.net, _fault(x, window, groups)
+    net, fault = x.net, _fault(x, window, groups, shape)
     lacks_type = x.dtype == dtypes.BFLOAT16 and not net.target.has(_bfloat16_layer)
     is_slower = _convolution_is_faster(x, window, shape)
     forms: tuple[Form[Deconvolve], ...] = (
@@ -55,13 +56,15 @@ def choose_form(x: Value, window: Window, groups: int, shape: Sequence[Size]) ->
     return net.choose(DECONVOLUTION, *forms, tunable=safe)
 
 
-def _fault(x: Value, window: Window, groups: int) -> Fault | None:
+def _fault(x: Value, window: Window, groups: int, shape: Sequence[Size]) -> Fault | None:
     strided = (n for n, stride in zip(x.shape[2:], window.strides, strict=True) if stride > 1)
     axes = zip(x.shape[2:], window.extents, window.strides, strict=True)
+    shortest = (max(dims.bounds(size)[0], 1) for size in shape[2:])
     risks = {
         faults.GROUPED_DECONVOLUTION: groups > 1,
         faults.DECONVOLUTION_3D: window.rank == 3,
         faults.STRIDED_UNIT_AXIS: any(dims.bounds(size)[0] < 2 for size in strided),
+        faults.CROPPED_DECONVOLUTION: any(map(operator.lt, shortest, window.strides)),
         faults.DECONVOLUTION_GAPS: any(n != 1 and extent < stride for n, extent, stride in axes),
     }
     return x.net.target.first_fault(risks)

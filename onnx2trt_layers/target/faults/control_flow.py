@@ -19,6 +19,24 @@ SWAPPED_STATES = Fault(
     ),
 )
 
+RECOMPUTED_STATE = Fault(
+    "recomputed_state",
+    network="a loop that computes a state's next value, and then reduces or slices that",
+    symptom="the state is overwritten, and its update is applied again",
+    remedy="a barrier between them",
+    reproducer=Reproducer(
+        """(float[n, 3] x, bool start) => (y) <int64 trips = {2}, float most = {100}> {
+            y = Loop<body = body (int64 i, bool on, state) => (bool go, twice) {
+                twice = Add(state, state)
+                sizes = Abs(twice)
+                total = ReduceSum<keepdims = 0>(sizes)
+                go = Less(total, most)
+            }>(trips, start, x)
+        }""",
+        feeds=[{"x": (n, 3), "start": 1} for n in (2, 4, 1)],
+    ),
+)
+
 RESHAPE_IN_CONDITIONAL = Fault(
     "reshape_in_conditional",
     network="an Expand or Reshape in a branch, to a dynamic shape that the other may not have",

@@ -47,6 +47,19 @@ STRIDED_UNIT_AXIS = Fault(
     ),
 )
 
+CROPPED_DECONVOLUTION = Fault(
+    "cropped_deconvolution",
+    network="a deconvolution layer whose padding leaves an axis shorter than its stride",
+    symptom="no kernel",
+    remedy="another form of ConvTranspose",
+    reproducer=Reproducer(
+        """(float[1, 8, 2, 3] x) => (y) {
+            y = ConvTranspose<strides = [3, 2], pads = [2, 1, 2, 2]>(x, w)
+        }""",
+        {"w": (8, 4, 3, 5)},
+    ),
+)
+
 DECONVOLUTION_GAPS = Fault(
     "deconvolution_gaps",
     network="a deconvolution layer whose stride is longer than its kernel",
