@@ -30,11 +30,6 @@ A conversion on the GPU finds these, and repairs them or fails.
 - After a run that scatters into an empty tensor, the next run in the same execution context reads
   outside its memory. A bundle's stages get further contexts for runs on empty tensors, which has
   not been tried on a GPU. For one plan, leave empty shapes out of the ranges.
-- One static FP16 network gives wrong values. Its input, one pixel wide, goes to a padded
-  convolution, a transpose and an instance normalization.
-  `python -m benchmarks.fuzz --seeds 1 --first 321873` shows it.
-- One ConvTranspose of a 2x3 image has no kernel, so its plan does not load. It has strides, a
-  dilation, uneven padding and a bias. The seed is 321795.
 """
 
 

@@ -3,6 +3,7 @@
 import logging
 import math
 from dataclasses import replace
+from functools import cache
 
 from onnx2trt_layers.accuracy.distances import CONSTANT, EMPTY
 from onnx2trt_layers.accuracy.inputs import batches
@@ -63,12 +64,10 @@ class Hearing:
             run.passed and (sample.slack or self.heard)
         )
         if self._may_calm and is_needed and not sample.variant and _is_chaotic(run):
-            for calmer in self._samples.calmer(heard):
-                if not _is_chaotic(again := self._verdict(calmer)):
-                    run, heard = again, calmer
-                    break
-            else:
-                self._may_calm = False
+            verdict = cache(self._verdict)
+            calmer = self._samples.calmer(heard, lambda other: not _is_chaotic(verdict(other)))
+            run, heard = (verdict(calmer), calmer) if calmer else (run, heard)
+            self._may_calm = calmer is not None
         is_wild = all(error.passed or error.doubt == CHAOTIC for error in run.outputs)
         if not run.passed and (is_wild or sample.slack):
             # The whole model may magnify any rounding on such inputs. Its parts magnify less.

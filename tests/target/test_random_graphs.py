@@ -5,10 +5,12 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.faults import attempt as attempt_reproducer
+from benchmarks.faults import lower_reproducer
 from benchmarks.fuzz.attempts import RIGHT, attempt, job_of
 from benchmarks.fuzz.graphs import FEWEST_NODES, MOST_NODES, random_case
 from benchmarks.fuzz.shrinking import shrunk
 from onnx2trt_layers.accuracy.reference.reference import Reference
+from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.target import faults
 from onnx2trt_layers.target.faults.entry import Reproducer
@@ -123,6 +125,14 @@ FOUND = {
         )
         for step in ("Relu", "Transpose<perm = [0, 1, 3, 2, 4]>")
     },
+    "groups of one channel, narrowed before their normalization": Reproducer(
+        """(float[3, 32, 15, 1] x) => (y) <int64[3] flat = {0, 32, -1}> {
+            r = Reshape(x, flat) h = Cast<to = 10>(r) v16 = CastLike(v, h) w16 = CastLike(w, h)
+            zeros = Sub(v16, v16) ones = Exp(zeros) i = InstanceNormalization(h, ones, zeros)
+            s = Shape(x) k = Reshape(i, s) m = Mul(k, w16) y = Add(m, w16)
+        }""",
+        {"v": (32,), "w": (32, 1, 1)},
+    ),
     "a 3-D convolution, padded with a number": Reproducer(
         """(float[3, 64, 8, 8, 8] x) => (y) <int64[2] pads = {0, 1}, float half = {0.5},
             int64[1] last = {4}> {
@@ -157,6 +167,13 @@ FOUND = {
 @pytest.mark.parametrize("name", FOUND)
 def test_it_is_right_without_a_repair(name):
     assert attempt_reproducer(FOUND[name], target) == RIGHT
+
+
+def test_a_cast_does_not_hide_groups_of_one_channel():
+    found = FOUND["groups of one channel, narrowed before their normalization"]
+    net = lower_reproducer(found, target, Attempt()).net
+    (layer,) = (x for x in net.producers.values() if net.kind_of(x) == "NORMALIZATION")
+    assert tuple(layer.get_input(0).shape) == (3, 32, 15, 1)
 
 
 @pytest.mark.parametrize("seed", range(12))

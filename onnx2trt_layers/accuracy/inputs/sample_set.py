@@ -1,6 +1,6 @@
 """The inputs that a check runs on, each with the reference's outputs."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -311,10 +311,15 @@ class SampleSet:
                     ):
                         yield other, style
 
-    def calmer(self, sample: Sample) -> Iterator[Sample]:
-        """Gives seeded ones of the same shapes, on which a model may be less sensitive."""
-        if sample.point is not None:
-            yield from (x for x, _ in self._in_styles(Wanted(sample.point, 0), _CALMER))
+    def calmer(self, sample: Sample, is_calm: Callable[[Sample], bool]) -> Sample | None:
+        """Finds a seeded one of the same shapes that `is_calm`. Later ones start in its style."""
+        if sample.point is None:
+            return None
+        for other, style in self._in_styles(Wanted(sample.point, 0), _CALMER):
+            if is_calm(other):
+                self._styles.insert(0, style)
+                return other
+        return None
 
     def _first_bearable(
         self, candidates: Iterable[Arrays], variant: str, point: Point | None = None

@@ -19,8 +19,6 @@ from onnx2trt_layers.frontend.tensors import embed_external_data
 from onnx2trt_layers.network import Array, dtypes
 from onnx2trt_layers.network.dtypes import BFLOAT16, FLOAT32
 
-#: Threads lose ScatterND's updates of repeated indices, and give each LSTM row a scale of its own.
-_ONE_THREAD = ("ScatterND", "DynamicQuantizeLSTM")
 _MOST_THREADS = 16
 _EVALUATOR = f"onnx {onnx.__version__}'s evaluator"
 
@@ -95,7 +93,7 @@ def _onnxruntime(proto: onnx.ModelProto, model: Model) -> Run:
     options.enable_mem_pattern = False
     options.enable_mem_reuse = False  # Planning it takes 20 s for a noisy copy of 8,000 nodes.
     each_run.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
-    if any(node.op_type in _ONE_THREAD for node in all_nodes(proto)):
+    if any(map(_needs_one_thread, all_nodes(proto))):
         options.intra_op_num_threads = 1
     elif hasattr(os, "sched_getaffinity"):  # It would take the cores that are not ours too.
         options.intra_op_num_threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS)
@@ -106,6 +104,12 @@ def _onnxruntime(proto: onnx.ModelProto, model: Model) -> Run:
         proto.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0
     )
     return lambda feeds: list(session.run(None, feeds, each_run))
+
+
+def _needs_one_thread(node: onnx.NodeProto) -> bool:
+    """Threads lose a scatter's sums at repeated indices, and give each LSTM row its own scale."""
+    reduces = any(each.name == "reduction" and each.s != b"none" for each in node.attribute)
+    return node.op_type == "DynamicQuantizeLSTM" or (node.op_type == "ScatterND" and reduces)
 
 
 def _onnx_evaluator(proto: onnx.ModelProto, model: Model) -> Run:

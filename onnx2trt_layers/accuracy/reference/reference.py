@@ -31,7 +31,8 @@ class _Question:
 
     model: Model
     wanted: tuple[tuple[str, DType | None], ...]
-    held: tuple[tuple[str, DType], ...] = ()
+    #: With their types and ranks. Without a rank, onnxruntime may infer sizes that do not load.
+    held: tuple[tuple[str, tuple[DType, int]], ...] = ()
     arithmetic: Arithmetic | None = None
     measured: tuple[str, ...] = ()
 
@@ -52,7 +53,7 @@ class _Copy:
             for name in {*node.output}.intersection(question.measured):
                 self._ends[name] = [new.op("ReduceMin", name), new.op("ReduceMax", name)]
             nodes += [node, *new.made]
-        graph.input.extend(value_info(*each) for each in question.held)
+        graph.input.extend(value_info(name, *kind) for name, kind in question.held)
         self._names = {name: own.get(name, name) for name, _ in question.wanted}
         outputs = [
             declared[name] if name in declared.keys() - own else value_info(self._names[name], kind)
@@ -157,7 +158,7 @@ class Reference:
         fits = all(feeds[name].shape[axis] == size for (name, axis), size in self.opened.items())
         order, results = list(left), dict[str, Array]()
         for model in filter(None, [self._original if fits else None, self.model]):
-            given = _known(model, {name: array.dtype for name, array in held.items()})
+            given = _known(model, {name: (x.dtype, x.ndim) for name, x in held.items()})
             watched = measured if model is self.model else ()
             if (asked := _known(model, left)) or watched:
                 question = _Question(
@@ -182,10 +183,11 @@ class Reference:
         return [evaluation.run(case)[result] for case in cases]
 
 
-def value_info(name: str, dtype: DType | None) -> onnx.ValueInfoProto:
+def value_info(name: str, dtype: DType | None, rank: int | None = None) -> onnx.ValueInfoProto:
     if dtype is None:
         return helper.make_empty_tensor_value_info(name)
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), None)
+    shape = None if rank is None else [None] * rank
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
 
 
 def _known(model: Model, types: Mapping[str, Kind]) -> tuple[tuple[str, Kind], ...]:

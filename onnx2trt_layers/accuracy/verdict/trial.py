@@ -1,6 +1,7 @@
 """Gathers the evidence about one set of inputs, as much of it as the doubt calls for."""
 
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -34,6 +35,8 @@ _RUNS, _FEW_RUNS, _COSTLY = (0, 3, 8, 32), (0, 1, 2, 4, 8, 16, 32), 2**22
 _LOUD = 4
 #: A sample with more slack than this gets more noise too.
 _FP32_SLACK = 2e-5
+#: So many large tensors are judged side by side.
+_THREADS = 4
 
 
 class Judge:
@@ -153,23 +156,30 @@ class Trial:
                 break
             if step > (4 if patient else 2) and not is_near:
                 break
-            is_near = True
             held.grow(count)
             if is_like_copy is not None and count > self._runs[1] and {*pending} & {*outputs}:
                 free = self._evidence(
                     {}, {n: actual[n] for n in outputs if n in actual}, frozen=False
                 )
                 free.grow(count)
-            for name in pending:
-                tensor = self._compared(name, {**shown, **actual}, held)
-                if free is not None and name in outputs:
-                    other = self._compared(name, {**shown, **actual}, free)
-                    reach = decisions.tie_reach if is_like_copy else None
-                    tensor = replace(tensor, free=other, tie_reach=reach)
-                unheld = self._sample.expected.get(name, tensor.expected)
-                errors[name] = judged(tensor, unheld, decisions.step(name))
-                is_near &= errors[name].passed or _nearly_passes(tensor)
+            verdict = partial(self._verdict, {**shown, **actual}, held, free, bool(is_like_copy))
+            with ThreadPoolExecutor(_THREADS) as pool:
+                found = [*(pool.map if self._is_costly else map)(verdict, pending)]
+            errors |= {error.name: error for error, _ in found}
+            is_near = all(is_close for _, is_close in found)
         return errors
+
+    def _verdict(
+        self, actual: Arrays, held: _Evidence, free: _Evidence | None, is_like_copy: bool, name: str
+    ) -> tuple[OutputError, bool]:
+        """Also tells whether the tensor passes or nearly does."""
+        tensor = self._compared(name, actual, held)
+        if free is not None and name in self._judge.outputs:
+            reach = self._decisions.tie_reach if is_like_copy else None
+            tensor = replace(tensor, free=self._compared(name, actual, free), tie_reach=reach)
+        unheld = self._sample.expected.get(name, tensor.expected)
+        error = judged(tensor, unheld, self._decisions.step(name))
+        return error, error.passed or _nearly_passes(tensor)
 
     def _is_hopeless(self, name: str, actual: Arrays, evidence: _Evidence) -> bool:
         is_tolerated = self._judge.tolerance.is_set and name in self._judge.outputs

@@ -22,6 +22,13 @@ class WholeFloats:
     floats: Value
 
 
+@dataclass(frozen=True)
+class OtherFloats:
+    """The origin of floats that were cast from floats. TensorRT's patterns reach across that."""
+
+    source: Value
+
+
 def cast(x: Value, to: DTypeLike, *, saturate: bool = True, round_mode: str = "up") -> Value:
     """Converts as C does: floats truncate to integers, and integers wrap around.
 
@@ -45,6 +52,8 @@ def cast(x: Value, to: DTypeLike, *, saturate: bool = True, round_mode: str = "u
     result = moved(x, reinterpret(x, dtype))
     if x.known is not None and dtypes.is_float(dtype):
         result.whole = x.known
+    if dtypes.is_float(x.dtype) and dtypes.is_float(dtype):
+        result.origin = OtherFloats(x)
     fits = x.dtype == dtypes.BOOL or (dtypes.is_integer(x.dtype) and _contains(dtype, x.dtype))
     return result if fits else wrap_around(result)
 

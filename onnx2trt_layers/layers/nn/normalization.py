@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from onnx2trt_layers.layers.elementwise.cast import cast, widened
+from onnx2trt_layers.layers.elementwise.cast import OtherFloats, cast, widened
 from onnx2trt_layers.layers.elementwise.operations import binary, unary
 from onnx2trt_layers.layers.fused_kernels import follows_convolution
 from onnx2trt_layers.layers.math.cumulative import shifted
@@ -79,10 +79,12 @@ def instance_norm(x: Value, scale: Value, bias: Value, epsilon: float) -> Value:
 def _in_groups(x: Value) -> Value | None:
     """The image or volume that `x` holds in groups, as PyTorch exports a group normalization."""
     plan = x.origin
+    while isinstance(plan, OtherFloats):
+        plan = plan.source.origin
     if x.rank != 3 or not isinstance(plan, Shuffle) or plan.second is not None:
         return None
     image = plan.source if plan.first is None else transpose(plan.source, plan.first)
-    return image if image.rank > 3 and image.shape[0] == x.shape[0] else None
+    return cast(image, x.dtype) if image.rank > 3 and image.shape[0] == x.shape[0] else None
 
 
 def _has_group_kernel(image: Value, groups: Size) -> bool:
