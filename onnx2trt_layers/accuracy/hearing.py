@@ -131,8 +131,14 @@ class Hearing:
     def _judged(self, sample: Sample, runs: list[Run], *, in_parts: bool) -> Comparison:
         """Gives the verdict on the first run that fails, or else on the first run."""
         on_gpu, found = self.subject.stage == "engine", list[tuple[OutputError, ...]]()
+        # Once a sample has passed whole, seeded ones are there for their shapes.
+        thins = bool(self.heard and sample.point is not None) and all(
+            run.tensors[name].shape == x.shape
+            for run in runs
+            for name, x in sample.expected.items()
+        )
         trial = self._trials.get(sample) or Trial(
-            self.judge, sample, on_gpu=on_gpu, is_stored=self.subject.is_stored
+            self.judge, sample, on_gpu=on_gpu, is_stored=self.subject.is_stored, thins=thins
         )
         if on_gpu:  # Its noisy runs serve larger batches too.
             self._trials[sample] = trial

@@ -1,11 +1,15 @@
 """Which shapes a check tries, and what it says of the things that it could not show."""
 
+import re
+
 import numpy as np
 import pytest
 
 import onnx2trt_layers
 from onnx2trt_layers.accuracy.distances import top1_agreement
 from onnx2trt_layers.accuracy.inputs import shapes
+from onnx2trt_layers.accuracy.verdict import trial
+from onnx2trt_layers.compiler.lowered import Lowered
 from tests.support.files import command, parse, save
 from tests.support.graphs import Graph
 
@@ -21,6 +25,24 @@ def test_every_axis_is_tried_at_its_maximum_and_beside_the_others():
     assert tried(report).max(0).tolist() == [16, 3, 2048, 2048]
     assert (tried(report) > 1).all(1).any()
     assert report.warnings == ()
+
+
+def test_a_huge_output_is_thinned_only_after_a_whole_one_has_passed(monkeypatch):
+    monkeypatch.setattr(trial, "_HUGE", 2**10)
+    model = parse("(float[length, 640] x) => (y) { y = Tanh(x) }")
+    real = Lowered.trace
+
+    def first_mismatch(length, place):
+        def spoiled(lowered, feeds):
+            y = real(lowered, feeds)["y"].copy()
+            y[place] += len(y) == length
+            return {"y": y}
+
+        monkeypatch.setattr(Lowered, "trace", spoiled)
+        return onnx2trt_layers.verify(model).first_mismatch().outputs[0].detail
+
+    assert "at [0, 1]" in first_mismatch(128, np.s_[0, 1])
+    assert re.search(r"at \[1023, 6[23]\d\]", first_mismatch(1024, np.s_[-1, -16:]))
 
 
 def test_a_maximum_that_costs_too_much_is_approached_and_named(monkeypatch):

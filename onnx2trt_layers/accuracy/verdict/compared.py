@@ -63,6 +63,8 @@ class Compared:
     #: If the engine mostly has the very bits of the copy that showed them: by what part of a usual
     #: element a few other ties may move one.
     tie_reach: float | None = None
+    #: If it is only every few columns of the tensor, their distance.
+    stride: int = 1
 
     @cached_property
     def error(self) -> Array:

@@ -87,6 +87,7 @@ def _about_worst(tensor: Compared, wrong: Mask) -> str:
     right = tensor.expected if decided is None or tensor.unheld is None else tensor.unheld
     worst = np.argmax(np.where(wrong, distance(tensor.actual, right), -1))
     place = [int(index) for index in np.unravel_index(worst, wrong.shape)]
+    place[-1] *= tensor.stride
     got, wanted = (f"{as_floats(x).flat[worst]:.7g}" for x in (tensor.actual, right))
     if decided is None:
         cause = "rounding explains" if tensor.tolerated is None else "the tolerance allows"

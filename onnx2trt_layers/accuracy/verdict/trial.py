@@ -37,6 +37,8 @@ _LOUD = 4
 _FP32_SLACK = 2e-5
 #: So many large tensors are judged side by side.
 _THREADS = 4
+#: Thinning leaves an output about so many elements. Dozens of noisy runs must fit into memory.
+_HUGE, _FEWEST_COLUMNS = 2**21, 64
 
 
 class Judge:
@@ -74,11 +76,25 @@ class Trial:
     """One sample, for the runs of a network on the CPU or else of its engine."""
 
     def __init__(
-        self, judge: Judge, sample: Sample, *, on_gpu: bool, is_stored: bool = False
+        self,
+        judge: Judge,
+        sample: Sample,
+        *,
+        on_gpu: bool,
+        is_stored: bool = False,
+        thins: bool = False,
     ) -> None:
-        self._judge, self._sample, self._on_gpu = judge, sample, on_gpu
-        self._is_stored = is_stored
+        """With `thins`, a huge output of floats is judged in every few of its columns."""
+        self._judge, self._on_gpu, self._is_stored = judge, on_gpu, is_stored
         self._decisions, lowered = judge.decisions, judge.lowered
+        whole = {*self._decisions.shown_in, *self._decisions.selected_from}
+        self._strides = {
+            name: min(x.size // _HUGE, x.shape[-1] // _FEWEST_COLUMNS) | 1
+            for name, x in sample.expected.items()
+            if thins and x.size > _HUGE and dtypes.is_float(x.dtype) and name not in whole
+        }
+        expected, ignored = self._thinned(sample.expected), self._thinned(sample.ignored)
+        self._sample = replace(sample, expected=expected, ignored=ignored)
         self._point = lowered.ends[1] | lowered.axes.point_of(sample.feeds)
         self._is_costly = lowered.cost(self._point) > _COSTLY
         self._runs = _FEW_RUNS if self._is_costly else _RUNS
@@ -91,6 +107,7 @@ class Trial:
         """
         decisions, outputs = self._decisions, self._judge.outputs
         seen = {name: given[name] for name in (*outputs, *decisions.selected_from) if name in given}
+        seen = self._thinned(seen)
         shown = decisions.read_off(seen, self._point)
         needed = [name for name in decisions.selected_from if name not in seen]
         needed += decisions.parts(self._point) if in_parts else ()
@@ -100,7 +117,7 @@ class Trial:
             errors = self.explain(seen, patient=in_parts or not (hidden or self._sample.slack))
             if not hidden or _all_pass(errors.values()):
                 return self._listed(errors, seen)
-        copy = show(needed + hidden)
+        copy = (shows := show(needed + hidden)) and self._thinned(shows)
         inner = {name: copy[name] for name in needed + hidden if copy and name in copy}
         is_like = copy is not None and _mostly_same([(seen[x], copy[x]) for x in outputs])
         errors = self.explain(inner | seen, is_like_copy=is_like)
@@ -110,6 +127,12 @@ class Trial:
         # A constant output says nothing of whether a stored engine is like the copy.
         is_blank = any(errors[name].doubt not in (None, CHAOTIC) for name in outputs)
         return self._listed(errors, seen if self._is_stored and is_blank else inner | seen)
+
+    def _thinned(self, tensors: Arrays) -> dict[str, Array]:
+        return {
+            name: x[..., :: self._strides[name]].copy() if name in self._strides and x.ndim else x
+            for name, x in tensors.items()
+        }
 
     def _listed(self, errors: Errors, tensors: Arrays) -> Errors:
         """An output that shows nothing is vouched for, if the floats before it show enough."""
@@ -199,13 +222,14 @@ class Trial:
         types = {name: decisions.types.get(name) for name in (*names, *operands, *others * frozen)}
         expected = sample.expected
         if held or types.keys() - expected.keys():
-            expected = reference.run(sample.feeds, types, held)
+            expected = self._thinned(reference.run(sample.feeds, types, held))
         fixed = {**held, **{name: expected[name] for name in others * frozen}}
         loudness = max(sample.slack / _FP32_SLACK, 1)
 
         def run(seed: int, gain: float) -> Arrays:
             noise = Noise(self._judge.arithmetic, self._point, self._on_gpu, seed, gain * loudness)
-            return reference.run(sample.feeds, {x: types[x] for x in names}, fixed, noise)
+            wanted = {name: types[name] for name in names}
+            return self._thinned(reference.run(sample.feeds, wanted, fixed, noise))
 
         self._kept = dict([*self._kept.items()][-2:])
         return self._kept.setdefault(key, _Evidence(held, expected, run, []))
@@ -231,6 +255,7 @@ class Trial:
             undefined if undefined.shape in ((), expected.shape) else NONE,
             judge.tolerance.allowance(expected, dtype) if is_tolerated else None,
             sample.slack,
+            stride=self._strides.get(name, 1),
         )
 
     def _decided(self, decision: Decision, actual: Array, evidence: _Evidence) -> Decided | None:
