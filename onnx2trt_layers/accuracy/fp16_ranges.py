@@ -13,7 +13,7 @@ from onnx2trt_layers.accuracy.inputs.sample_set import wanted_shapes
 from onnx2trt_layers.accuracy.reference.evaluation import ReferenceFailure
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.errors import ConversionError, UsageError
-from onnx2trt_layers.lowering.precision import finite_range
+from onnx2trt_layers.lowering.precision import LARGEST_SAFE, finite_range
 from onnx2trt_layers.lowering.sensitivity import keeps_own_types
 from onnx2trt_layers.network import Array, dtypes
 from onnx2trt_layers.network.definition import LONGEST_LABEL
@@ -35,8 +35,20 @@ _KEEP_VALUES = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Iden
 _AFFORDABLE = 2**26
 
 
-def measure_ranges(check: Check) -> Extremes:
-    """Measures the FP32 conversion that `check` was made for, on its inputs.
+def widened_ranges(check: Check, ranges: Extremes, feeds: Arrays) -> Extremes | None:
+    """Measures on further inputs. Gives None unless they take another node out of FP16."""
+
+    def unsafe(found: Extremes) -> set[str]:
+        return {label for label, ends in found.items() if max(map(abs, ends)) > LARGEST_SAFE}
+
+    wider = measure_ranges(check, [feeds])
+    for label, ends in ranges.items():
+        _widen(wider, label, np.array(ends))
+    return wider if unsafe(wider) - unsafe(ranges) else None
+
+
+def measure_ranges(check: Check, inputs: Sequence[Arrays] = ()) -> Extremes:
+    """Measures the FP32 conversion that `check` was made for, on its own inputs or on `inputs`.
 
     onnxruntime gives the tensors between nodes, in the runs that the check needs anyway. What lies
     inside a node takes a simulation of its layers. A node that is never reached stays in FP32.
@@ -55,7 +67,7 @@ def measure_ranges(check: Check) -> Extremes:
     chances = {node.outputs[0]: unit for node in graph.nodes if node.operator == "Softmax"}
     reference.measured = tuple(x for x in dict.fromkeys(source.values()) if x not in chances)
     try:
-        samples = [sample.feeds for sample in check.samples.samples]
+        samples = [*inputs] or [sample.feeds for sample in check.samples.samples]
         runs = [{**feeds, **chances, **reference.ranges(feeds)} for feeds in samples]
     except (ReferenceFailure, UsageError):  # It may not know a node that a plugin converts.
         reference.measured, runs = (), []

@@ -41,7 +41,7 @@ def next_attempt(job: Job, failed: Result) -> Attempt:
         if other := closer_attempt(failed.profiled, attempt, failed.lowered, check, limit):
             return other
         report = limit_failure(check, report, limit, all_in_fp32=True)
-    elif other := confining_nans(attempt, failed.lowered, report):
+    elif other := confining_nans(attempt, failed.lowered, report) or _without_overflow(failed):
         return other
     elif report.device and _engine_is_at_fault(job, report):
         _log.info("The simulation on the CPU is right, so TensorRT is at fault")
@@ -61,6 +61,17 @@ def confining_nans(attempt: Attempt, lowered: Lowered, report: AccuracyReport) -
         return None
     reason = "on the check's inputs it would spread a NaN or infinity further"
     return attempt.with_plain_nodes(sorted(nodes), reason)
+
+
+def _without_overflow(failed: Result) -> Attempt | None:
+    """The inputs that failed may be larger than those that FP16's ranges were measured on."""
+    from onnx2trt_layers.accuracy.fp16_ranges import widened_ranges  # It loads onnxruntime.
+
+    check, ranges, report = failed.check, failed.attempt.ranges, failed.accuracy
+    if not (ranges and check and report and report.failing_inputs and report.first_mismatch()):
+        return None
+    wider = widened_ranges(check, dict(ranges), report.failing_inputs)
+    return None if wider is None else replace(failed.attempt, ranges=wider)
 
 
 def diagnosis(job: Job, check: Check, report: AccuracyReport) -> AccuracyError:

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 import onnx2trt_layers as o2t
+from onnx2trt_layers.accuracy import fp16_ranges
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.pipeline import steps
 from onnx2trt_layers.pipeline.options import Options
-from tests.support.files import EXAMPLE, command
+from tests.support.files import EXAMPLE, command, parse
 from tests.support.graphs import Graph
 from tests.support.harness import check, checked, layer_kinds, layers_of
 
@@ -58,6 +59,19 @@ def test_what_overflows_stays_wide_through_shuffles():
     lowered, types = narrowed(g.finish(g.op("Tanh", g.op("Log", moved))))
     assert [name for name, dtype in types.items() if dtype == "float16"] == ["Mul_0", "Tanh_5"]
     assert "Exp_1" in lowered.net.notes["Kept in FP32: it would overflow on the check's inputs."]
+
+
+def test_an_overflow_at_shapes_that_were_not_measured_is_measured_then(monkeypatch):
+    measure, short = fp16_ranges.measure_ranges, [{"x": np.ones((2, 4), np.float32)}]
+    monkeypatch.setattr(fp16_ranges, "measure_ranges", lambda c, more=short: measure(c, more))
+    model = parse(
+        "(float[length, 4] x) => (y)"
+        " { a = Abs(x) s = ReduceSum(a, zero) m = Mul(s, k) y = Log(m) }",
+        k=np.float32(2000),
+        zero=np.int64([0]),
+    )
+    notes = o2t.convert(model, precision="fp16").report.notes
+    assert [note.nodes for note in notes if "overflow" in note.text] == [("Mul:m", "Log:y")]
 
 
 def test_a_constant_that_would_vanish_stays_wide():
