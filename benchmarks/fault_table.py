@@ -22,15 +22,6 @@ must wait for, and elsewhere a copy of the tensor.
 | Name | Network | Fault | Remedy |
 |---|---|---|---|
 """
-_NO_REMEDY = """
-## Faults without a remedy
-
-A conversion on the GPU finds these, and repairs them or fails.
-
-- After a run that scatters into an empty tensor, the next run in the same execution context reads
-  outside its memory. A bundle's stages get further contexts for runs on empty tensors, which has
-  not been tried on a GPU. For one plan, leave empty shapes out of the ranges.
-"""
 
 
 def page() -> str:
@@ -38,7 +29,7 @@ def page() -> str:
     found_in = " and ".join(sorted({fault.found_in for fault in entries}))
     rows = (f"| `{f.name}` | {f.network} | {f.symptom} | {f.remedy} |\n" for f in entries)
     introduction = _INTRODUCTION.format(found_in=found_in)
-    return "".join([introduction, *rows, _NO_REMEDY])
+    return "".join([introduction, *rows])
 
 
 if __name__ == "__main__":

@@ -14,7 +14,6 @@ import numpy as np
 from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.network import Array, DType, dtypes
 from onnx2trt_layers.runtime.device_arrays import BufferPool, DeviceArray, destination
-from onnx2trt_layers.runtime.plan_tag import MEMORY_BY_SHAPE, read_tag
 from onnx2trt_layers.target import cuda, log
 
 _ALIGNMENT = 256
@@ -43,11 +42,22 @@ class Context:
     """
 
     def __init__(
-        self, trt: Any, engine: Any, profile: int, stream: int, kernels: Any, strategy: str
+        self,
+        trt: Any,
+        engine: Any,
+        profile: int,
+        stream: int,
+        kernels: Any,
+        strategy: str,
+        *,
+        by_shape: bool,
     ) -> None:
-        """`strategy` is when TensorRT-RTX makes a shape's own kernels: EAGER, LAZY or NONE."""
+        """`strategy` is when TensorRT-RTX makes a shape's own kernels: EAGER, LAZY or NONE.
+
+        With `by_shape` it takes scratch memory for the shapes that it meets, not for the largest.
+        """
         has_several = engine.num_optimization_profiles > 1
-        self._has_own_scratch = bool(read_tag(engine.name).get(MEMORY_BY_SHAPE))
+        self.profile, self._has_own_scratch = profile, by_shape
         # STATIC takes the memory for the largest shapes of the largest profile.
         managed = "ON_PROFILE_CHANGE" if has_several else "STATIC"
         allocation = "USER_MANAGED" if self._has_own_scratch else managed
@@ -96,8 +106,11 @@ class Context:
     def await_runs(self) -> None:
         self._done.synchronize()
 
-    def configure(self, key: object, inputs: Mapping[str, Any]) -> None:
-        """Sets the shapes, and the values that feed shapes, and works out those of the outputs."""
+    def configure(self, key: object, inputs: Mapping[str, Any]) -> bool:
+        """Sets the shapes, and the values that feed shapes, and works out those of the outputs.
+
+        Gives False if that has spoiled a context `by_shape`, which must then not run again.
+        """
         self.key = None
         self.await_runs()  # Shapes must not change under a run.
         self._graphs.clear()
@@ -129,22 +142,25 @@ class Context:
                 )
         on_device = len(self._outputs) == len(self._pools)
         self._gives_nothing = on_device and not any(output.size for output in self._outputs)
-        if self._has_own_scratch and not self._gives_nothing:
-            self._reserve_scratch()
+        if self._has_own_scratch and not self._gives_nothing and not self._reserve_scratch():
+            return False
         self.key = key
+        return True
 
-    def _reserve_scratch(self) -> None:
+    def _reserve_scratch(self) -> bool:
         """Gives TensorRT the memory for the shapes at hand. It only grows, and in steps."""
         needed = 0
         with suppress(RuntimeError):
             needed = self.execution.update_device_memory_size_for_shapes()
         log.take_errors()
-        needed = needed or self._most_scratch
+        if not needed:  # From then on, TensorRT-RTX 1.6.1 would give its kernels a null address.
+            return False
         if self._scratch is None or self._scratch.size < needed:
             step = 0 if self._scratch is None else self._scratch.size * 3 // 2
             self._scratch = None  # Both may not fit.
             self._scratch = cuda.DeviceBuffer(max(needed, min(step, self._most_scratch)))
         self.execution.set_device_memory(self._scratch.address, self._scratch.size)
+        return True
 
     def _keep_on_host(self, name: str, array: Array) -> None:
         self._host_arrays[name] = array

@@ -19,7 +19,8 @@ from onnx2trt_layers.target.tensorrt import Plan
 _PREFIX = "onnx2trt-layers:"
 _VERSION = 2
 _LONGEST_NAME = 4096
-#: For a plan with a conditional, TensorRT-RTX 1.6.1 gives nonsense as the memory that shapes need.
+#: Asked what memory some shapes need, TensorRT-RTX 1.6.1 gives nonsense if the plan has a
+#: conditional. If it has a loop, the answer is plausible but the next run may be wrong.
 MEMORY_BY_SHAPE = "memory_by_shape"
 
 

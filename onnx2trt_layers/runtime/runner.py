@@ -13,7 +13,6 @@ import numpy as np
 
 from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.network import dtypes
-from onnx2trt_layers.runtime.bundle_steps import empty_axes
 from onnx2trt_layers.runtime.context import Context
 from onnx2trt_layers.runtime.device_arrays import (
     Outputs,
@@ -25,6 +24,7 @@ from onnx2trt_layers.runtime.device_arrays import (
 )
 from onnx2trt_layers.runtime.kernel_cache import KernelCache
 from onnx2trt_layers.runtime.plan_header import builder_of
+from onnx2trt_layers.runtime.plan_tag import MEMORY_BY_SHAPE, read_tag
 from onnx2trt_layers.runtime.profiles import Profile, Range, holding
 from onnx2trt_layers.runtime.signature import (
     SEED,
@@ -39,15 +39,13 @@ from onnx2trt_layers.target import cuda, log
 from onnx2trt_layers.target.target import Target, trial_plan
 from onnx2trt_layers.target.tensorrt import Plan, describe, register_standard_plugins
 
-#: Of those that ran on empty tensors. The one that was made first goes first.
-_KEPT_CONTEXTS = 8
+#: An engine that needs no more bytes of scratch memory for its largest shapes takes them at once.
+_LITTLE_MEMORY = 2**21
 
 
 class _ContextKey(NamedTuple):
     profile: int
     is_eager: bool
-    #: The inputs' axes that are empty in all of its runs.
-    empty_axes: frozenset[tuple[str, int]] = frozenset()
 
 
 class _PerThread(threading.local):
@@ -85,8 +83,8 @@ class Runner:
             self._read_profile(i) for i in range(self.engine.num_optimization_profiles)
         ]
         self.profile = self.profiles[0]
-        #: In a bundle's stage, the length at which each ruler stands for a size of 0.
-        self.ruler_offsets: Mapping[str, int] | None = None
+        is_large = self.engine.device_memory_size_v2 > _LITTLE_MEMORY
+        self._by_shape = is_large and bool(read_tag(self.engine.name).get(MEMORY_BY_SHAPE))
         self._device = cuda.current_device()
         self.thread = _PerThread()
         self._kernels, self._keeps_kernels, self._is_checked = None, False, False
@@ -112,9 +110,8 @@ class Runner:
                 self._kernels.save()
 
     def free_context(self, profile: int, *, cuda_graph: bool) -> None:
-        """Frees this thread's contexts for such runs, with their kernels."""
-        for key in [key for key in self.thread.contexts if key[:2] == (profile, cuda_graph)]:
-            del self.thread.contexts[key]
+        """Frees this thread's context for such runs, with its kernels."""
+        self.thread.contexts.pop(_ContextKey(profile, cuda_graph), None)
         self.thread.latest.pop(cuda_graph, None)
 
     def _read_profile(self, index: int) -> Profile:
@@ -165,8 +162,12 @@ class Runner:
         if context is None or context.key != key:
             context = self._context_for(inputs, handle, cuda_graph, profile)
             thread.latest[cuda_graph], is_new = context, context.key is None
-            if context.key != key:
+            if context.key != key and not context.configure(key, inputs):
+                self._by_shape = False
+                self.free_context(context.profile, cuda_graph=cuda_graph)
+                context = self._context_for(inputs, handle, cuda_graph, context.profile)
                 context.configure(key, inputs)
+                thread.latest[cuda_graph] = context
         targets = {}
         for name, array in (outputs or {}).items():
             check_output_name(name, self._tensor_names)
@@ -195,17 +196,13 @@ class Runner:
                 self._check_view(port, inputs[port.name])
         index = self.profiles_for(inputs)[0] if index is None else index
         contexts, cache = self.thread.contexts, self._kernels and self._kernels.runtime_cache
-        offsets = self.ruler_offsets
-        key = _ContextKey(
-            index, eager, frozenset() if offsets is None else empty_axes(inputs, offsets)
-        )
-        if key not in contexts:
-            if len(special := [other for other in contexts if other.empty_axes]) > _KEPT_CONTEXTS:
-                contexts.pop(special[0]).await_runs()
+        if (key := _ContextKey(index, eager)) not in contexts:
             if eager and self._is_checked and not self.profiles[index].is_static:
                 cache = None
             strategy = "EAGER" if eager else "NONE" if self._is_checked else "LAZY"
-            contexts[key] = Context(self._trt, self.engine, index, stream, cache, strategy)
+            contexts[key] = Context(
+                self._trt, self.engine, index, stream, cache, strategy, by_shape=self._by_shape
+            )
         return contexts[key]
 
     def _check_view(self, port: Port, view: Any) -> None:

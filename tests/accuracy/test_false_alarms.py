@@ -198,6 +198,18 @@ def test_a_functions_errors_need_not_cancel_in_a_difference():
     assert not judged(text, x, np.float16(wide[:1] - wide[1:] + 2**-8)).passed
 
 
+def test_a_fused_multiply_add_leaves_a_rest_between_equal_terms():
+    x = np.float16(np.random.default_rng(0).uniform(1, 2, 500))
+    text = """(float16[500] x) => (y) { p = Mul(x, k) a = Unsqueeze(p, one) b = Unsqueeze(p, zero)
+        y = Sub(a, b) }"""
+    weights = {"k": np.float16(1.05), "zero": np.int64([0]), "one": np.int64([1])}
+    exact = np.float32(x) * weights["k"]
+    fused = np.float16(exact[:, None] - np.float16(exact))
+    assert fused.diagonal().any()
+    assert judged(text, x, fused, **weights).passed
+    assert not judged(text, x, fused + np.eye(500, dtype=np.float16) / 16, **weights).passed
+
+
 def test_a_resized_zero_may_take_a_trace_of_its_neighbour_and_only_of_that():
     x = np.float32([[[0, 0, 0, 0, 0, 6, 0, 3]]])
     text = """(float[1, 1, 8] x) => (y) <float[3] scales = {1, 1, 3}> {

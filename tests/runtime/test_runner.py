@@ -3,7 +3,9 @@ import pytest
 
 import onnx2trt_layers as o2t
 from onnx2trt_layers.target import cuda
+from tests.converters.nn.test_recurrent import recurrent
 from tests.support.files import parse
+from tests.support.harness import check
 
 pytestmark = pytest.mark.gpu
 X = np.arange(-6, 6, dtype=np.float32).reshape(4, 3)
@@ -106,6 +108,26 @@ def test_a_context_takes_the_memory_of_the_shapes_that_it_has_met(cuda_graph):
     assert 2 * sizes[0] < sizes[3] == sizes[5]
 
 
+@pytest.fixture
+def always_by_shape(monkeypatch):
+    monkeypatch.setattr("onnx2trt_layers.runtime.runner._LITTLE_MEMORY", -1)
+
+
+@pytest.mark.parametrize("cuda_graph", [False, True])
+@pytest.mark.usefixtures("always_by_shape")
+def test_a_run_that_needs_no_memory_does_not_spoil_the_next(cuda_graph):
+    model = parse("(float[N] x) => (y) { n = Neg(x) y = ReduceSum(n) }")
+    engine = o2t.convert(model, min_shapes={"N": 0}, verify=False)
+    for size in (3, 0, 5, 0, 2):
+        assert engine.run([np.ones(size, np.float32)], cuda_graph=cuda_graph)["y"] == -size
+
+
+@pytest.mark.usefixtures("always_by_shape")
+def test_tensorrt_keeps_the_memory_of_an_engine_with_a_loop():
+    check(*recurrent("GRU", [(3, 1), (2, 4)], ["bias", "fed"]))
+
+
+@pytest.mark.usefixtures("always_by_shape")
 def test_tensorrt_keeps_the_memory_of_an_engine_with_a_conditional():
     text = """(float[N,3] x, bool asked) => (y) { y = If(asked) <
         then_branch = a () => (float[N,3] p) { p = Abs(x) },
@@ -168,8 +190,7 @@ def test_memory_is_steady_over_10000_calls(engine, monkeypatch):
     fresh = o2t.load_engine(engine.plan)
     for call in range(10_000):
         fresh.run([np.ones((1 + call // 10 % 64, 3), np.float32)])
-    scratch = fresh._runner.thread.latest[False]._scratch
-    assert sum(live.values()) == 2 * 64 * 3 * 4 + scratch.size
+    assert sum(live.values()) == 2 * 64 * 3 * 4
 
 
 @pytest.mark.parametrize("offset", [0, 1])

@@ -155,6 +155,12 @@ FOUND = {
         }""",
         dict.fromkeys("sb", (8,)),
     ),
+    "a ConvTranspose that is cropped to less than its stride": Reproducer(
+        """(float[1, 8, 2, 3] x) => (y) {
+            y = ConvTranspose<strides = [3, 2], pads = [2, 1, 2, 2]>(x, w)
+        }""",
+        {"w": (8, 4, 3, 5)},
+    ),
     "a grouped ConvTranspose of stride 1, then a norm": Reproducer(
         """(float[2, 4, 8, 5] x) => (y) <int64[1] last = {-1}> {
             c = ConvTranspose<group = 2>(x, w) y = ReduceL2(c, last)

@@ -212,6 +212,8 @@ class NoisyCopy:
             self._types |= {name: code for name, code in element_types(proto).items() if code}
         #: Attention's, whose rounding averages out over the keys.
         self._huge_weights: set[str] = set()
+        #: The tensors that hold results of arithmetic.
+        self._inexact: set[str] = set()
         #: The new inputs, by their purpose and the rounding that they serve.
         self._knobs: dict[tuple[str, Rounding], str] = {}
         opset = next((x.version for x in proto.opset_import if x.domain in ("", "ai.onnx")), 1)
@@ -269,16 +271,20 @@ class NoisyCopy:
         narrows = rounding.half is not None and any(
             self._types.get(x) in _FLOATS and arithmetic.half_of(x) is None for x in node.input
         )
+        moves_inexact = not self._inexact.isdisjoint(node.input)
         has_settings = op in ONLY_FIRST_INPUT and "Normalization" not in op
         for index in range(len(node.input[: 1 if has_settings else None])):
             name = node.input[index]
             is_rounded = narrows and arithmetic.half_of(name) is None
             if op not in _CHOOSING and not op.startswith("TreeEnsemble"):
                 is_amplified = rounding.terms != 1 or op not in _ARITHMETIC
+                is_amplified |= index == 0 and self._may_be_contracted(node)
                 is_rounded = not is_exact and (is_rounded or is_amplified)
             is_averaged = op == "MatMul" and name in self._huge_weights
             if is_rounded and self._types.get(name) in _FLOATS and not is_averaged:
                 node.input[index] = self._rounded(name, name, plain if index else summed)
+        if not is_exact or moves_inexact:
+            self._inexact.update(outputs)
         is_normalized = "Normalization" in op and self._types.get(first) == TensorProto.FLOAT
         if is_normalized and not arithmetic.is_quick(first, self._label):
             node.input[0] = self._scattered(node.input[0], Rounding(None, terms=rounding.terms))
@@ -302,6 +308,11 @@ class NoisyCopy:
             ):
                 self._scattered(moved, plain, self._largest_nearby(moved, name))
             self._nodes.made[-1].output[0] = name
+
+    def _may_be_contracted(self, node: NodeProto) -> bool:
+        """A fused multiply-add rounds one term and not the other, so equal ones do not cancel."""
+        is_sum = node.op_type in ("Add", "Sub") and len(self._inexact.intersection(node.input)) == 2
+        return is_sum and not self._arithmetic.is_quick(node.output[0], self._label)
 
     def _add_rounded_sums(self, node: NodeProto, rounding: Rounding) -> None:
         """Their operands are exact, and on its way even a small sum is of the usual size."""

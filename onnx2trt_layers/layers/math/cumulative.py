@@ -5,10 +5,8 @@ from collections.abc import Callable
 
 from onnx2trt_layers.layers.elementwise.carriers import wrap_around
 from onnx2trt_layers.layers.elementwise.cast import cast, widened
-from onnx2trt_layers.layers.movement.padding import never_empty
-from onnx2trt_layers.layers.movement.slice import narrow, strided_slice
+from onnx2trt_layers.layers.movement.slice import strided_slice
 from onnx2trt_layers.network import Value, dims, dtypes
-from onnx2trt_layers.target import faults
 from onnx2trt_layers.target.target import Capability
 
 #: A scan has a step for each doubling of the length, so a dynamic axis needs a limit.
@@ -20,10 +18,9 @@ def cumulative_sum(x: Value, axis: int, *, exclusive: bool = False, reverse: boo
     net, axis = x.net, x.axis(axis)
     if x.array is not None or 0 in x.shape or not net.target.has(_CUMULATIVE_LAYER):
         return scan(operator.add, 0, x, axis, exclusive=exclusive, reverse=reverse)
-    wide = widened(never_empty(x, [axis]) if net.target.has(faults.EMPTY_CUMULATIVE_SUM) else x)
+    wide = widened(x)
     settings = net.constant(axis, dtypes.INT32), net.trt.CumulativeOperation.SUM, exclusive, reverse
-    totals = net.add("cumulative", wide, *settings, dtype=wide.dtype, shape=wide.shape)
-    totals = narrow(totals, axis, 0, x.shape[axis])
+    totals = net.add("cumulative", wide, *settings, dtype=wide.dtype, shape=x.shape)
     totals.ceiling = None if x.ceiling is None else x.ceiling * (x.shape[axis] - exclusive)
     return cast(wrap_around(totals), x.dtype)
 

@@ -76,12 +76,6 @@ def pad_axis(x: Value, axis: int, before: Size, after: Size, fill: Value | None 
     return pad(x, pre, post, fill=fill)
 
 
-def never_empty(x: Value, axes: Sequence[int]) -> Value:
-    """Adds a zero at the end of each of these axes that may be empty."""
-    more = [int(axis in axes and dims.bounds(n)[0] < 1) for axis, n in enumerate(x.shape)]
-    return pad(x, [0] * x.rank, more)
-
-
 def _is_border(pre: tuple[int, ...], post: tuple[int, ...]) -> bool:
     return min(pre + post) >= 0 and not any(pre[:2] + post[:2])
 

@@ -60,11 +60,11 @@ def _fault(x: Value, window: Window, groups: int, shape: Sequence[Size]) -> Faul
     strided = (n for n, stride in zip(x.shape[2:], window.strides, strict=True) if stride > 1)
     axes = zip(x.shape[2:], window.extents, window.strides, strict=True)
     shortest = (max(dims.bounds(size)[0], 1) for size in shape[2:])
+    is_short = any(map(operator.lt, shortest, window.strides))
     risks = {
         faults.GROUPED_DECONVOLUTION: groups > 1,
         faults.DECONVOLUTION_3D: window.rank == 3,
-        faults.STRIDED_UNIT_AXIS: any(dims.bounds(size)[0] < 2 for size in strided),
-        faults.CROPPED_DECONVOLUTION: any(map(operator.lt, shortest, window.strides)),
+        faults.STRIDED_UNIT_AXIS: is_short or any(dims.bounds(size)[0] < 2 for size in strided),
         faults.DECONVOLUTION_GAPS: any(n != 1 and extent < stride for n, extent, stride in axes),
     }
     return x.net.target.first_fault(risks)

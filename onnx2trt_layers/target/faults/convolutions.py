@@ -36,7 +36,7 @@ DECONVOLUTION_3D = Fault(
 
 STRIDED_UNIT_AXIS = Fault(
     "strided_unit_axis",
-    network="a deconvolution layer with a stride on an axis of size 1",
+    network="a deconvolution layer with a stride on an axis of size 1, or longer than its result",
     symptom="no kernel, or wrong values",
     remedy="another form of ConvTranspose",
     reproducer=Reproducer(
@@ -44,19 +44,6 @@ STRIDED_UNIT_AXIS = Fault(
             y = ConvTranspose<strides = [3, 2]>(x, w)
         }""",
         {"w": (3, 2, 2, 3)},
-    ),
-)
-
-CROPPED_DECONVOLUTION = Fault(
-    "cropped_deconvolution",
-    network="a deconvolution layer whose padding leaves an axis shorter than its stride",
-    symptom="no kernel",
-    remedy="another form of ConvTranspose",
-    reproducer=Reproducer(
-        """(float[1, 8, 2, 3] x) => (y) {
-            y = ConvTranspose<strides = [3, 2], pads = [2, 1, 2, 2]>(x, w)
-        }""",
-        {"w": (8, 4, 3, 5)},
     ),
 )
 

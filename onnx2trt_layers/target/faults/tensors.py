@@ -92,20 +92,6 @@ RECIPROCAL_BEFORE_ROUNDING = Fault(
     ),
 )
 
-EMPTY_CUMULATIVE_SUM = Fault(
-    "empty_cumulative_sum",
-    network="a cumulative sum along an axis that may be empty",
-    symptom="after a run in which it is, the next reads outside its memory",
-    remedy="the axis gets a spare zero",
-    reproducer=Reproducer(
-        """(float[n] x) => (y) <int64 axis = {0}> {
-            totals = CumSum<exclusive = 1>(x, axis)
-            y = ReduceSum(totals)
-        }""",
-        feeds=[{"x": (0,)}, {"x": (5,)}],
-    ),
-)
-
 DYNAMIC_SORT = Fault(
     "dynamic_sort",
     network="the radix sort of a scatter with a reduction, at dynamic sizes",
