@@ -173,11 +173,22 @@ def follows_convolution(net: Network, tensor: Any) -> bool:
     return any(net.kind_of(layer) in _PRODUCTS[1:] for layer in images)
 
 
+def may_take_slices(layer: Any, kind: str) -> bool:
+    """Tells whether it is a reduction along an axis that is short, at least in some profile."""
+    sizes = enumerate(layer.get_input(0).shape) if kind in REDUCTIONS else ()
+    return any(size < _SHORT and size != 1 for axis, size in sizes if layer.axes >> axis & 1)
+
+
 def state_updates(net: Network, layers: Iterable[Any]) -> dict[str, set[str]]:
     """By tensor, the states of loops whose next values follow from it element by element."""
-    found = defaultdict[str, set[str]](set)
+    found, layers = defaultdict[str, set[str]](set), list(layers)
+    written = [layer.get_input(2) for layer in layers if net.kind_of(layer) == "SCATTER"]
+    # A kernel that ends in a scatter overwrites no state.
+    scattered = {layer.name for layer in _producers(net, written, _RESHAPES)}
     for recurrence in (layer for layer in layers if net.kind_of(layer) == "RECURRENCE"):
         state, waiting = recurrence.get_output(0).name, [*inputs_of(recurrence).values()][1:]
+        if any(layer.name in scattered for layer in _producers(net, waiting, _RESHAPES)):
+            continue
         while waiting:
             layer = net.producers.get(name := waiting.pop().name)
             if layer and state not in found[name] and net.kind_of(layer) in _RESHAPES + _POINTWISE:

@@ -17,6 +17,7 @@ from onnx2trt_layers.layers.fused_kernels import (
     fused_after,
     in_memory,
     is_vector_product,
+    may_take_slices,
     state_updates,
 )
 from onnx2trt_layers.limits import MAX_RANK
@@ -75,13 +76,13 @@ def add_barriers(net: Network) -> None:
     for layer in layers:
         kind, fed = net.kind_of(layer), []
         # A slice that only leaves its loop, as a recurrent cell's does, is written once.
-        takes_parts = kind in REDUCTIONS or (kind == "SLICE" and readers[layer.get_output(0).name])
+        is_slice = kind == "SLICE" and readers[layer.get_output(0).name] > 0
         for index, tensor in inputs[layer.name].items():
             fused = known.get(tensor.name) or in_memory(tensor)
             # No node makes an input, so there the reader is cut off.
             owner = net.producers.get(tensor.name, layer)
             is_asked = tensor.name in known and owner.metadata in unfused
-            risks = {faults.RECOMPUTED_STATE: bool(fused.updated and takes_parts)}
+            risks = {faults.RECOMPUTED_STATE: fused.updated and (is_slice or may_take_slices(layer, kind))}
             fault = net.target.first_fault(risks | _risks(net, layer, kind, tensor, fused))
             copy, wait = (Barrier(layer.metadata, kind, index, copies) for copies in (True, False))
             copies = is_asked or fault in _NEED_A_COPY or copy in net.attempt.barriers

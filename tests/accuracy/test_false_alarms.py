@@ -198,16 +198,18 @@ def test_a_functions_errors_need_not_cancel_in_a_difference():
     assert not judged(text, x, np.float16(wide[:1] - wide[1:] + 2**-8)).passed
 
 
-def test_a_fused_multiply_add_leaves_a_rest_between_equal_terms():
-    x = np.float16(np.random.default_rng(0).uniform(1, 2, 500))
-    text = """(float16[500] x) => (y) { p = Mul(x, k) a = Unsqueeze(p, one) b = Unsqueeze(p, zero)
-        y = Sub(a, b) }"""
-    weights = {"k": np.float16(1.05), "zero": np.int64([0]), "one": np.int64([1])}
-    exact = np.float32(x) * weights["k"]
-    fused = np.float16(exact[:, None] - np.float16(exact))
+@pytest.mark.parametrize(("name", "kind"), [("float16", np.float16), ("float", np.float32)])
+def test_a_fused_multiply_add_leaves_a_rest_between_equal_terms(name, kind):
+    x = kind(np.random.default_rng(0).uniform(1, 2, 300))
+    text = f"""({name}[300] x) => (y) {{ p = Mul(x, k) a = Unsqueeze(p, one) b = Unsqueeze(p, zero)
+        n = Neg(b) y = Add(a, n) }}"""
+    weights = {"k": kind(1.05), "zero": np.int64([0]), "one": np.int64([1])}
+    exact = np.float64(x) * weights["k"]
+    fused = kind(exact[:, None] - kind(exact))
     assert fused.diagonal().any()
     assert judged(text, x, fused, **weights).passed
-    assert not judged(text, x, fused + np.eye(500, dtype=np.float16) / 16, **weights).passed
+    far = fused + np.eye(300, dtype=kind) * 256 * np.finfo(kind).eps
+    assert not judged(text, x, far, **weights).passed
 
 
 def test_a_resized_zero_may_take_a_trace_of_its_neighbour_and_only_of_that():

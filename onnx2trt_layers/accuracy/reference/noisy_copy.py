@@ -272,17 +272,20 @@ class NoisyCopy:
             self._types.get(x) in _FLOATS and arithmetic.half_of(x) is None for x in node.input
         )
         moves_inexact = not self._inexact.isdisjoint(node.input)
+        is_contracted = self._types.get(first) in _FLOATS[:3] and self._may_be_contracted(node)
         has_settings = op in ONLY_FIRST_INPUT and "Normalization" not in op
         for index in range(len(node.input[: 1 if has_settings else None])):
             name = node.input[index]
             is_rounded = narrows and arithmetic.half_of(name) is None
             if op not in _CHOOSING and not op.startswith("TreeEnsemble"):
                 is_amplified = rounding.terms != 1 or op not in _ARITHMETIC
-                is_amplified |= index == 0 and self._may_be_contracted(node)
                 is_rounded = not is_exact and (is_rounded or is_amplified)
             is_averaged = op == "MatMul" and name in self._huge_weights
             if is_rounded and self._types.get(name) in _FLOATS and not is_averaged:
                 node.input[index] = self._rounded(name, name, plain if index else summed)
+        if is_contracted:
+            code, wide = self._types[first], self._nodes.as_float(node.input[0])
+            node.input[0] = self._nodes.op("Cast", self._scattered(wide, plain), to=code)
         if not is_exact or moves_inexact:
             self._inexact.update(outputs)
         is_normalized = "Normalization" in op and self._types.get(first) == TensorProto.FLOAT
