@@ -3,7 +3,6 @@
 import logging
 import math
 from dataclasses import replace
-from functools import cache
 
 from onnx2trt_layers.accuracy.distances import CONSTANT, EMPTY
 from onnx2trt_layers.accuracy.inputs import batches
@@ -64,10 +63,14 @@ class Hearing:
             run.passed and (sample.slack or self.heard)
         )
         if self._may_calm and is_needed and not sample.variant and _is_chaotic(run):
-            verdict = cache(self._verdict)
-            calmer = self._samples.calmer(heard, lambda other: not _is_chaotic(verdict(other)))
-            run, heard = (verdict(calmer), calmer) if calmer else (run, heard)
+            tried: dict[Sample, Comparison] = {}
+            calmer = self._samples.calmer(
+                heard, lambda x: not _is_chaotic(tried.setdefault(x, self._verdict(x)))
+            )
             self._may_calm = calmer is not None
+            if calmer is None and not run.passed:  # One that is as sensitive may yet have passed.
+                calmer = next((other for other in tried if tried[other].passed), None)
+            run, heard = (tried[calmer], calmer) if calmer else (run, heard)
         is_wild = all(error.passed or error.doubt == CHAOTIC for error in run.outputs)
         if not run.passed and (is_wild or sample.slack):
             # The whole model may magnify any rounding on such inputs. Its parts magnify less.
@@ -132,13 +135,17 @@ class Hearing:
         """Gives the verdict on the first run that fails, or else on the first run."""
         on_gpu, found = self.subject.stage == "engine", list[tuple[OutputError, ...]]()
         # Once a sample has passed whole, seeded ones are there for their shapes.
-        thins = bool(self.heard and sample.point is not None) and all(
+        is_further = bool(self.heard and sample.point is not None) and all(
             run.tensors[name].shape == x.shape
             for run in runs
             for name, x in sample.expected.items()
         )
         trial = self._trials.get(sample) or Trial(
-            self.judge, sample, on_gpu=on_gpu, is_stored=self.subject.is_stored, thins=thins
+            self.judge,
+            sample,
+            on_gpu=on_gpu,
+            is_stored=self.subject.is_stored,
+            is_further=is_further,
         )
         if on_gpu:  # Its noisy runs serve larger batches too.
             self._trials[sample] = trial

@@ -32,6 +32,8 @@ class Fused:
     #: A product; and after it, a cast to 16 bits.
     product: bool = False
     narrowed: bool = False
+    #: A product with several readers, which may all join it in its kernel.
+    shared_product: bool = False
     #: Whether it comes from merged attention heads; and from a matrix product after them.
     heads: bool = False
     projection: bool = False
@@ -106,6 +108,7 @@ def _after(net: Network, layer: Any, kind: str, fed: list[tuple[Any, Fused]], ou
     may_spread = (f.thin for t, f in fed if f.thin and _has_fewer_ones(tuple(t.shape), shape))
     return Fused(
         product=any(fused.product for _, fused in fed),
+        shared_product=any(fused.shared_product for _, fused in fed),
         narrowed=any(fused.narrowed or (fused.product and is_cast) for _, fused in fed),
         scaled=2 if first.scaled == 1 and len(fed) == 1 and _is_scaling(layer, kind) else 0,
         divided=_divided(layer, kind, fed),

@@ -82,7 +82,10 @@ def add_barriers(net: Network) -> None:
             # No node makes an input, so there the reader is cut off.
             owner = net.producers.get(tensor.name, layer)
             is_asked = tensor.name in known and owner.metadata in unfused
-            risks = {faults.RECOMPUTED_STATE: fused.updated and (is_slice or may_take_slices(layer, kind))}
+            risks = {
+                faults.RECOMPUTED_STATE: fused.updated
+                and (is_slice or may_take_slices(layer, kind))
+            }
             fault = net.target.first_fault(risks | _risks(net, layer, kind, tensor, fused))
             copy, wait = (Barrier(layer.metadata, kind, index, copies) for copies in (True, False))
             copies = is_asked or fault in _NEED_A_COPY or copy in net.attempt.barriers
@@ -104,6 +107,7 @@ def add_barriers(net: Network) -> None:
                     fused,
                     product=False,
                     narrowed=False,
+                    shared_product=fused.product or fused.shared_product,
                     shared=fused.shared or is_computed,
                     shared_convolution=fused.product and net.facts.has_convolutions,
                     shared_line=is_line and net.facts.has_1d_windows,
@@ -134,8 +138,9 @@ def _risks(net: Network, layer: Any, kind: str, tensor: Any, fused: Fused) -> di
     """Which faults may follow if `layer` is fused with what computes its input `tensor`."""
     if kind == "CAST" and tensor.dtype.name in _FLOATS:
         to = layer.get_output(0).dtype.name
+        is_truncated = to not in _FLOATS and (fused.product or fused.shared_product)
         return {
-            faults.CAST_AFTER_PRODUCT: fused.product and (fused.narrowed or to not in _FLOATS),
+            faults.CAST_AFTER_PRODUCT: is_truncated or (fused.product and fused.narrowed),
             faults.CAST_OF_SCALED_CONVOLUTION: fused.scaled == 2,
         }
     if kind in ("ELEMENTWISE", "SCALE"):
@@ -181,8 +186,15 @@ def _risks(net: Network, layer: Any, kind: str, tensor: Any, fused: Fused) -> di
         and kind == "SLICE"
         and layer.name in net.facts.padded_batches,
         faults.JOINED_CONV3D: fused.product and rank == 5 and (is_joined or is_filled),
-        faults.JOINED_SHARED_CONVOLUTION: fused.shared_convolution and rank > 3 and is_joined,
+        faults.JOINED_SHARED_CONVOLUTION: fused.shared_convolution
+        and rank > 3
+        and (is_joined or _grows_sides(layer, tensor)),
     }
+
+
+def _grows_sides(layer: Any, tensor: Any) -> bool:
+    sides = zip(tuple(tensor.shape)[2:], tuple(layer.get_output(0).shape)[2:], strict=True)
+    return any(after > before for before, after in sides)
 
 
 def _adds_a_border(layer: Any, kind: str) -> bool:

@@ -51,6 +51,8 @@ class Facts:
     requirements: dict[Dim, Requirement] = field(default_factory=dict)
     #: By choice and node, a condition and the form to take if the shape ranges break it.
     other_forms: dict[tuple[str, str], tuple[Dim, str]] = field(default_factory=dict)
+    #: The same, for a form to take if the condition holds at the largest shapes.
+    forms_at_most: dict[tuple[str, str], tuple[Size, str]] = field(default_factory=dict)
     #: By choice and node, the forms that the tuner may try.
     tunable: dict[tuple[str, str], tuple[str, ...]] = field(default_factory=dict)
     #: Whether the model has limits on its shapes that `requirements` cannot express.

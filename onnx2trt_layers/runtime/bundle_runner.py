@@ -10,7 +10,7 @@ from typing import Any
 from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.network import Array, DType, dtypes
 from onnx2trt_layers.runtime.bundle import Bundle, is_bundle
-from onnx2trt_layers.runtime.bundle_steps import Compute, Stage, execute
+from onnx2trt_layers.runtime.bundle_steps import Compute, Stage, execute, ruler_offsets
 from onnx2trt_layers.runtime.device_arrays import (
     Outputs,
     check_output_name,
@@ -45,9 +45,11 @@ class BundleRunner:
         #: By position in `steps`.
         self.runners: dict[int, Runner] = {}
         self._sessions: dict[int, Stage] = {}
+        offsets = ruler_offsets(self.steps)
         for position, step in enumerate(self.steps):
             if isinstance(step, Compute) and step.kind == "engine":
                 self.runners[position] = _cached_runner(trt, bundle.files[position], kernels)
+                self.runners[position].ruler_offsets = offsets
             elif isinstance(step, Compute):
                 from onnx2trt_layers.runtime.onnxruntime_stage import Session
 

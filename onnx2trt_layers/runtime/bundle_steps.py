@@ -66,6 +66,25 @@ Step: TypeAlias = Compute | Measure
 Stage: TypeAlias = Callable[[dict[str, Any]], Mapping[str, Any]]
 
 
+def ruler_offsets(steps: Sequence[Step]) -> dict[str, int]:
+    measures = (step for step in steps if isinstance(step, Measure))
+    return {bound.ruler: bound.offset for step in measures for bound in step.bounds}
+
+
+def empty_axes(inputs: Mapping[str, Any], offsets: Mapping[str, int]) -> frozenset[tuple[str, int]]:
+    """The axes of a stage's inputs that stand for a size of 0.
+
+    Runs in which they differ must not share a context: where TensorRT-RTX 1.6 sizes memory by
+    shape, a part of the network that once needed none keeps a null address.
+    """
+    return frozenset(
+        (name, axis)
+        for name, array in inputs.items()
+        for axis, length in enumerate(array.shape)
+        if length == offsets.get(name, 0)
+    )
+
+
 def execute(
     steps: Sequence[Step],
     stages: Mapping[int, Stage],

@@ -13,6 +13,7 @@ import numpy as np
 
 from onnx2trt_layers.errors import EngineError, UsageError
 from onnx2trt_layers.network import dtypes
+from onnx2trt_layers.runtime.bundle_steps import empty_axes
 from onnx2trt_layers.runtime.context import Context
 from onnx2trt_layers.runtime.device_arrays import (
     Outputs,
@@ -41,11 +42,15 @@ from onnx2trt_layers.target.tensorrt import Plan, describe, register_standard_pl
 
 #: An engine that needs no more bytes of scratch memory for its largest shapes takes them at once.
 _LITTLE_MEMORY = 2**21
+#: Of those that ran on empty tensors. The one that was made first goes first.
+_KEPT_CONTEXTS = 8
 
 
 class _ContextKey(NamedTuple):
     profile: int
     is_eager: bool
+    #: The inputs' axes that are empty in all of its runs.
+    empty_axes: frozenset[tuple[str, int]] = frozenset()
 
 
 class _PerThread(threading.local):
@@ -83,6 +88,8 @@ class Runner:
             self._read_profile(i) for i in range(self.engine.num_optimization_profiles)
         ]
         self.profile = self.profiles[0]
+        #: In a bundle's stage, the length at which each ruler stands for a size of 0.
+        self.ruler_offsets: Mapping[str, int] = {}
         is_large = self.engine.device_memory_size_v2 > _LITTLE_MEMORY
         self._by_shape = is_large and bool(read_tag(self.engine.name).get(MEMORY_BY_SHAPE))
         self._device = cuda.current_device()
@@ -110,8 +117,9 @@ class Runner:
                 self._kernels.save()
 
     def free_context(self, profile: int, *, cuda_graph: bool) -> None:
-        """Frees this thread's context for such runs, with its kernels."""
-        self.thread.contexts.pop(_ContextKey(profile, cuda_graph), None)
+        """Frees this thread's contexts for such runs, with their kernels."""
+        for key in [key for key in self.thread.contexts if key[:2] == (profile, cuda_graph)]:
+            self.thread.contexts.pop(key).await_runs()
         self.thread.latest.pop(cuda_graph, None)
 
     def _read_profile(self, index: int) -> Profile:
@@ -196,7 +204,11 @@ class Runner:
                 self._check_view(port, inputs[port.name])
         index = self.profiles_for(inputs)[0] if index is None else index
         contexts, cache = self.thread.contexts, self._kernels and self._kernels.runtime_cache
-        if (key := _ContextKey(index, eager)) not in contexts:
+        is_apart = self._by_shape or self.ruler_offsets
+        empty = empty_axes(inputs, self.ruler_offsets) if is_apart else frozenset()
+        if (key := _ContextKey(index, eager, empty)) not in contexts:
+            if len(special := [other for other in contexts if other.empty_axes]) > _KEPT_CONTEXTS:
+                contexts.pop(special[0]).await_runs()
             if eager and self._is_checked and not self.profiles[index].is_static:
                 cache = None
             strategy = "EAGER" if eager else "NONE" if self._is_checked else "LAZY"

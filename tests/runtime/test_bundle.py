@@ -14,6 +14,7 @@ from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.bench.runs import bench_engine
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.runtime.bundle import Bundle
+from onnx2trt_layers.runtime.bundle_steps import Measure, empty_axes, ruler_offsets
 from tests.compiler.stages.test_cuts import lowered_with, stretcher
 
 IMAGE = np.random.default_rng(3).standard_normal((1, 3, 64, 64), np.float32)
@@ -110,3 +111,15 @@ def test_a_size_past_its_bound_stops_the_engine():
 @pytest.mark.gpu
 def test_it_is_timed():
     assert bench_engine(onnx2trt_layers.load_engine(packed()[1]), {}, 5).latency.median > 0
+
+
+def test_runs_on_empty_tensors_are_told_from_the_others():
+    steps = Bundle.unpack(packed()[1]).steps
+    bound = next(b for step in steps if isinstance(step, Measure) for b in step.bounds if not b.min)
+
+    def axes_at(count):
+        inputs = {bound.ruler: bound.ruler_for(count), "rows": np.zeros((1, count, 4))}
+        return empty_axes(inputs, ruler_offsets(steps))
+
+    assert axes_at(0) == {(bound.ruler, 0), ("rows", 1)}
+    assert axes_at(1) == axes_at(2) == set()

@@ -11,6 +11,7 @@ from benchmarks.fuzz.graphs import FEWEST_NODES, MOST_NODES, random_case
 from benchmarks.fuzz.shrinking import shrunk
 from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.network.attempt import Attempt
+from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.passes.order import load_model
 from onnx2trt_layers.target import faults
 from onnx2trt_layers.target.faults.entry import Reproducer
@@ -161,6 +162,32 @@ FOUND = {
         }""",
         {"w": (8, 4, 3, 5)},
     ),
+    "groups of one channel, after a product of rows": Reproducer(
+        """(float16[1, 64, 17, 17] x) => (y) <int64[3] flat = {0, 64, -1}, int64[2] rows = {-1, 17},
+            int64[4] image = {1, 64, 17, 64}> {
+            u16 = CastLike(u, x) v16 = CastLike(v, x) w16 = CastLike(w, x)
+            matrix = Reshape(x, rows) p = MatMul(matrix, u16) t = Reshape(p, image)
+            zeros = Sub(v16, v16) ones = Exp(zeros) r = Reshape(t, flat)
+            i = InstanceNormalization(r, ones, zeros) k = Reshape(i, image)
+            m = Mul(k, w16) y = Add(m, w16)
+        }""",
+        {"u": (17, 64), "v": (64,), "w": (64, 1, 1)},
+    ),
+    "a product that is read twice, once as integers": Reproducer(
+        """(float[2, 5, 8] a, float[2, 8, 5] b, float[2, 5, 5] c) => (y) {
+            p = MatMul(a, b) m = Max(p, c) i = Cast<to = 6>(m) f = Cast<to = 1>(i) y = Min(f, p)
+        }"""
+    ),
+    "a dynamic convolution whose largest input gives one pixel": Reproducer(
+        "(float[n, 8, h, t] x) => (y) { y = Conv<strides = [5, 5], pads = [1, 0, 0, 0]>(x, w, b) }",
+        {"w": (32, 8, 3, 3), "b": (32,)},
+        [{"x": shape} for shape in ((1, 8, 2, 3), (9, 8, 6, 4), (4, 8, 5, 3))],
+    ),
+    "narrow groups on a dynamic column": Reproducer(
+        "(float[n, 32, h, 1] x) => (y) { y = Conv<group = 4, pads = [1, 1, 1, 1]>(x, w, b) }",
+        {"w": (32, 8, 3, 3), "b": (32,)},
+        [{"x": shape} for shape in ((1, 32, 1, 1), (3, 32, 3, 1))],
+    ),
     "a grouped ConvTranspose of stride 1, then a norm": Reproducer(
         """(float[2, 4, 8, 5] x) => (y) <int64[1] last = {-1}> {
             c = ConvTranspose<group = 2>(x, w) y = ReduceL2(c, last)
@@ -175,11 +202,20 @@ def test_it_is_right_without_a_repair(name):
     assert attempt_reproducer(FOUND[name], target) == RIGHT
 
 
-def test_a_cast_does_not_hide_groups_of_one_channel():
-    found = FOUND["groups of one channel, narrowed before their normalization"]
-    net = lower_reproducer(found, target, Attempt()).net
-    (layer,) = (x for x in net.producers.values() if net.kind_of(x) == "NORMALIZATION")
-    assert tuple(layer.get_input(0).shape) == (3, 32, 15, 1)
+@pytest.mark.parametrize(
+    ("name", "kind", "shape"),
+    [
+        ("groups of one channel, narrowed before", "NORMALIZATION", (3, 32, 15, 1)),
+        ("groups of one channel, after", "NORMALIZATION", (1, 64, 17, 64)),
+        ("a dynamic convolution whose largest", "CONVOLUTION", (-1, 72, 1, 1)),
+        ("narrow groups on", "CONVOLUTION", (-1, 64, -1, 1)),
+    ],
+)
+def test_the_faulty_kernel_gets_another_shape(name, kind, shape):
+    (found,) = (FOUND[each] for each in FOUND if each.startswith(name))
+    net = lower_reproducer(found, target, Attempt(Settings(forms={"convolution": "layer"}))).net
+    (layer,) = (x for x in net.producers.values() if net.kind_of(x) == kind)
+    assert tuple(layer.get_input(0).shape) == shape
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -118,7 +118,7 @@ class Arithmetic:
                 )
                 self._halves[layer.metadata] |= {dtype}.intersection(dtypes.HALVES)
                 self._products |= {layer.metadata} if kind in _PRODUCT_LAYERS else set()
-        self._is_deep = len(lowered.model.graph.nodes) > _MANY_NODES
+        self.is_deep = len(lowered.model.graph.nodes) > _MANY_NODES
         self.exact_tensors = _behind_sizes(lowered)
         #: The int32 tensors that are summed in FP16, or are computed from such sums.
         self.rounded_sums: set[str] = set()
@@ -136,11 +136,11 @@ class Arithmetic:
         """Whether a tensor's noise may leave out what only matters to few or tiny elements."""
         if max(map(abs, self.lowered.net.attempt.ranges.get(label, (1,)))) < _TINY:
             return False
-        return self._is_deep or self._size(name) >= _LARGE
+        return self.is_deep or self._size(name) >= _LARGE
 
     def is_outweighed(self, op: str, output: str) -> bool:
         """Whether a node's own rounding is lost in that of the products around it."""
-        if not (self._is_deep and self._products and op in _ON_SCORES):
+        if not (self.is_deep and self._products and op in _ON_SCORES):
             return False
         outputs = (declared.name for declared in self.lowered.model.graph.outputs)
         return self._size(output) >= _HUGE and output not in outputs

@@ -25,6 +25,7 @@ class Moves:
     runs: Sequence[tuple[Array, float]]
     #: Whether runs cost too much to wait for each element's own evidence.
     is_costly: bool = False
+    margin: float = MARGIN
 
     @cached_property
     def _moves(self) -> list[Array]:
@@ -50,7 +51,7 @@ class Moves:
         if not self.is_costly or own.size < _FEW**3:
             like = np.minimum(like, _LUCK * own)
         # The worst of more elements lies further out: among 4 million, by half as much again.
-        margin = MARGIN * (1 + max(math.log2(own.size / _FEW**3), 0) / 20)
+        margin = self.margin * (1 + max(math.log2(own.size / _FEW**3), 0) / 20)
         return np.asarray(margin * np.maximum(own, like))
 
     def repeats(self, actual: Array, slack: Array) -> Array:

@@ -19,6 +19,7 @@ from onnx2trt_layers.accuracy.verdict.after_near_tie import after_near_tie
 from onnx2trt_layers.accuracy.verdict.compared import NEAR_MISS, Compared, Mask
 from onnx2trt_layers.accuracy.verdict.left_open import left_open_by_onnx
 from onnx2trt_layers.accuracy.verdict.near_tie import near_tie
+from onnx2trt_layers.accuracy.verdict.noise import MARGIN
 from onnx2trt_layers.accuracy.verdict.quantization_step import quantization_step
 from onnx2trt_layers.accuracy.verdict.rounding import rounding
 from onnx2trt_layers.accuracy.verdict.unseen_near_tie import unseen_near_tie
@@ -132,5 +133,5 @@ def _doubt(tensor: Compared, counts: dict[str, int]) -> str | None:
             tensor.decided.allowances[name],
         )
         signal = magnitudes(floats - np.median(floats) * (floats.size > 1))
-    is_clear = allowance < signal / 2
+    is_clear = allowance * (MARGIN / tensor.moves.margin) < signal / 2
     return CHAOTIC if 2 * norm(signal * is_clear) ** 2 < norm(signal) ** 2 else None

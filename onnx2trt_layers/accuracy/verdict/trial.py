@@ -37,6 +37,8 @@ _LOUD = 4
 _FP32_SLACK = 2e-5
 #: So many large tensors are judged side by side.
 _THREADS = 4
+#: Through a deep 16-bit engine, as T5's decoder, a few of many errors lie so much further out.
+_HEAVY_TAILS = 2
 #: Thinning leaves an output about so many elements. Dozens of noisy runs must fit into memory.
 _HUGE, _FEWEST_COLUMNS = 2**21, 64
 
@@ -66,10 +68,11 @@ class _Evidence:
                 run = dict(self.run(seed, gain))
             self.runs.append((run, gain))
 
-    def moves(self, name: str, is_costly: bool) -> Moves:
+    def moves(self, name: str, is_costly: bool, margin: float) -> Moves:
         shape = self.expected[name].shape
         runs = [(run[name], gain) for run, gain in self.runs if name in run]
-        return Moves(self.expected[name], [x for x in runs if x[0].shape == shape], is_costly)
+        runs = [run for run in runs if run[0].shape == shape]
+        return Moves(self.expected[name], runs, is_costly, margin)
 
 
 class Trial:
@@ -82,22 +85,27 @@ class Trial:
         *,
         on_gpu: bool,
         is_stored: bool = False,
-        thins: bool = False,
+        is_further: bool = False,
     ) -> None:
-        """With `thins`, a huge output of floats is judged in every few of its columns."""
+        """A further sample is there for its shapes, after one that has passed.
+
+        Its huge outputs of floats are judged in every few of their columns.
+        """
         self._judge, self._on_gpu, self._is_stored = judge, on_gpu, is_stored
         self._decisions, lowered = judge.decisions, judge.lowered
         whole = {*self._decisions.shown_in, *self._decisions.selected_from}
         self._strides = {
             name: min(x.size // _HUGE, x.shape[-1] // _FEWEST_COLUMNS) | 1
             for name, x in sample.expected.items()
-            if thins and x.size > _HUGE and dtypes.is_float(x.dtype) and name not in whole
+            if is_further and x.size > _HUGE and dtypes.is_float(x.dtype) and name not in whole
         }
         expected, ignored = self._thinned(sample.expected), self._thinned(sample.ignored)
         self._sample = replace(sample, expected=expected, ignored=ignored)
         self._point = lowered.ends[1] | lowered.axes.point_of(sample.feeds)
         self._is_costly = lowered.cost(self._point) > _COSTLY
         self._runs = _FEW_RUNS if self._is_costly else _RUNS
+        is_wild = on_gpu and is_further and lowered.narrow_type and judge.arithmetic.is_deep
+        self._margin = MARGIN * (_HEAVY_TAILS if is_wild else 1)
         self._kept: dict[object, _Evidence] = {}
 
     def judge(self, given: Arrays, show: Show, *, in_parts: bool = False) -> Errors:
@@ -249,7 +257,7 @@ class Trial:
             actual[name],
             expected,
             unheld if unheld.shape == expected.shape else None,
-            evidence.moves(name, self._is_costly),
+            evidence.moves(name, self._is_costly, self._margin),
             dtype,
             None if decision is None or made is None else self._decided(decision, made, evidence),
             undefined if undefined.shape in ((), expected.shape) else NONE,
@@ -264,7 +272,7 @@ class Trial:
             return None
         known = {**expected, **evidence.held}
         allowances = {
-            x: evidence.moves(x, self._is_costly).allowance * (x not in evidence.held)
+            x: evidence.moves(x, self._is_costly, self._margin).allowance * (x not in evidence.held)
             for x in decision.floats
         }
         rounding = self._judge.arithmetic.of(node.label, node.op, [*node.inputs], decision.result)

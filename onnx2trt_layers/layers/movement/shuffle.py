@@ -1,7 +1,7 @@
 """The shuffle layer. A run of transposes and reshapes is merged before any layer is added."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onnx2trt_layers.errors import Invalid
@@ -23,6 +23,8 @@ class Shuffle:
     first: Permutation | None = None
     shape: Shape | None = None
     second: Permutation | None = None
+    #: What the last reshape was given, if that was merged with the steps before it.
+    given: Value | None = field(default=None, compare=False)
 
     @property
     def transposed_shape(self) -> Shape:
@@ -63,9 +65,8 @@ def reshape(x: Value, shape: Sequence[Size]) -> Value:
     if x.known is not None and (static := static_shape(shape)) is not None:
         return x.net.constant(x.known.reshape(static), x.dtype)
     plan = x.origin if isinstance(x.origin, Shuffle) and _ends_in_order(x.origin) else Shuffle(x)
-    return _defer(
-        Shuffle(plan.source, plan.first, None if shape == plan.transposed_shape else shape)
-    )
+    merged = None if shape == plan.transposed_shape else shape
+    return _defer(Shuffle(plan.source, plan.first, merged, given=x))
 
 
 def rearranged(

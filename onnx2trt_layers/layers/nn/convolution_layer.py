@@ -28,6 +28,7 @@ _FEW_CHANNELS = 16
 _COLOURS, _WIDEST_STRIDE = 3, 8
 #: `faults.NARROW_GROUPS` was not seen in groups of more channels, or of fewer maps.
 _NARROW_GROUP, _LEAST_MAPS = 8, 5
+_PIXELS, _ONE = "pixels of a convolution", "one"
 
 
 def convolution_layer(
@@ -48,7 +49,8 @@ def convolution_layer(
         x, kernel = unsqueeze(x, [3]), unsqueeze(kernel, [3])
         return squeeze(convolution_layer(x, kernel, bias, window.with_trailing_axis(), groups), [3])
     if static_shape(x.shape) is None and x.net.target.has(faults.CONVOLUTION_OF_ONE_PIXEL):
-        x, kernel, window = _for_one_pixel(with_static_axis(x, 1, channels), kernel, window)
+        x, window = _in_only_window(with_static_axis(x, 1, channels), window)
+        x, kernel, window = _for_one_pixel(x, kernel, window)
         channels = kernel.static(1, "the number of input channels") * groups
         if _is_row(x, window):
             x, kernel = squeeze(x, [2]), squeeze(kernel, [2])
@@ -83,6 +85,22 @@ def _taps_as_channels(
     return moved[0], moved[1], window.with_axis(axis, Window((1,), (1,), (1,), (0,), (0,)))
 
 
+def _in_only_window(x: Value, window: Window) -> tuple[Value, Window]:
+    """Makes the sides static, if the largest ones in the ranges give just one pixel."""
+    net, sides = x.net, x.shape[2:]
+    if static_shape(sides) is not None or max(window.kernel) == 1:
+        return x, window
+    pixels = dims.product(window.output_sizes(net, sides))
+    if net.attempt.forced_form(_PIXELS, net.label) != _ONE:
+        others, _ = net.facts.forms_at_most.get(place := (_PIXELS, net.label), (1, _ONE))
+        net.facts.forms_at_most[place] = others * dims.equal(pixels, 1), _ONE
+        return x, window
+    net.require(dims.equal(pixels, 1), "the convolution was converted for one pixel")
+    start, zeros = [-n for n in window.padding(sides)[0]], (0,) * window.rank
+    x = strided_slice(x, [0, 0, *start], [*x.shape[:2], *window.extents], mode="FILL")
+    return x, replace(window, pre=zeros, post=zeros, same=None)
+
+
 def _for_one_pixel(x: Value, kernel: Value, window: Window) -> tuple[Value, Value, Window]:
     """If the result is one pixel, the pixels that its taps meet as channels of one."""
     sizes = static_shape(x.shape[2:])
@@ -105,7 +123,9 @@ def _for_one_pixel(x: Value, kernel: Value, window: Window) -> tuple[Value, Valu
 
 def _has_narrow_groups(x: Value, kernel: Value, window: Window, groups: int) -> bool:
     maps, channels = (kernel.static(axis, "the number of channels") for axis in (0, 1))
-    is_image = window.rank == 2 and x.shape[3] != 1 and max(window.kernel) > 1
+    is_image = (
+        window.rank == 2 and max(window.kernel) > 1 and not x.shape[3] == window.kernel[1] == 1
+    )
     is_narrow = groups > 1 and 1 < channels <= _NARROW_GROUP and maps // groups >= _LEAST_MAPS
     return is_image and is_narrow and static_shape(x.shape) is None
 

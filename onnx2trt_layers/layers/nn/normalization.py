@@ -83,8 +83,11 @@ def _in_groups(x: Value) -> Value | None:
         plan = plan.source.origin
     if x.rank != 3 or not isinstance(plan, Shuffle) or plan.second is not None:
         return None
-    image = plan.source if plan.first is None else transpose(plan.source, plan.first)
-    return cast(image, x.dtype) if image.rank > 3 and image.shape[0] == x.shape[0] else None
+    first = plan.source if plan.first is None else transpose(plan.source, plan.first)
+    for image in (first, plan.given):
+        if image is not None and image.rank > 3 and image.shape[0] == x.shape[0]:
+            return cast(image, x.dtype)
+    return None
 
 
 def _has_group_kernel(image: Value, groups: Size) -> bool:

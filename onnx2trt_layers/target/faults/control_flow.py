@@ -21,7 +21,7 @@ SWAPPED_STATES = Fault(
 
 RECOMPUTED_STATE = Fault(
     "recomputed_state",
-    network="a loop that computes a state's next value, and then slices that, or reduces a short axis of it",
+    network="a loop that slices a state's next value, or reduces a short axis of it",
     symptom="the state is overwritten, and its update is applied again",
     remedy="a barrier between them",
     reproducer=Reproducer(

@@ -279,7 +279,7 @@ JOINED_CONV3D = Fault(
 
 JOINED_SHARED_CONVOLUTION = Fault(
     "joined_shared_convolution",
-    network="a convolution with several readers, one of which joins it on a spatial axis",
+    network="a convolution with several readers, one of which joins or pads it on a spatial axis",
     symptom="a convolution of the result gives wrong values",
     remedy=_BARRIER,
     reproducer=Reproducer(
