@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TypeAlias
 
@@ -15,7 +16,7 @@ from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.errors import ConversionError, UsageError
 from onnx2trt_layers.lowering.precision import LARGEST_SAFE, finite_range
 from onnx2trt_layers.lowering.sensitivity import keeps_own_types
-from onnx2trt_layers.network import Array, dtypes
+from onnx2trt_layers.network import Array, dims, dtypes
 from onnx2trt_layers.network.definition import LONGEST_LABEL
 from onnx2trt_layers.replay import ReplayError
 from onnx2trt_layers.runtime.bundle_steps import OutOfBounds
@@ -33,6 +34,8 @@ _IDLE = {"CONSTANT", "SHUFFLE", "SLICE", "CONCATENATION", "GATHER", "CAST", "SHA
 _KEEP_VALUES = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity")
 #: Nodes with `_SHRINKING` layers are simulated where all tensors have so many elements at most.
 _AFFORDABLE = 2**26
+#: A table with so many rows is a vocabulary. Its special tokens come first or last, or are BERT's.
+_VOCABULARY, _SPECIAL = 1000, (0, 1, 2, 3, 101, 102, -3, -2, -1)
 
 
 def widened_ranges(check: Check, ranges: Extremes, feeds: Arrays) -> Extremes | None:
@@ -69,6 +72,9 @@ def measure_ranges(check: Check, inputs: Sequence[Arrays] = ()) -> Extremes:
     try:
         samples = [*inputs] or [sample.feeds for sample in check.samples.samples]
         runs = [{**feeds, **chances, **reference.ranges(feeds)} for feeds in samples]
+        with suppress(ReferenceFailure):
+            for feeds in () if inputs or given else _with_special_tokens(lowered, samples):
+                runs.append({**feeds, **chances, **reference.ranges(feeds)})
     except (ReferenceFailure, UsageError):  # It may not know a node that a plugin converts.
         reference.measured, runs = (), []
         samples = [*given, *(wanted.feeds(lowered) for wanted in wanted_shapes(lowered, given))]
@@ -94,6 +100,25 @@ def measure_ranges(check: Check, inputs: Sequence[Arrays] = ()) -> Extremes:
             "\n  Give inputs that the model accepts with --inputs, or use --bf16."
         )
     return ranges
+
+
+def _with_special_tokens(lowered: Lowered, samples: Sequence[Arrays]) -> Iterator[Arrays]:
+    """Random tokens miss those at a vocabulary's ends, which give by far the largest values.
+
+    With its end-of-text token, T5's values are seven times as large as without.
+    """
+    tables = {
+        name: rows
+        for name, limits in lowered.net.facts.index_limits.items()
+        if isinstance(rows := min(limits, key=lambda n: dims.bounds(n)[1]), int)
+        if rows >= _VOCABULARY and name in lowered.net.inputs
+    }
+    roomy = (x for x in samples if all(x[name].size > len(_SPECIAL) for name in tables))
+    if tables and (feeds := min(roomy, key=lambda x: x[min(tables)].size, default=None)):
+        tokens = {name: feeds[name].copy() for name in tables}
+        for name, array in tokens.items():
+            array.reshape(-1)[1 : len(_SPECIAL) + 1] = np.mod(_SPECIAL, tables[name])
+        yield {**feeds, **tokens}
 
 
 def _layer_kinds(lowered: Lowered) -> dict[str, list[str]]:

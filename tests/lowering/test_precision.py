@@ -74,6 +74,18 @@ def test_an_overflow_at_shapes_that_were_not_measured_is_measured_then(monkeypat
     assert [note.nodes for note in notes if "overflow" in note.text] == [("Mul:m", "Log:y")]
 
 
+@pytest.mark.parametrize("token", [1, 102, 49_999])
+def test_special_tokens_are_measured_though_random_ones_miss_them(token):
+    table = Graph().data((50_000, 4))
+    table[token] = 300
+    model = parse(
+        "(int64[1, length] ids) => (y) { e = Gather(table, ids) m = Mul(e, e) y = Sqrt(m) }",
+        table=table,
+    )
+    lowered = steps.lower(steps.load(model, Options(settings=Settings("fp16"))))
+    np.testing.assert_allclose(lowered.replay({"ids": np.int64([[token]])})["y"], 300)
+
+
 def test_a_constant_that_would_vanish_stays_wide():
     g = Graph()
     x = g.input(np.array([0, 1, 2], np.float32))

@@ -183,7 +183,7 @@ FOUND = {
         {"w": (32, 8, 3, 3), "b": (32,)},
         [{"x": shape} for shape in ((1, 8, 2, 3), (9, 8, 6, 4), (4, 8, 5, 3))],
     ),
-    "narrow groups on a dynamic column": Reproducer(
+    "a square kernel on a dynamic column": Reproducer(
         "(float[n, 32, h, 1] x) => (y) { y = Conv<group = 4, pads = [1, 1, 1, 1]>(x, w, b) }",
         {"w": (32, 8, 3, 3), "b": (32,)},
         [{"x": shape} for shape in ((1, 32, 1, 1), (3, 32, 3, 1))],
@@ -208,7 +208,6 @@ def test_it_is_right_without_a_repair(name):
         ("groups of one channel, narrowed before", "NORMALIZATION", (3, 32, 15, 1)),
         ("groups of one channel, after", "NORMALIZATION", (1, 64, 17, 64)),
         ("a dynamic convolution whose largest", "CONVOLUTION", (-1, 72, 1, 1)),
-        ("narrow groups on", "CONVOLUTION", (-1, 64, -1, 1)),
     ],
 )
 def test_the_faulty_kernel_gets_another_shape(name, kind, shape):
@@ -216,6 +215,12 @@ def test_the_faulty_kernel_gets_another_shape(name, kind, shape):
     net = lower_reproducer(found, target, Attempt(Settings(forms={"convolution": "layer"}))).net
     (layer,) = (x for x in net.producers.values() if net.kind_of(x) == kind)
     assert tuple(layer.get_input(0).shape) == shape
+
+
+def test_a_column_gets_a_kernel_of_one_column():
+    net = lower_reproducer(FOUND["a square kernel on a dynamic column"], target, Attempt()).net
+    (layer,) = (x for x in net.producers.values() if net.kind_of(x) == "CONVOLUTION")
+    assert tuple(layer.kernel_size_nd) == (3, 1)
 
 
 @pytest.mark.parametrize("seed", range(12))

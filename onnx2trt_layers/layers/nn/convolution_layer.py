@@ -16,7 +16,7 @@ from onnx2trt_layers.layers.movement.shuffle import (
     unsqueeze,
     with_static_axis,
 )
-from onnx2trt_layers.layers.movement.slice import strided_slice
+from onnx2trt_layers.layers.movement.slice import narrow, strided_slice
 from onnx2trt_layers.layers.nn.pooling import window_taps
 from onnx2trt_layers.layers.nn.windows import Window, is_overpadded_line, padding_attributes
 from onnx2trt_layers.network import Size, Value, dims, dtypes
@@ -51,6 +51,7 @@ def convolution_layer(
     if static_shape(x.shape) is None and x.net.target.has(faults.CONVOLUTION_OF_ONE_PIXEL):
         x, window = _in_only_window(with_static_axis(x, 1, channels), window)
         x, kernel, window = _for_one_pixel(x, kernel, window)
+        kernel, window = _without_idle_taps(x, kernel, window)
         channels = kernel.static(1, "the number of input channels") * groups
         if _is_row(x, window):
             x, kernel = squeeze(x, [2]), squeeze(kernel, [2])
@@ -121,11 +122,20 @@ def _for_one_pixel(x: Value, kernel: Value, window: Window) -> tuple[Value, Valu
     return x, kernel, Window(ones, ones, ones, zeros, zeros)
 
 
+def _without_idle_taps(x: Value, kernel: Value, window: Window) -> tuple[Value, Window]:
+    """On a side that is and stays one pixel, all taps but one meet only padding."""
+    sides, one = x.shape[2:], Window((1,), (1,), (1,), (0,), (0,))
+    for axis in (axis for axis, size in enumerate(sides) if size == 1 < window.kernel[axis]):
+        before, step = window.padding(sides)[0][axis], window.dilations[axis]
+        tap = next((n for n in range(window.kernel[axis]) if n * step == before), None)
+        if tap is not None and window.output_sizes(x.net, sides)[axis] == 1:
+            kernel, window = narrow(kernel, 2 + axis, tap, 1), window.with_axis(axis, one)
+    return kernel, window
+
+
 def _has_narrow_groups(x: Value, kernel: Value, window: Window, groups: int) -> bool:
     maps, channels = (kernel.static(axis, "the number of channels") for axis in (0, 1))
-    is_image = (
-        window.rank == 2 and max(window.kernel) > 1 and not x.shape[3] == window.kernel[1] == 1
-    )
+    is_image = window.rank == 2 and x.shape[3] != 1 and max(window.kernel) > 1
     is_narrow = groups > 1 and 1 < channels <= _NARROW_GROUP and maps // groups >= _LEAST_MAPS
     return is_image and is_narrow and static_shape(x.shape) is None
 

@@ -101,9 +101,9 @@ RESIDUAL_RACE = Fault(
 
 CONVOLUTION_OF_ONE_PIXEL = Fault(
     "convolution_of_one_pixel",
-    network="a dynamic convolution that gives one pixel, with a kernel wider than 1",
+    network="a dynamic convolution that gives one pixel or a line, with a wider kernel",
     symptom="wrong values, in some runs",
-    remedy="the taps that meet data become channels, and a row becomes a column",
+    remedy="only the taps that meet data are kept, and a row becomes a column",
     reproducer=Reproducer(
         """(float[n, 128, 1, 1] x) => (y) {
             a = Conv<pads = [2, 2, 2, 2]>(x, v, bias)
