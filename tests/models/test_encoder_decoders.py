@@ -15,6 +15,10 @@ import onnx2trt_layers as o2t
 from benchmarks.speech import SAMPLE_RATE, piper_inputs
 from models.catalog import CACHE
 from models.examples.encoder_decoder import text_for
+from onnx2trt_layers.network.settings import Settings
+from onnx2trt_layers.pipeline import steps
+from onnx2trt_layers.pipeline.options import Options
+from onnx2trt_layers.runtime.profiles import ShapeRequest
 from tests.models.test_real_models import path_of
 from tests.support.files import ROOT, command
 
@@ -70,6 +74,17 @@ def in_onnxruntime(folder, part):
 def test_the_program_gives_sensible_text_in_onnxruntime(case):
     text = text_for(*case, *(in_onnxruntime(case[0], part) for part in PARTS))
     assert {"whisper": "my name", "t5": "Das Haus ist"}[case[0].name] in text
+
+
+@pytest.mark.models
+def test_the_encoder_in_fp16_does_not_overflow_on_real_input(case):
+    encoder, decoder = (in_onnxruntime(case[0], part) for part in PARTS)
+    options = Options(
+        settings=Settings("fp16"), profiles=(ShapeRequest.of(shapes={"batch_size": 1}),)
+    )
+    lowered = steps.lower(steps.load(next(case[0].rglob(f"{PARTS[0]}.onnx")), options))
+    simulated = SimpleNamespace(inputs=encoder.inputs, run=lowered.replay)
+    assert text_for(*case, simulated, decoder) == text_for(*case, encoder, decoder)
 
 
 @pytest.mark.models
