@@ -47,7 +47,7 @@ def _hints(declared: Declared, config: Config, told: Config, is_table: bool) -> 
     rank, is_float = len(shape), dtypes.is_float(declared.dtype)
     dynamic = ((i, n) for i, n in enumerate(shape) if not isinstance(n, int))
     roles = {i: role_by_name(n or "", i, rank) for i, n in dynamic}
-    lengths = [axis for axis, role in roles.items() if role in ("length", "encoded")]
+    lengths = [axis for axis, role in roles.items() if role == "length"]
     if is_table and rank <= 2 and list(roles) == [0]:
         return {0: AxisHint("rows", largest=_TABLE_ROWS)}
     if rank == 4 and (is_float or declared.dtype == dtypes.UINT8):
