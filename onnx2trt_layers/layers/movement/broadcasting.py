@@ -16,9 +16,24 @@ def broadcast_shape(net: Network, *shapes: Sequence[Size]) -> Shape:
                 fits = dims.equal(merged, size) + dims.equal(merged, 1) + dims.equal(size, 1)
                 listed = " and ".join(str(list(shape)) for shape in shapes)
                 net.require(dims.less(0, fits), f"the shapes {listed} do not broadcast")
+                if _is_clipped(size, merged) or _is_clipped(merged, size):
+                    net.prefer(dims.equal(merged, size), "the positions outgrow their table")
             merged = dims.broadcast(merged, size)
         result.append(merged)
     return tuple(reversed(result))
+
+
+def _is_clipped(rows: Size, length: Size) -> bool:
+    """Whether `rows` is `length` until a table ends. Its last row then broadcasts by accident."""
+    symbols = dims.symbols_of(rows)
+    if not (symbols > dims.symbols_of(length) and any(map(_is_limit, dims.atoms_of(rows)))):
+        return False
+    value_of = dims.Evaluator(dict.fromkeys(symbols, 2))
+    return value_of(rows) == value_of(length) != 1
+
+
+def _is_limit(atom: dims.Atom) -> bool:
+    return atom.op == "minimum" and any(isinstance(n, int) and n > 1 for n in atom.args)
 
 
 def require_broadcast(
