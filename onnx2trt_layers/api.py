@@ -106,7 +106,7 @@ def convert(
     )
     options = options.with_settings(
         static_profile=static_profile,
-        token_profile=static_profile,
+        further_profiles=static_profile,
         cache_length=cache_length,
         pad_outputs=pad_outputs,
     )

@@ -66,7 +66,7 @@ class Flags:
     opt_shapes: tuple[str, ...] = _flag(SHAPES, "--opt-shapes NAME:SHAPE,...", "The typical.", ())
     max_shapes: tuple[str, ...] = _flag(SHAPES, "--max-shapes NAME:SHAPE,...", "The largest.", ())
     static_profile: bool = _flag(
-        SHAPES, "--no-static-profile", "Add no profile for a typical shape or single tokens.", True
+        SHAPES, "--no-static-profile", "Add no profile only for speed or to save memory.", True
     )
 
     bf16: bool = _flag(PRECISION, "--bf16", "Compute in BF16.", False)
@@ -202,7 +202,7 @@ class Flags:
         )
         options = options.with_settings(cache_length=self.cache_length, static_profile=further)
         return replace(
-            options.with_settings(pad_outputs=self.pad_outputs, token_profile=further),
+            options.with_settings(pad_outputs=self.pad_outputs, further_profiles=further),
             tensorrt=self.tensorrt,
             compute_capabilities=parse_compute_capabilities(self.compute_capabilities),
             profiles=tuple(ShapeRequest.of(*profile) for profile in profiles),

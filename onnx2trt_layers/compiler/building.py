@@ -28,7 +28,7 @@ def build_plan(
     if refit is not None:
         refit.mark(config)
         tag = with_recipe(tag, refit.recipe.entry())
-    if not (net.facts.has_conditionals or net.facts.has_loops):
+    if net.facts.allows_memory_by_shape:
         tag = with_entry(tag, MEMORY_BY_SHAPE, 1)
     net.definition.name = with_description(tag, net, signature, profiles)
     log.take_errors()

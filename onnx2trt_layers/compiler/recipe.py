@@ -66,7 +66,7 @@ class Recipe:
             builder=replace(given.builder, **details["builder"], refittable=True),
             keep_fp32=tuple(details["keep_fp32"]),
             static_profile=False,  # The profiles include those that the conversion added.
-            token_profile=False,
+            further_profiles=False,
         )
         profiles = tuple(Profile.of_json(*sides) for sides in details["profiles"])
         digests = entry["graph"], entry["network"], entry["first_weights"]

@@ -106,3 +106,8 @@ class Facts:
     switches: set[str] = field(default_factory=set)
     #: The type and shape of each tensor of the main graph, by its name in the model.
     tensors: dict[str, tuple[DType, Shape]] = field(default_factory=dict)
+
+    @property
+    def allows_memory_by_shape(self) -> bool:
+        """TensorRT-RTX 1.6.1 misjudges the scratch memory that a shape needs in control flow."""
+        return not (self.has_loops or self.has_conditionals)

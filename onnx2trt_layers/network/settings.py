@@ -53,8 +53,8 @@ class Settings:
     fallback: str | None = None
     #: Whether to add a profile for the typical shapes, if the user names any.
     static_profile: bool = False
-    #: Whether to add a profile for single tokens, if the model has a key-value cache.
-    token_profile: bool = False
+    #: Whether to add profiles for single tokens and for small calls, where the model gains by them.
+    further_profiles: bool = False
     #: The length at which that cache is built, to be updated in place.
     cache_length: int | None = None
     #: The length to which outputs are padded, where theirs depends on data.

@@ -192,9 +192,15 @@ class Runner:
     trace = run
 
     def profiles_for(self, inputs: Mapping[str, Any]) -> list[int]:
-        """Those that hold the inputs, the fastest first."""
-        found = holding(self.profiles, inputs)
-        return sorted(found, key=lambda i: (found[i].distance(inputs), not found[i].is_static))
+        """Those that hold the inputs, the fastest first, and of those the smallest."""
+        memory_of = self.engine.get_device_memory_size_for_profile_v2
+
+        def rank(index: int) -> tuple[float, bool, int]:
+            profile = self.profiles[index]
+            memory = 0 if self._by_shape else memory_of(index)
+            return profile.distance(inputs), not profile.is_static, memory
+
+        return sorted(holding(self.profiles, inputs), key=rank)
 
     def _context_for(
         self, inputs: Mapping[str, Any], stream: int, eager: bool, index: int | None = None

@@ -93,7 +93,7 @@ def shaped(*sizes):
         (folded()[0], REFITTABLE.with_settings(keep_fp32=("MatMul",)), "fp16"),
         (folded()[0], shaped(4), None),
         (folded()[0], shaped(2, 8), None),
-        (genai_decoder(), REFITTABLE.with_settings(token_profile=True), None),
+        (genai_decoder(), REFITTABLE.with_settings(further_profiles=True), None),
         (genai_decoder(), REFITTABLE.with_settings(cache_length=200), None),
         (in_stages()[0], REFITTABLE, None),
     ],

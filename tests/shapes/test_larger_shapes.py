@@ -3,7 +3,7 @@ import shlex
 import numpy as np
 import pytest
 
-from onnx2trt_layers import UsageError, convert
+from onnx2trt_layers import UsageError, convert, verify
 from onnx2trt_layers.cli.shape_flags import parse_shapes
 from onnx2trt_layers.compiler.stages.planning import lower_in_stages
 from onnx2trt_layers.compiler.stages.staged import Staged
@@ -204,3 +204,50 @@ def test_the_profile_for_typical_shapes_keeps_its_number():
     largest = [profile.shapes["image"].max for profile in report.profiles]
     assert largest == [(16, 1024, 1024, 3), typical, (4, 2048, 2048, 3)]
     assert any(note.text.startswith("Profile 2 takes sizes") for note in report.notes)
+
+
+def test_the_last_row_of_a_sliced_table_is_no_way_past_its_end():
+    model = parse(
+        "(float[N,L,2] x, float[N,1,past,2] cache) => (float[?,?,2] y, float[?,?,?,?] present) {"
+        " start = Shape<start=2, end=3>(cache) n = Shape<start=1, end=2>(x) end = Add(start, n)"
+        " rows = Slice(table, start, end) y = Add(x, rows)"
+        " new = Unsqueeze(x, one) present = Concat<axis=2>(cache, new) }",
+        table=data((448, 2)),
+        one=np.int64([1]),
+    )
+    profiles = convert(model, verify=False).report.profiles
+    assert all(p.shapes["x"].max[1] + p.shapes["cache"].max[2] <= 448 for p in profiles)
+    assert takes(profiles, x=(16, 200, 2), cache=(16, 1, 0, 2))
+    assert takes(profiles, x=(16, 1, 2), cache=(16, 1, 447, 2))
+
+
+def listener(last="GRU<hidden_size=4>(t, w, r)"):
+    data = Graph().data
+    return parse(
+        "(float[N,samples] audio) => (float[?,?,?,?] y) { u = Unsqueeze(audio, one)"
+        f" f = Conv<strides=[320]>(u, frames) t = Transpose<perm=[2,0,1]>(f) y = {last} }}",
+        one=np.int64([1]),
+        frames=data((8, 1, 400)) / 20,
+        w=data((1, 12, 8)),
+        r=data((1, 12, 4)),
+    )
+
+
+def test_a_loop_over_audio_gets_a_profile_for_small_calls():
+    def largest(model, **options):
+        report = convert(model, verify=False, **options).report
+        return [profile.shapes["audio"].max for profile in report.profiles]
+
+    whole = (16, 30 * 48_000)
+    assert largest(listener()) == [whole, (1, 48_000)]
+    assert largest(listener("Unsqueeze(t, one)")) == [whole]
+    assert largest(listener(), static_profile=False) == [whole]
+    assert largest(listener(), max_shapes={"audio": whole}) == [whole]
+
+
+@pytest.mark.gpu
+def test_a_small_call_runs_in_that_profile():
+    engine = convert(listener())
+    feeds = [{"audio": data(shape)} for shape in [(1, 16_000), (2, 16_000)]]
+    assert [engine._runner.profiles_for(each) for each in feeds] == [[1, 0], [0]]
+    assert verify(listener(), engine, inputs=feeds).passed
