@@ -72,6 +72,8 @@ def layer_with_activation(draft: Draft, x: Tensor) -> Tensor:
 
 @drawn(1)
 def outer_sum(draft: Draft, x: Tensor) -> Tensor:
+    if x.arrays[-1].shape[-1] > 2**10:  # The sum would be too large even to try.
+        raise Misfit
     rows, columns = (draft.node("Unsqueeze", x, [axis]) for axis in (-1, -2))
     return draft.node("Add", rows, draft.node("Neg", columns))
 

@@ -1,6 +1,7 @@
 """What a check judges: a network that is simulated on the CPU, or its engine on the GPU."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -28,6 +29,8 @@ Arrays = Mapping[str, Array]
 _RUNS = 4
 #: Kernels for one more shape take seconds to compile. A larger network gets them only once.
 _FEW_LAYERS = 100
+#: With this many it gets them twice, as the kernels of one shape serve the next, at times wrongly.
+_MANY_CONVOLUTIONS = 8
 
 
 class Run(NamedTuple):
@@ -83,7 +86,8 @@ class Built(Replayed):
         super().__init__(lowered)
         self.runner, self.is_stored = _opened(lowered, plan), is_stored
         self.is_small = sum(x.net.definition.num_layers for x in lowered.networks) <= _FEW_LAYERS
-        self._specialized: list[object] = []
+        #: By a profile's typical shapes, those that kernels were made for.
+        self._specialized: defaultdict[str, list[object]] = defaultdict(list)
 
     def runs(self, feeds: Arrays) -> list[Run]:
         """Runs it several times in each way, and leaves out results that repeat in every bit."""
@@ -96,15 +100,24 @@ class Built(Replayed):
 
     def _ways(self, feeds: Arrays) -> Iterator[dict[str, Any]]:
         """In each profile that holds the inputs, on the general kernels and the shape's own."""
-        runner, tuned_for = self.runner, list[object]() if self.is_small else self._specialized
-        is_bundle = isinstance(runner, BundleRunner)
-        for index in [0] if isinstance(runner, BundleRunner) else runner.profiles_for(feeds):
-            yield (how := {} if is_bundle else {"profile": index})
-            profile = runner.profiles[index]
-            if (is_bundle or not profile.is_static) and profile.at_opt() not in tuned_for:
-                tuned_for.append(profile.at_opt())
-                yield how | {"cuda_graph": True}
-                if isinstance(runner, Runner) and not self.is_small:
+        runner = self.runner
+        if isinstance(runner, BundleRunner):
+            yield {}
+            if self.is_small or not self._specialized:
+                self._specialized[""] = []
+                yield {"cuda_graph": True}
+            return
+        most = 2 if len(self.lowered.net.facts.convolved_pixels) >= _MANY_CONVOLUTIONS else 1
+        shapes = [array.shape for array in feeds.values()]
+        for index in runner.profiles_for(feeds):
+            yield {"profile": index}
+            if runner.profiles[index].is_static or runner.needs_general_kernels(feeds, index):
+                continue
+            done = self._specialized[repr(runner.profiles[index].at_opt())]
+            if self.is_small or (len(done) < most and shapes not in done):
+                done.append(shapes)
+                yield {"profile": index, "cuda_graph": True}
+                if len(done) == most and not self.is_small:
                     runner.free_context(index, cuda_graph=True)
 
     def _open_copy(self, names: tuple[str, ...]) -> Callable[..., Arrays]:

@@ -18,6 +18,7 @@ REDUCTIONS = ("REDUCE", "SOFTMAX", "NORMALIZATION", "TOPK")
 _ENDS_KERNEL = (*_PRODUCTS, "POOLING", "CUMULATIVE", "SCATTER")
 _RESHAPES = ("SHUFFLE", "SQUEEZE", "UNSQUEEZE", "IDENTITY")
 _POINTWISE = ("ELEMENTWISE", "ACTIVATION", "PARAMETRIC_RELU", "UNARY", "CAST", "SCALE", "SELECT")
+_ARITHMETIC = ("ELEMENTWISE", "SCALE", "CAST")
 _HALVES = ("HALF", "BF16")
 #: TensorRT spells out a reduction of fewer elements, in slices.
 _SHORT = 8
@@ -34,6 +35,8 @@ class Fused:
     narrowed: bool = False
     #: A product with several readers, which may all join it in its kernel.
     shared_product: bool = False
+    #: A matrix product, and after it only arithmetic in its own type.
+    linear: bool = False
     #: Whether it comes from merged attention heads; and from a matrix product after them.
     heads: bool = False
     projection: bool = False
@@ -53,6 +56,8 @@ class Fused:
     shared_line: bool = False
     #: A step from a loop's state to its next value, which may overwrite the state.
     updated: bool = False
+    #: The rows of constants that it has combined with a matrix product.
+    rows: Names = frozenset()
     #: The tensors in memory that it reads: whole; in a slice of size 1; in that, broadcast.
     whole: Names = frozenset()
     thin: Names = frozenset()
@@ -80,6 +85,7 @@ def _after(net: Network, layer: Any, kind: str, fed: list[tuple[Any, Fused]], ou
             reduced=is_vector,
             dotted=is_vector and is_dynamic and output.shape[-1] == 1,
             product=kind in _PRODUCTS,
+            linear=kind == "MATRIX_MULTIPLY",
             scaled=int(is_bare),
             divided=int(kind in _PRODUCTS[1:]),
             pooled=kind == "POOLING" and output.shape[0] == 1,
@@ -109,7 +115,12 @@ def _after(net: Network, layer: Any, kind: str, fed: list[tuple[Any, Fused]], ou
     return Fused(
         product=any(fused.product for _, fused in fed),
         shared_product=any(fused.shared_product for _, fused in fed),
-        narrowed=any(fused.narrowed or (fused.product and is_cast) for _, fused in fed),
+        narrowed=any(f.narrowed or (is_cast and (f.product or f.shared_product)) for _, f in fed),
+        linear=kind in _ARITHMETIC
+        and any(f.linear and (t.dtype, tuple(t.shape)) == (output.dtype, shape) for t, f in fed),
+        rows=frozenset().union(
+            *(fused.rows for _, fused in fed), constant_rows(layer, fed) if first.linear else ()
+        ),
         scaled=2 if first.scaled == 1 and len(fed) == 1 and _is_scaling(layer, kind) else 0,
         divided=_divided(layer, kind, fed),
         shared=any(fused.shared for _, fused in fed),
@@ -119,6 +130,12 @@ def _after(net: Network, layer: Any, kind: str, fed: list[tuple[Any, Fused]], ou
         thin=frozenset().union(*(fused.thin for _, fused in fed)),
         spread=frozenset().union(*(fused.spread for _, fused in fed), *may_spread),
     )
+
+
+def constant_rows(layer: Any, fed: list[tuple[Any, Fused]]) -> Names:
+    """Gives the layer's inputs that are neither `fed` nor single numbers."""
+    rows = (tensor.name for tensor in inputs_of(layer).values() if set(tensor.shape) - {1})
+    return frozenset(rows).difference(tensor.name for tensor, _ in fed)
 
 
 def _part(output: Any) -> Names:

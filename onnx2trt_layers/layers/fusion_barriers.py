@@ -13,6 +13,7 @@ import numpy as np
 from onnx2trt_layers.layers.fused_kernels import (
     REDUCTIONS,
     Fused,
+    constant_rows,
     ends_in_normalized_line,
     fused_after,
     in_memory,
@@ -95,6 +96,11 @@ def add_barriers(net: Network) -> None:
                     tensor = (_copied if copies else awaited)(net, tensor)
                 layer.set_input(index, tensor)
                 fused = in_memory(tensor)
+            if _activates_linear_layer(layer, kind, fused) and net.target.has(
+                faults.BIAS_BEFORE_ACTIVATION
+            ):
+                with net.labelled(layer.metadata):
+                    layer.set_input(index, _negated_twice(net, tensor))
             fed.append((tensor, fused))
         for output in map(layer.get_output, range(layer.num_outputs)) if fed else ():
             fused = fused_after(net, layer, fed, output)
@@ -140,7 +146,7 @@ def _risks(net: Network, layer: Any, kind: str, tensor: Any, fused: Fused) -> di
         to = layer.get_output(0).dtype.name
         is_truncated = to not in _FLOATS and (fused.product or fused.shared_product)
         return {
-            faults.CAST_AFTER_PRODUCT: is_truncated or (fused.product and fused.narrowed),
+            faults.CAST_AFTER_PRODUCT: is_truncated or fused.narrowed,
             faults.CAST_OF_SCALED_CONVOLUTION: fused.scaled == 2,
         }
     if kind in ("ELEMENTWISE", "SCALE"):
@@ -149,6 +155,10 @@ def _risks(net: Network, layer: Any, kind: str, tensor: Any, fused: Fused) -> di
         return {
             faults.DIVIDED_CONVOLUTION: fused.divided == 2 and is_scaling,
             faults.SCALED_DOT_PRODUCT: fused.dotted,
+            faults.REPEATED_BIAS: has_constant
+            and (fused.product or fused.shared_product)
+            and bool(fused.rows & constant_rows(layer, [(tensor, fused)])),
+            faults.BIAS_BY_SAMPLE: fused.divided == 1 and _adds_by_sample(layer, kind, tensor),
             faults.SHARED_CONV1D: fused.shared_line and has_constant and len(tensor.shape) == 4,
         }
     if kind in REDUCTIONS or (is_vector_product(layer, kind) and fused.spread & fused.whole):
@@ -190,6 +200,23 @@ def _risks(net: Network, layer: Any, kind: str, tensor: Any, fused: Fused) -> di
         and rank > 3
         and (is_joined or _grows_sides(layer, tensor)),
     }
+
+
+def _activates_linear_layer(layer: Any, kind: str, fused: Fused) -> bool:
+    """Whether TensorRT may take it for the activation of a linear layer, or for a step of one."""
+    if not fused.linear or kind not in ("ACTIVATION", "UNARY"):
+        return False
+    function = (layer.op if kind == "UNARY" else layer.type).name
+    is_in_gelu = fused.shared_product and function in ("ERF", "TANH")
+    return is_in_gelu or function in ("RELU", "GELU_ERF", "GELU_TANH")
+
+
+def _adds_by_sample(layer: Any, kind: str, images: Any) -> bool:
+    """Whether it adds one number to each of several images."""
+    if kind != "ELEMENTWISE" or layer.op.name not in ("SUM", "SUB") or len(images.shape) < 3:
+        return False
+    shapes = (tuple(t.shape) for t in inputs_of(layer).values() if t.name != images.name)
+    return any(batch != 1 and set(rest) == {1} for batch, *rest in shapes)
 
 
 def _grows_sides(layer: Any, tensor: Any) -> bool:
@@ -240,6 +267,15 @@ def _copied(net: Network, tensor: Any) -> Any:
     row = net.output_of(net.layer("unsqueeze", tensor, axes))
     scattered = net.output_of(net.layer("scatter", row, rows, row, net.trt.ScatterMode.ND))
     return net.output_of(net.layer("squeeze", scattered, axes))
+
+
+def _negated_twice(net: Network, tensor: Any) -> Any:
+    """The same floats in the same kernel, where TensorRT no longer sees a pattern."""
+    if net.target.documented_types and tensor.dtype.name == "BF16":  # It has no such negation.
+        return tensor
+    for _ in range(2):
+        tensor = net.output_of(net.layer("unary", tensor, net.trt.UnaryOperation.NEG))
+    return tensor
 
 
 def awaited(net: Network, tensor: Any) -> Any:

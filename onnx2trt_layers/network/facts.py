@@ -55,6 +55,10 @@ class Facts:
     forms_at_most: dict[tuple[str, str], tuple[Size, str]] = field(default_factory=dict)
     #: By choice and node, the forms that the tuner may try.
     tunable: dict[tuple[str, str], tuple[str, ...]] = field(default_factory=dict)
+    #: The batch and the sides of what each convolution of images gives.
+    convolved_pixels: list[Shape] = field(default_factory=list)
+    #: By number of channels, the kernel size of the dynamic FP32 depthwise convolutions.
+    depthwise_kernels: dict[int, tuple[int, ...]] = field(default_factory=dict)
     #: Whether the model has limits on its shapes that `requirements` cannot express.
     incomplete: bool = False
     #: Whether the network has any so far.

@@ -18,10 +18,12 @@ from onnx2trt_layers.target.tensorrt import Plan
 
 _PREFIX = "onnx2trt-layers:"
 _VERSION = 2
-_LONGEST_NAME = 4096
+_LONGEST_NAME, _ROOM_FOR_RUNNER = 4096, 512
 #: Asked what memory some shapes need, TensorRT-RTX 1.6.1 gives nonsense if the plan has a
 #: conditional. If it has a loop, the answer is plausible but the next run may be wrong.
 MEMORY_BY_SHAPE = "memory_by_shape"
+#: The inputs that must run on the general kernels, as `one_pixel.py` reads them.
+ONE_PIXEL = "one_pixel"
 
 
 def make_tag(tensors: Mapping[str, Any], attempt: Attempt, seed: str | None = None) -> str:
@@ -33,12 +35,12 @@ def make_tag(tensors: Mapping[str, Any], attempt: Attempt, seed: str | None = No
     for kept in ([*settings.keep_fp32, *attempt.fp32_nodes], settings.keep_fp32, ()):
         given = stored | {"keep_fp32": kept, "forms": settings.forms}
         name = _PREFIX + json.dumps(tag | {"settings": {k: v for k, v in given.items() if v}})
-        if len(name) < _LONGEST_NAME:
+        if len(name) < _LONGEST_NAME - _ROOM_FOR_RUNNER:
             return name
     return _PREFIX + json.dumps(tag)
 
 
-def with_entry(plan_name: str, key: str, value: str | int) -> str:
+def with_entry(plan_name: str, key: str, value: object) -> str:
     """With a further key, if there is room for it."""
     name = _PREFIX + json.dumps(read_tag(plan_name) | {key: value})
     return name if len(name) < _LONGEST_NAME else plan_name

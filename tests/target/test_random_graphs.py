@@ -194,6 +194,33 @@ FOUND = {
         }""",
         {"w": (4, 3, 3, 2)},
     ),
+    **{
+        f"a linear layer, ReLU and {name}": Reproducer(
+            f"""(float[11, 56] x, float[11, 64] gate) => (y) <int64[1] last = {{-1}}> {{
+                p = MatMul(x, w) a = Add(p, b) r = Relu(a) {nodes}
+            }}""",
+            {"w": (56, 64), "b": (64,)},
+        )
+        for name, nodes in [
+            ("a gate", "y = Mul(r, gate)"),
+            ("a norm", "n = ReduceL2(r, last) g = Div(r, n) y = Add(g, gate)"),
+        ]
+    },
+    "a linear layer and SiLU, cast to 16 bits and back": Reproducer(
+        """(float[6, 8] x) => (y) {
+            p = MatMul(x, w) s = Sigmoid(p) m = Mul(p, s) h = Cast<to = 10>(m) y = Cast<to = 1>(h)
+        }""",
+        {"w": (8, 8)},
+    ),
+    "a HardSigmoid at its corner, where its slope is rounded": Reproducer(
+        "(float16[3] x) => (y) { y = HardSigmoid<alpha = 0.4>(x) }",
+        feeds=[{"x": [-1.25, 0.3, 2]}],
+    ),
+    "a volume that leaves one pixel, then two": Reproducer(
+        "(float[1, 32, n, 3, 3] x) => (y) { y = Conv(x, w, b) }",
+        {"w": (32, 32, 3, 3, 3), "b": (32,)},
+        [{"x": (1, 32, n, 3, 3)} for n in (3, 4)],
+    ),
 }
 
 
@@ -215,6 +242,32 @@ def test_the_faulty_kernel_gets_another_shape(name, kind, shape):
     net = lower_reproducer(found, target, Attempt(Settings(forms={"convolution": "layer"}))).net
     (layer,) = (x for x in net.producers.values() if net.kind_of(x) == kind)
     assert tuple(layer.get_input(0).shape) == shape
+
+
+@pytest.mark.parametrize("name", [name for name in FOUND if name.startswith("a linear layer")])
+def test_a_linear_layer_is_kept_from_the_faulty_kernel(name):
+    net = lower_reproducer(FOUND[name], target, Attempt()).net
+    unary = [layer.op.name for layer in net.producers.values() if net.kind_of(layer) == "UNARY"]
+    assert unary.count("NEG") == 2 if "ReLU" in name else net.facts.barriers
+
+
+def test_each_depthwise_kernel_size_gets_its_own_number_of_channels():
+    def channels(precision):
+        graph = Reproducer(
+            """(float[n, 6, h, w] x) => (y) {
+                a = Conv<group = 6>(x, u) b = Conv<group = 6>(a, v) c = Conv<group = 6>(b, line)
+                y = Conv<group = 6>(c, v)
+            }""",
+            {"u": (6, 1, 3, 3), "v": (6, 1, 5, 5), "line": (6, 1, 1, 7)},
+            [{"x": (1, 6, 18, 18)}, {"x": (2, 6, 24, 20)}],
+        )
+        assert attempt_reproducer(graph, target) == RIGHT
+        settings = Settings(precision, forms={"convolution": "layer"})
+        net = lower_reproducer(graph, target, Attempt(settings)).net
+        return [x.num_groups for x in net.producers.values() if net.kind_of(x) == "CONVOLUTION"]
+
+    assert channels(None) == [6, 14, 22, 14]
+    assert channels("bf16") == [6] * 4
 
 
 def test_a_column_gets_a_kernel_of_one_column():

@@ -56,7 +56,8 @@ _INTEGER_PRODUCTS = ("ConvInteger", "MatMulInteger")
 _PRODUCT_LAYERS = {"CONVOLUTION", "DECONVOLUTION", "MATRIX_MULTIPLY", "ATTENTION_INPUT"}
 #: Their fast kernels are accurate to a step of 1.0, not to a step of their result.
 _SATURATING = """Sigmoid Tanh Erf Sin Cos Tan Log Softplus Elu Selu Celu Gelu Mish LogSoftmax Asinh
-    Atanh Sinh Swish LSTM GRU RNN BlackmanWindow HammingWindow HannWindow""".split()  # noqa: SIM905
+    Atanh Sinh Swish HardSigmoid HardSwish LSTM GRU RNN BlackmanWindow HammingWindow
+    HannWindow""".split()  # noqa: SIM905
 _ALONG_AN_AXIS = ("Normalization", "Softmax", "Cum", "DFT", "STFT", "Det", "Inverse")
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 #: The steps by which two FP32 kernels may differ, as those for `exp` do.

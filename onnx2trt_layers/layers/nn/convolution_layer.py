@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from onnx2trt_layers.errors import Invalid, Unsupported
 from onnx2trt_layers.layers.movement.broadcasting import same_type
-from onnx2trt_layers.layers.movement.padding import pad
+from onnx2trt_layers.layers.movement.padding import pad, pad_axis
 from onnx2trt_layers.layers.movement.shuffle import (
     along,
     rearranged,
@@ -28,6 +28,7 @@ _FEW_CHANNELS = 16
 _COLOURS, _WIDEST_STRIDE = 3, 8
 #: `faults.NARROW_GROUPS` was not seen in groups of more channels, or of fewer maps.
 _NARROW_GROUP, _LEAST_MAPS = 8, 5
+_ALIGNED_CHANNELS = 8
 _PIXELS, _ONE = "pixels of a convolution", "one"
 
 
@@ -50,8 +51,7 @@ def convolution_layer(
         return squeeze(convolution_layer(x, kernel, bias, window.with_trailing_axis(), groups), [3])
     if static_shape(x.shape) is None and x.net.target.has(faults.CONVOLUTION_OF_ONE_PIXEL):
         x, window = _in_only_window(with_static_axis(x, 1, channels), window)
-        x, kernel, window = _for_one_pixel(x, kernel, window)
-        kernel, window = _without_idle_taps(x, kernel, window)
+        x, kernel, window = _without_idle_taps(x, kernel, window)
         channels = kernel.static(1, "the number of input channels") * groups
         if _is_row(x, window):
             x, kernel = squeeze(x, [2]), squeeze(kernel, [2])
@@ -59,6 +59,10 @@ def convolution_layer(
     if _has_narrow_groups(x, kernel, window, groups) and x.net.target.has(faults.NARROW_GROUPS):
         x, kernel = _with_wider_groups(x, kernel, groups)
         channels = kernel.static(1, "the number of input channels") * groups
+    if extra := _channels_apart(x, kernel, window, groups):
+        x, kernel = pad_axis(x, 1, 0, extra), pad_axis(kernel, 0, 0, extra * maps // groups)
+        bias = None if bias is None else pad_axis(bias, 0, 0, extra * maps // groups)
+        return narrow(convolution_layer(x, kernel, bias, window, groups + extra), 1, 0, maps)
     pre, post = (static_shape(amounts) for amounts in window.padding(x.shape[2:]))
     if pre is not None and post is not None:
         window = replace(window, pre=pre, post=post, same=None)
@@ -102,35 +106,39 @@ def _in_only_window(x: Value, window: Window) -> tuple[Value, Window]:
     return x, replace(window, pre=zeros, post=zeros, same=None)
 
 
-def _for_one_pixel(x: Value, kernel: Value, window: Window) -> tuple[Value, Value, Window]:
-    """If the result is one pixel, the pixels that its taps meet as channels of one."""
-    sizes = static_shape(x.shape[2:])
-    if sizes is None or set(window.output_sizes(x.net, sizes)) != {1}:
+def _without_idle_taps(x: Value, kernel: Value, window: Window) -> tuple[Value, Value, Window]:
+    """On each fixed side that gives one pixel, keeps only the taps and pixels that meet.
+
+    If all sides do, those pixels become the channels of one.
+    """
+    sides, trimmed = x.shape[2:], 0
+    places = zip(sides, window.padding(sides)[0], window.output_sizes(x.net, sides), strict=True)
+    for axis, (size, before, pixels) in enumerate(places):
+        if not (isinstance(size, int) and isinstance(before, int) and pixels == 1):
+            continue
+        step, stride = window.dilations[axis], window.strides[axis] if window.same else 1
+        if taps := [n for n in range(window.kernel[axis]) if 0 <= n * step - before < size]:
+            x = narrow(x, 2 + axis, taps[0] * step - before, len(taps), step)
+            kernel = narrow(kernel, 2 + axis, taps[0], len(taps))
+            window = window.with_axis(axis, Window((len(taps),), (stride,), (1,), (0,), (0,)))
+            trimmed += 1
+    if trimmed < window.rank:
         return x, kernel, window
-    pre = static_shape(window.padding(sizes)[0])
-    assert pre is not None
-    steps = list(zip(sizes, pre, window.kernel, window.dilations, strict=True))
-    taps = [[t for t in range(k) if 0 <= t * d - before < n] for n, before, k, d in steps]
-    if not all(taps):
-        return x, kernel, window
-    counts, first = list(map(len, taps)), [each[0] for each in taps]
-    start = [tap * d - before for tap, (_, before, _, d) in zip(first, steps, strict=True)]
-    met = strided_slice(x, [0, 0, *start], [*x.shape[:2], *counts], [1, 1, *window.dilations])
-    used = strided_slice(kernel, [0, 0, *first], [*kernel.shape[:2], *counts])
     ones, zeros = (1,) * window.rank, (0,) * window.rank
-    x, kernel = (reshape(v, [v.shape[0], dims.product(v.shape[1:]), *ones]) for v in (met, used))
+    x, kernel = (reshape(v, [v.shape[0], dims.product(v.shape[1:]), *ones]) for v in (x, kernel))
     return x, kernel, Window(ones, ones, ones, zeros, zeros)
 
 
-def _without_idle_taps(x: Value, kernel: Value, window: Window) -> tuple[Value, Window]:
-    """On a side that is and stays one pixel, all taps but one meet only padding."""
-    sides, one = x.shape[2:], Window((1,), (1,), (1,), (0,), (0,))
-    for axis in (axis for axis, size in enumerate(sides) if size == 1 < window.kernel[axis]):
-        before, step = window.padding(sides)[0][axis], window.dilations[axis]
-        tap = next((n for n in range(window.kernel[axis]) if n * step == before), None)
-        if tap is not None and window.output_sizes(x.net, sides)[axis] == 1:
-            kernel, window = narrow(kernel, 2 + axis, tap, 1), window.with_axis(axis, one)
-    return kernel, window
+def _channels_apart(x: Value, kernel: Value, window: Window, groups: int) -> int:
+    """Gives the zero channels to add, so that no other depthwise kernel size has as many."""
+    is_depthwise = groups > 1 and kernel.shape[1] == 1 and sum(n != 1 for n in x.shape[2:]) > 1
+    is_risky = is_depthwise and x.dtype not in dtypes.HALVES and static_shape(x.shape) is None
+    if not (is_risky and x.net.target.has(faults.MIXED_DEPTHWISE_KERNELS)):
+        return 0
+    kernels, channels = x.net.facts.depthwise_kernels, groups
+    while kernels.setdefault(channels, window.kernel) != window.kernel:
+        channels += _ALIGNED_CHANNELS
+    return channels - groups
 
 
 def _has_narrow_groups(x: Value, kernel: Value, window: Window, groups: int) -> bool:
@@ -201,6 +209,9 @@ def add_filter_layer(
 ) -> Value:
     """Adds a convolution or deconvolution whose output has `shape`."""
     net, carrier = x.net, dtypes.carrier(x.dtype)
+    is_image = sum(size != 1 for size in x.shape[2:]) > 1
+    if is_image and max(window.kernel) > 1 and net.target.has(faults.KERNEL_OF_ONE_PIXEL):
+        net.facts.convolved_pixels.append((shape[0], *shape[2:]))
     stored = {
         name: dtypes.convert(operand.array, carrier)
         for name, operand in (("kernel", kernel), ("bias", bias))

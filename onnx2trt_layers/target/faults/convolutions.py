@@ -116,6 +116,33 @@ CONVOLUTION_OF_ONE_PIXEL = Fault(
     ),
 )
 
+KERNEL_OF_ONE_PIXEL = Fault(
+    "kernel_of_one_pixel",
+    network="a dynamic convolution of images, whose first run gives one pixel of one sample",
+    symptom="the kernel made for that run is used for larger shapes, and gives wrong values",
+    remedy="our runner gives such runs the general kernels, and [yours should](api.md#tiny-images)",
+    reproducer=Reproducer(
+        "(float[n, 32, h, w] x) => (y) { y = Conv<pads = [1, 1, 1, 1]>(x, v, b) }",
+        {"v": (32, 32, 3, 3), "b": (32,)},
+        [{"x": (1, 32, 1, 1)}, {"x": (2, 32, 6, 5)}],
+    ),
+)
+
+MIXED_DEPTHWISE_KERNELS = Fault(
+    "mixed_depthwise_kernels",
+    network="dynamic FP32 depthwise convolutions of as many channels, with two sizes of kernel",
+    symptom="from the second shape on, one gets the kernel made for the other",
+    remedy="zero channels set them apart",
+    reproducer=Reproducer(
+        """(float[n, 32, h, w] x) => (y) {
+            a = Conv<group = 32, pads = [1, 1, 1, 1]>(x, u, b)
+            y = Conv<group = 32, pads = [2, 2, 2, 2]>(a, v, b)
+        }""",
+        {"u": (32, 1, 3, 3), "v": (32, 1, 5, 5), "b": (32,)},
+        [{"x": (1, 32, 16, 16)}, {"x": (2, 32, 24, 20)}],
+    ),
+)
+
 CONV1D_BIAS = Fault(
     "conv1d_bias",
     network="a number added to a 1-D convolution",

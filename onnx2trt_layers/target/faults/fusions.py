@@ -19,6 +19,45 @@ CAST_AFTER_PRODUCT = Fault(
     ),
 )
 
+BIAS_BEFORE_ACTIVATION = Fault(
+    "bias_before_activation",
+    network="a matrix product with a bias, then ReLU or GELU, then a gate or a norm",
+    symptom="the bias is left out",
+    remedy="two negations hide the activation, in the same kernel",
+    reproducer=Reproducer(
+        """(float[11, 56] x, float[11, 64] gate) => (y)
+        <float root = {1.4142135}, float one = {1}, float half = {0.5}> {
+            p = MatMul(x, w)
+            a = Add(p, b)
+            d = Div(a, root) e = Erf(d) f = Add(e, one) m = Mul(a, f) gelu = Mul(m, half)
+            y = Mul(gelu, gate)
+        }""",
+        {"w": (56, 64), "b": (64,)},
+    ),
+)
+
+REPEATED_BIAS = Fault(
+    "repeated_bias",
+    network="a matrix product with a bias, then arithmetic with that same constant",
+    symptom="the engine builds, and does not load",
+    remedy=_BARRIER,
+    reproducer=Reproducer(
+        "(float[24, 64] x) => (y) { p = MatMul(x, w) a = Add(p, b) y = Mul(a, b) }",
+        {"w": (64, 64), "b": (64,)},
+    ),
+)
+
+BIAS_BY_SAMPLE = Fault(
+    "bias_by_sample",
+    network="a convolution, plus one number for each sample of the batch",
+    symptom="wrong values",
+    remedy=_BARRIER,
+    reproducer=Reproducer(
+        "(float[2, 16, 8, 8] x) => (y) { c = Conv(x, w, b) y = Add(c, shifts) }",
+        {"w": (1, 16, 2, 2), "b": (1,), "shifts": (2, 1, 1, 1)},
+    ),
+)
+
 CAST_OF_SCALED_CONVOLUTION = Fault(
     "cast_of_scaled_convolution",
     network="a convolution without a bias, times a number, then a cast",
