@@ -29,10 +29,9 @@ def build_plan(
     if limits := one_pixel_limits(net, profiles):
         # If the name has no room for the limits, a case with none stands for all inputs.
         tag = with_entry(with_entry(tag, ONE_PIXEL, [[]]), ONE_PIXEL, limits)
-        net.remark(
-            "The smallest inputs leave a convolution one pixel, which can spoil later runs in "
-            "TensorRT-RTX. Engine.run avoids that. For another runner, see 'Tiny images' in "
-            "docs/api.md."
+        net.note(
+            "In TensorRT-RTX, a call on the smallest images can make later ones wrong. Engine.run "
+            "avoids that; for another runner, see 'Tiny images' in docs/api.md."
         )
     if refit is not None:
         refit.mark(config)
