@@ -181,8 +181,11 @@ def revised(lowered: Lowered) -> Attempt | None:
         if any(value_of(condition) == 0 for value_of in ends)
     }
     largest = [Evaluator(each.ends[2]) for each in lowered.ranges]
-    for place, (condition, form) in facts.forms_at_most.items() if largest else ():
-        forms |= {place: form} if all(value_of(condition) for value_of in largest) else {}
+    forms |= {
+        place: form
+        for place, (condition, form) in facts.forms_at_most.items()
+        if largest and all(value_of(condition) for value_of in largest)
+    }
     return attempt.with_forms(forms) if forms else None
 
 

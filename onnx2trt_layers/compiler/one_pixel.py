@@ -11,12 +11,12 @@ from onnx2trt_layers.runtime.profiles import Profile
 
 def one_pixel_limits(net: Network, profiles: Sequence[Profile]) -> list[list[Limit]]:
     """Gives a list for each such case. It comes about when the inputs keep all of its limits."""
-    dynamic = [profile for profile in profiles if not profile.is_static]
-    if not dynamic:
+    dynamic = [profile.shapes | profile.values for profile in profiles if not profile.is_static]
+    if not (dynamic and net.facts.convolved_pixels):
         return []
     places, spans = dict(_places(net)), {}
     for symbol, (name, index) in places.items():
-        ranges = [(profile.shapes | profile.values)[name] for profile in dynamic]
+        ranges = [each[name] for each in dynamic]
         low, high = min(x.min[index] for x in ranges), max(x.max[index] for x in ranges)
         spans[symbol] = range(low, high + 1)
     cases = (_limits(sizes, spans) for sizes in set(net.facts.convolved_pixels))

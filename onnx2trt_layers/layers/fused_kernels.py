@@ -63,6 +63,10 @@ class Fused:
     thin: Names = frozenset()
     spread: Names = frozenset()
 
+    @property
+    def any_product(self) -> bool:
+        return self.product or self.shared_product
+
 
 def fused_after(net: Network, layer: Any, fed: list[tuple[Any, Fused]], output: Any) -> Fused:
     """For an output of `layer`, given the same for each of its inputs that holds data."""
@@ -115,7 +119,7 @@ def _after(net: Network, layer: Any, kind: str, fed: list[tuple[Any, Fused]], ou
     return Fused(
         product=any(fused.product for _, fused in fed),
         shared_product=any(fused.shared_product for _, fused in fed),
-        narrowed=any(f.narrowed or (is_cast and (f.product or f.shared_product)) for _, f in fed),
+        narrowed=any(f.narrowed or (is_cast and f.any_product) for _, f in fed),
         linear=kind in _ARITHMETIC
         and any(f.linear and (t.dtype, tuple(t.shape)) == (output.dtype, shape) for t, f in fed),
         rows=frozenset().union(

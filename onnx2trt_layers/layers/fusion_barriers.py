@@ -113,7 +113,7 @@ def add_barriers(net: Network) -> None:
                     fused,
                     product=False,
                     narrowed=False,
-                    shared_product=fused.product or fused.shared_product,
+                    shared_product=fused.any_product,
                     shared=fused.shared or is_computed,
                     shared_convolution=fused.product and net.facts.has_convolutions,
                     shared_line=is_line and net.facts.has_1d_windows,
@@ -144,7 +144,7 @@ def _risks(net: Network, layer: Any, kind: str, tensor: Any, fused: Fused) -> di
     """Which faults may follow if `layer` is fused with what computes its input `tensor`."""
     if kind == "CAST" and tensor.dtype.name in _FLOATS:
         to = layer.get_output(0).dtype.name
-        is_truncated = to not in _FLOATS and (fused.product or fused.shared_product)
+        is_truncated = to not in _FLOATS and fused.any_product
         return {
             faults.CAST_AFTER_PRODUCT: is_truncated or fused.narrowed,
             faults.CAST_OF_SCALED_CONVOLUTION: fused.scaled == 2,
@@ -156,7 +156,7 @@ def _risks(net: Network, layer: Any, kind: str, tensor: Any, fused: Fused) -> di
             faults.DIVIDED_CONVOLUTION: fused.divided == 2 and is_scaling,
             faults.SCALED_DOT_PRODUCT: fused.dotted,
             faults.REPEATED_BIAS: has_constant
-            and (fused.product or fused.shared_product)
+            and fused.any_product
             and bool(fused.rows & constant_rows(layer, [(tensor, fused)])),
             faults.BIAS_BY_SAMPLE: fused.divided == 1 and _adds_by_sample(layer, kind, tensor),
             faults.SHARED_CONV1D: fused.shared_line and has_constant and len(tensor.shape) == 4,

@@ -252,16 +252,17 @@ def test_a_linear_layer_is_kept_from_the_faulty_kernel(name):
 
 
 def test_each_depthwise_kernel_size_gets_its_own_number_of_channels():
+    graph = Reproducer(
+        """(float[n, 6, h, w] x) => (y) {
+            a = Conv<group = 6>(x, u) b = Conv<group = 6>(a, v) c = Conv<group = 6>(b, line)
+            y = Conv<group = 6>(c, v)
+        }""",
+        {"u": (6, 1, 3, 3), "v": (6, 1, 5, 5), "line": (6, 1, 1, 7)},
+        [{"x": (1, 6, 18, 18)}, {"x": (2, 6, 24, 20)}],
+    )
+    assert attempt_reproducer(graph, target) == RIGHT
+
     def channels(precision):
-        graph = Reproducer(
-            """(float[n, 6, h, w] x) => (y) {
-                a = Conv<group = 6>(x, u) b = Conv<group = 6>(a, v) c = Conv<group = 6>(b, line)
-                y = Conv<group = 6>(c, v)
-            }""",
-            {"u": (6, 1, 3, 3), "v": (6, 1, 5, 5), "line": (6, 1, 1, 7)},
-            [{"x": (1, 6, 18, 18)}, {"x": (2, 6, 24, 20)}],
-        )
-        assert attempt_reproducer(graph, target) == RIGHT
         settings = Settings(precision, forms={"convolution": "layer"})
         net = lower_reproducer(graph, target, Attempt(settings)).net
         return [x.num_groups for x in net.producers.values() if net.kind_of(x) == "CONVOLUTION"]

@@ -131,7 +131,7 @@ def _without_idle_taps(x: Value, kernel: Value, window: Window) -> tuple[Value, 
 
 def _channels_apart(x: Value, kernel: Value, window: Window, groups: int) -> int:
     """Gives the zero channels to add, so that no other depthwise kernel size has as many."""
-    is_depthwise = groups > 1 and kernel.shape[1] == 1 and sum(n != 1 for n in x.shape[2:]) > 1
+    is_depthwise = groups > 1 and kernel.shape[1] == 1 and not _is_line(x)
     is_risky = is_depthwise and x.dtype not in dtypes.HALVES and static_shape(x.shape) is None
     if not (is_risky and x.net.target.has(faults.MIXED_DEPTHWISE_KERNELS)):
         return 0
@@ -169,6 +169,11 @@ def _wider_padding(x: Value, window: Window, shape: Sequence[Size]) -> tuple[int
     if is_uneven and net.target.has(faults.UNEVEN_SAME_PADDING):
         return tuple(map(max, window.pre, window.post))
     return None
+
+
+def _is_line(x: Value) -> bool:
+    """Whether all of its sides but one, at most, are fixed at one pixel."""
+    return sum(size != 1 for size in x.shape[2:]) <= 1
 
 
 def _is_row(x: Value, window: Window) -> bool:
@@ -209,8 +214,7 @@ def add_filter_layer(
 ) -> Value:
     """Adds a convolution or deconvolution whose output has `shape`."""
     net, carrier = x.net, dtypes.carrier(x.dtype)
-    is_image = sum(size != 1 for size in x.shape[2:]) > 1
-    if is_image and max(window.kernel) > 1 and net.target.has(faults.KERNEL_OF_ONE_PIXEL):
+    if not _is_line(x) and max(window.kernel) > 1 and net.target.has(faults.KERNEL_OF_ONE_PIXEL):
         net.facts.convolved_pixels.append((shape[0], *shape[2:]))
     stored = {
         name: dtypes.convert(operand.array, carrier)
