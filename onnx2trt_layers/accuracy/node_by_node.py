@@ -36,6 +36,8 @@ def wrong_node(judge: Judge, sample: Sample) -> tuple[Node, OutputError] | None:
 
     def swap(name: str, result: Array) -> Array:
         expected = as_floats(right[name])
+        if result.shape[:1] == (2,) and expected.shape[:1] == (1,):  # It has a spare sample.
+            return swap(name, result[:1]).repeat(2, axis=0)
         if result.shape != expected.shape:
             return result
         both = [np.maximum(array, _MASKED) for array in (result, expected)]

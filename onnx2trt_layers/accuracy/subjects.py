@@ -107,11 +107,11 @@ class Built(Replayed):
                 self._specialized[""] = []
                 yield {"cuda_graph": True}
             return
-        most = 2 if len(self.lowered.net.facts.convolved_pixels) >= _MANY_CONVOLUTIONS else 1
+        most = 2 if len(self.lowered.net.facts.convolved_images) >= _MANY_CONVOLUTIONS else 1
         shapes = [array.shape for array in feeds.values()]
         for index in runner.profiles_for(feeds):
             yield {"profile": index}
-            if runner.profiles[index].is_static or runner.needs_general_kernels(feeds, index):
+            if runner.profiles[index].is_static:
                 continue
             done = self._specialized[repr(runner.profiles[index].at_opt())]
             if self.is_small or (len(done) < most and shapes not in done):

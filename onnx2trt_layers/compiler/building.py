@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from onnx2trt_layers.compiler.one_pixel import one_pixel_limits
 from onnx2trt_layers.compiler.refitting import Refit
 from onnx2trt_layers.compiler.timing_cache import keeping_timings, timing_cache_file
 from onnx2trt_layers.errors import BuildFailure, UsageError
@@ -10,7 +9,7 @@ from onnx2trt_layers.network import Network
 from onnx2trt_layers.network.settings import BuilderSettings
 from onnx2trt_layers.runtime.description import with_description
 from onnx2trt_layers.runtime.metadata import Metadata, storing
-from onnx2trt_layers.runtime.plan_tag import MEMORY_BY_SHAPE, ONE_PIXEL, with_entry, with_recipe
+from onnx2trt_layers.runtime.plan_tag import MEMORY_BY_SHAPE, with_entry, with_recipe
 from onnx2trt_layers.runtime.profiles import Profile
 from onnx2trt_layers.runtime.signature import Signature
 from onnx2trt_layers.target import log
@@ -26,13 +25,6 @@ def build_plan(
 ) -> memoryview:
     builder, tag = net.definition.builder, signature.tag(net.attempt)
     config = builder.create_builder_config()
-    if limits := one_pixel_limits(net, profiles):
-        # If the name has no room for the limits, a case with none stands for all inputs.
-        tag = with_entry(with_entry(tag, ONE_PIXEL, [[]]), ONE_PIXEL, limits)
-        net.note(
-            "In TensorRT-RTX, a call on the smallest images can make later ones wrong. Engine.run "
-            "avoids that; for another runner, see 'Tiny images' in docs/api.md."
-        )
     if refit is not None:
         refit.mark(config)
         tag = with_recipe(tag, refit.recipe.entry())

@@ -22,7 +22,7 @@ from onnx2trt_layers.frontend.metadata import metadata_of
 from onnx2trt_layers.frontend.protos import all_graphs, all_nodes
 from onnx2trt_layers.frontend.tensors import element_type
 from onnx2trt_layers.network import Network
-from onnx2trt_layers.network.definition import LONGEST_LABEL
+from onnx2trt_layers.network.definition import LONGEST_LABEL, attribute_of
 from onnx2trt_layers.network.weights import may_be_learned
 from onnx2trt_layers.runtime.profiles import Profile
 from onnx2trt_layers.target import log
@@ -139,8 +139,6 @@ def _attribute_names(kind: Any) -> list[str]:
 
 
 def _attribute(layer: Any, name: str) -> object:
-    from onnx2trt_layers.replay.kernel import attribute_of
-
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             value = attribute_of(layer, name)

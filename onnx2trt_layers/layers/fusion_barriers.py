@@ -272,7 +272,7 @@ def _copied(net: Network, tensor: Any) -> Any:
 def _negated_twice(net: Network, tensor: Any) -> Any:
     """The same floats in the same kernel, where TensorRT no longer sees a pattern."""
     if net.target.documented_types and tensor.dtype.name == "BF16":  # It has no such negation.
-        return tensor
+        return awaited(net, tensor)
     for _ in range(2):
         tensor = net.output_of(net.layer("unary", tensor, net.trt.UnaryOperation.NEG))
     return tensor

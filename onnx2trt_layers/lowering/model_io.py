@@ -10,6 +10,7 @@ from onnx2trt_layers.frontend.graph import Declared, Model
 from onnx2trt_layers.layers.fusion_barriers import add_barriers, in_own_kernel
 from onnx2trt_layers.layers.movement.slice import Sliced
 from onnx2trt_layers.layers.randomness import has_seed
+from onnx2trt_layers.layers.spare_sample.rewiring import with_spare_sample
 from onnx2trt_layers.lowering import lookahead
 from onnx2trt_layers.lowering.refusals import unforeseen
 from onnx2trt_layers.lowering.scope import Item, Scope
@@ -131,6 +132,8 @@ def _mark_outputs(net: Network, results: Mapping[str, Item]) -> tuple[Port, ...]
         tensors.append(tensor)
         ports.append(Port(name, tensor_name, value.dtype, value.shape))
     add_barriers(net)
+    if net.target.has(faults.KERNEL_OF_ONE_PIXEL):
+        tensors = with_spare_sample(net, tensors)
     for port, tensor in zip(ports, tensors, strict=True):  # Last: tensors are looked up by name.
         tensor.name = port.tensor_name
     return tuple(ports)

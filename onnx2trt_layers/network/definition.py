@@ -25,6 +25,15 @@ def inputs_of(layer: Any) -> dict[int, Any]:
     return {index: tensor for index, tensor in tensors if tensor is not None}
 
 
+def attribute_of(layer: Any, name: str) -> Any:
+    """Gives None for sizes that are not set, as TensorRT-RTX does.
+
+    `tensorrt` 10.8 to 11.1 give a `Dims` of length -1, which `len` refuses and `repr` misreads.
+    """
+    value = getattr(layer, name)
+    return None if type(value).__name__ == "Dims" and value.__len__() < 0 else value
+
+
 class Definition:
     """Labels layers, keeps their weights alive, and checks each one as it is added."""
 

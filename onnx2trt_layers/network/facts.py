@@ -55,8 +55,8 @@ class Facts:
     forms_at_most: dict[tuple[str, str], tuple[Size, str]] = field(default_factory=dict)
     #: By choice and node, the forms that the tuner may try.
     tunable: dict[tuple[str, str], tuple[str, ...]] = field(default_factory=dict)
-    #: The batch and the sides of what each convolution of images gives.
-    convolved_pixels: list[Shape] = field(default_factory=list)
+    #: The names of the tensors that convolutions of images give, if their kernels have some width.
+    convolved_images: list[str] = field(default_factory=list)
     #: By number of channels, the kernel size of the dynamic FP32 depthwise convolutions.
     depthwise_kernels: dict[int, tuple[int, ...]] = field(default_factory=dict)
     #: Whether the model has limits on its shapes that `requirements` cannot express.
@@ -89,6 +89,8 @@ class Facts:
     #: The shape of every tensor in the network; but by node, those inside a form for speed.
     shapes: list[Shape] = field(default_factory=list)
     form_shapes: dict[str, list[Shape]] = field(default_factory=dict)
+    #: The shapes of all values that have a tensor, by its name.
+    tensor_shapes: dict[str, Shape] = field(default_factory=dict)
     #: For inputs whose elements are used as sizes, the symbols that stand for the elements.
     size_inputs: dict[str, list[Symbol]] = field(default_factory=dict)
     #: For inputs that end up as indices, the sizes of the axes that they index.

@@ -347,6 +347,7 @@ class Network(Definition):
             sizes.append(size)
         check_shape(sizes)
         self.facts.form_shapes.get(self.label, self.facts.shapes).append(tuple(sizes))
+        self.facts.tensor_shapes.setdefault(tensor.name, tuple(sizes))
         return Value(self, dtype, tuple(sizes), lambda: tensor)
 
     def _operand(self, given: Any) -> Any:

@@ -13,6 +13,7 @@ import numpy as np
 
 from onnx2trt_layers.errors import Error
 from onnx2trt_layers.network import Array, dtypes
+from onnx2trt_layers.network.definition import attribute_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -51,15 +52,6 @@ def kernels() -> Mapping[str, Kernel]:
     for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
         importlib.import_module(module.name)
     return _kernels
-
-
-def attribute_of(layer: Any, name: str) -> Any:
-    """Gives None for sizes that are not set, as TensorRT-RTX does.
-
-    `tensorrt` 10.8 to 11.1 give a `Dims` of length -1, which `len` refuses and `repr` misreads.
-    """
-    value = getattr(layer, name)
-    return None if type(value).__name__ == "Dims" and value.__len__() < 0 else value
 
 
 class Layer:

@@ -22,8 +22,6 @@ _LONGEST_NAME, _ROOM_FOR_RUNNER = 4096, 512
 #: Asked what memory some shapes need, TensorRT-RTX 1.6.1 gives nonsense if the plan has a
 #: conditional. If it has a loop, the answer is plausible but the next run may be wrong.
 MEMORY_BY_SHAPE = "memory_by_shape"
-#: The inputs that must run on the general kernels, as `one_pixel.py` reads them.
-ONE_PIXEL = "one_pixel"
 
 
 def make_tag(tensors: Mapping[str, Any], attempt: Attempt, seed: str | None = None) -> str:

@@ -24,9 +24,8 @@ from onnx2trt_layers.runtime.device_arrays import (
     to_host,
 )
 from onnx2trt_layers.runtime.kernel_cache import KernelCache
-from onnx2trt_layers.runtime.one_pixel import gives_one_pixel
 from onnx2trt_layers.runtime.plan_header import builder_of
-from onnx2trt_layers.runtime.plan_tag import MEMORY_BY_SHAPE, ONE_PIXEL, read_tag
+from onnx2trt_layers.runtime.plan_tag import MEMORY_BY_SHAPE, read_tag
 from onnx2trt_layers.runtime.profiles import Profile, Range, holding
 from onnx2trt_layers.runtime.signature import (
     SEED,
@@ -52,8 +51,6 @@ class _ContextKey(NamedTuple):
     is_eager: bool
     #: The inputs' axes that are empty in all of its runs.
     empty_axes: frozenset[tuple[str, int]] = frozenset()
-    #: Whether it keeps to the general kernels, where the others make some for each shape.
-    is_general: bool = False
 
 
 class _PerThread(threading.local):
@@ -96,7 +93,6 @@ class Runner:
         tag = read_tag(self.engine.name)
         is_large = self.engine.device_memory_size_v2 > _LITTLE_MEMORY
         self._by_shape = is_large and bool(tag.get(MEMORY_BY_SHAPE))
-        self._one_pixel = tag.get(ONE_PIXEL, ())
         self._device = cuda.current_device()
         self.thread = _PerThread()
         self._kernels, self._keeps_kernels, self._is_checked = None, False, False
@@ -207,10 +203,6 @@ class Runner:
 
         return sorted(holding(self.profiles, inputs), key=rank)
 
-    def needs_general_kernels(self, inputs: Mapping[str, Any], profile: int) -> bool:
-        is_dynamic = not self.profiles[profile].is_static
-        return is_dynamic and gives_one_pixel(self._one_pixel, inputs, self.profile.values)
-
     def _context_for(
         self, inputs: Mapping[str, Any], stream: int, eager: bool, index: int | None = None
     ) -> Context:
@@ -222,13 +214,10 @@ class Runner:
         is_apart = self._by_shape or self.ruler_offsets
         empty = empty_axes(inputs, self.ruler_offsets) if is_apart else frozenset()
         strategy = "EAGER" if eager else "NONE" if self._is_checked else "LAZY"
-        is_general = strategy != "NONE" and self.needs_general_kernels(inputs, index)
-        if (key := _ContextKey(index, eager, empty, is_general)) not in contexts:
+        if (key := _ContextKey(index, eager, empty)) not in contexts:
             if len(special := [other for other in contexts if other.empty_axes]) > _KEPT_CONTEXTS:
                 contexts.pop(special[0]).await_runs()
-            if is_general:
-                strategy = "NONE"
-            elif eager and self._is_checked and not self.profiles[index].is_static:
+            if eager and self._is_checked and not self.profiles[index].is_static:
                 cache = None
             contexts[key] = Context(
                 self._trt, self.engine, index, stream, cache, strategy, by_shape=self._by_shape

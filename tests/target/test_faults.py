@@ -6,7 +6,6 @@ import pytest
 
 from benchmarks import fault_table
 from benchmarks.faults import RIGHT, attempt, lower_reproducer, outcomes, without_remedy
-from onnx2trt_layers.compiler.one_pixel import one_pixel_limits
 from onnx2trt_layers.inspection.layers import inspect_network
 from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.network.settings import Settings
@@ -24,8 +23,7 @@ def each_fault(wanted=lambda fault: True):
 def layers_with(fault, target):
     lowered = lower_reproducer(fault.reproducer, target, Attempt())
     engines = getattr(lowered, "engines", {0: lowered}).values()
-    limits = [one_pixel_limits(engine.net, engine.profiles) for engine in engines]
-    return [("one pixel", each) for each in limits] + [
+    return [
         (layer.kind, layer.inputs, layer.outputs, layer.attributes)
         for engine in engines
         for node in inspect_network(engine)

@@ -214,8 +214,6 @@ def add_filter_layer(
 ) -> Value:
     """Adds a convolution or deconvolution whose output has `shape`."""
     net, carrier = x.net, dtypes.carrier(x.dtype)
-    if not _is_line(x) and max(window.kernel) > 1 and net.target.has(faults.KERNEL_OF_ONE_PIXEL):
-        net.facts.convolved_pixels.append((shape[0], *shape[2:]))
     stored = {
         name: dtypes.convert(operand.array, carrier)
         for name, operand in (("kernel", kernel), ("bias", bias))
@@ -240,4 +238,6 @@ def add_filter_layer(
     for name, array in stored.items():
         net.weights.record(layer, name, array)
     result = net.wrap(net.output_of(layer), x.dtype, shape)
+    if not _is_line(x) and max(window.kernel) > 1:
+        net.facts.convolved_images.append(result.tensor.name)
     return result if bias is None or "bias" in stored else result + along(bias, 1, x.rank)

@@ -120,7 +120,7 @@ KERNEL_OF_ONE_PIXEL = Fault(
     "kernel_of_one_pixel",
     network="a dynamic convolution of images, whose first run gives one pixel of one sample",
     symptom="the kernel made for that run is used for larger shapes, and gives wrong values",
-    remedy="our runner gives such runs the general kernels, and [yours should](api.md#tiny-images)",
+    remedy="in just those runs, the batch gets a spare sample",
     reproducer=Reproducer(
         "(float[n, 32, h, w] x) => (y) { y = Conv<pads = [1, 1, 1, 1]>(x, v, b) }",
         {"v": (32, 32, 3, 3), "b": (32,)},
