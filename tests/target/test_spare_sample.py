@@ -106,6 +106,17 @@ def test_a_fixed_batch_stays_fixed_in_the_outputs():
     assert [(y.name, y.shape[0]) for y in outputs] == [("y", 1), ("a", 1)]
 
 
+def test_a_static_convolution_stays_static():
+    model = parse(
+        f"""(float[1,32,H,W] x) => (float[?,?,?,?] y) <int64[4] sizes={{1,32,6,6}}> {{
+            a = {HALVING}(x, w) b = Resize(a, , , sizes) y = {HALVING}(b, w)
+        }}""",
+        w=Graph().data((32, 32, 3, 3)),
+    )
+    _, shapes = convolved_shapes(lowered_for(model), {"x": Graph().data((1, 32, 2, 2))})
+    assert shapes == [(2, 32, 1, 1), (1, 32, 3, 3)]
+
+
 def test_sides_that_an_input_gives_count_by_its_values():
     lowered = lowered_for(
         parse(

@@ -47,9 +47,16 @@ class Carriers:
         return {name: able[name] for name in chosen}
 
     def _rows_of(self, tensor: Any) -> Size | None:
-        """None unless its first axis is a known multiple of the batch."""
+        """None unless its first axis is a known multiple of the batch.
+
+        A static tensor stays so: its layers have faster kernels, and no remedies for dynamic ones.
+        """
         shape = self._net.facts.tensor_shapes.get(tensor.name) or tuple(tensor.shape)
-        if not shape or shape[0] == -1 or tensor.dtype.name not in _SLICEABLE:
+        if (
+            min(tensor.shape, default=0) >= 0
+            or shape[0] == -1
+            or tensor.dtype.name not in _SLICEABLE
+        ):
             return None
         rows = dims.floor_divide(shape[0], self._batch)
         is_known = rows * self._batch == shape[0] and dims.symbols_of(rows) <= self._known
@@ -60,9 +67,9 @@ class Carriers:
         net, fed, result = self._net, inputs_of(layer), layer.get_output(0)
         kind = net.kind_of(layer)
         is_stack = kind == "MATRIX_MULTIPLY" and all(len(x.shape) > 2 for x in fed.values())
-        if kind in _ON_ALL or is_stack:  # An operand that serves every row serves the spare too.
-            is_one = result.shape[0] == 1
-            places = [i for i, x in fed.items() if x.shape[0] != 1 or (is_one and net.sources(x))]
+        # A product of a fixed batch lacks the barriers that a dynamic one needs.
+        if kind in _ON_ALL or (is_stack and result.shape[0] < 0):
+            places = [index for index, x in fed.items() if not _serves_all_rows(x, result)]
         elif kind == "CONCATENATION":
             places = list(fed) if layer.axis else []
         else:
@@ -70,6 +77,11 @@ class Carriers:
         found = {index: own for index in places if (own := self._rows_of(fed[index]))}
         agree = kind == "SHUFFLE" or set(found.values()) == {rows}
         return found if agree and len(found) == len(places) and net.sources(result) else {}
+
+
+def _serves_all_rows(operand: Any, result: Any) -> bool:
+    """Then it serves the spare too. TensorRT fuses more where the shapes of operands agree."""
+    return bool(operand.shape[0] == 1 and (result.shape[0] != 1 or min(operand.shape) >= 0))
 
 
 def _keeps_rows_apart(layer: Any, kind: str, fed: dict[int, Any]) -> bool:
