@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, islice
 
 from onnx2trt_layers.accuracy import caveats
@@ -194,13 +195,13 @@ class Check:
         hearing = Hearing(engine, samples, self._tolerance)
         try:
             self._hear(hearing, chain(samples.samples, samples.largest()))
-            self._run_batches(hearing, only_largest=not engine.is_small)
+            self._run_batches(hearing, engine)
             self._conclude(hearing)
         finally:
             self._failed = hearing.sample
         engine.runner.keep_kernels()
 
-    def _run_batches(self, hearing: Hearing, *, only_largest: bool) -> None:
+    def _run_batches(self, hearing: Hearing, engine: Built) -> None:
         """Where rows do meet, or the engine is wrong, the reference runs the whole batch."""
         samples, lowered = self.samples, self.lowered
         if (batch := batches.batch_axis(lowered)) is None or (
@@ -210,9 +211,14 @@ class Check:
             return
         row = hearing.better.get(row, row)
         points = batches.larger_batches(lowered, batch, samples.point_of(row))
-        if only_largest and len(points) > 1 and (run := hearing.in_batch(row, batch, points[-1])):
-            self._found.runs.append(run)
-            return
+        if not engine.is_small and len(points) > 1:
+            # Kernels are slow to compile: the small batch gets its own, the large one the general.
+            runs, on_own_kernels = [], partial(engine.runs, general=False)
+            if engine.wants_another_shape:
+                runs.append(hearing.in_batch(row, batch, points[0], on_own_kernels))
+            if all(runs) and (run := hearing.in_batch(row, batch, points[-1])):
+                self._found.runs += (*filter(None, runs), run)
+                return
         for point in points:
             if samples.is_cheap(point) and point in samples.tried:
                 continue

@@ -2,12 +2,13 @@
 
 import logging
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 from onnx2trt_layers.accuracy.distances import CONSTANT, EMPTY
 from onnx2trt_layers.accuracy.inputs import batches
 from onnx2trt_layers.accuracy.inputs.sample_set import Sample, SampleSet
-from onnx2trt_layers.accuracy.subjects import Replayed, Run, have_same_bits
+from onnx2trt_layers.accuracy.subjects import Arrays, Replayed, Run, have_same_bits
 from onnx2trt_layers.accuracy.verdict.rules import CHAOTIC
 from onnx2trt_layers.accuracy.verdict.tolerance import Tolerance
 from onnx2trt_layers.accuracy.verdict.trial import Judge, Trial
@@ -16,6 +17,8 @@ from onnx2trt_layers.network.dims import Symbol
 from onnx2trt_layers.shapes.input_axes import Point
 
 _log = logging.getLogger(__name__)
+
+RunsOn = Callable[[Arrays], list[Run]]
 
 _UNSTEADY = "another run on the same inputs was right, so TensorRT's kernels are unsteady"
 
@@ -88,16 +91,18 @@ class Hearing:
         return run
 
     def in_batch(
-        self, row: Sample, batch: Symbol, point: Point
+        self, row: Sample, batch: Symbol, point: Point, runs_on: RunsOn | None = None
     ) -> tuple[Comparison, Sample] | None:
         """Judges each row of a larger batch as a run on `row`. Gives None if one fails."""
         lowered, runs = self._samples.lowered, list[Run]()
         for feeds, places in batches.with_row(lowered, batch, point, row.feeds):
             self.sample = Sample(feeds, {}, point=point)
-            for whole in self.subject.runs(feeds):
+            for whole in (runs_on or self.subject.runs)(feeds):
                 for outputs in (batches.row_of(lowered, batch, whole.tensors, n) for n in places):
                     if not any(have_same_bits(outputs, earlier.tensors) for earlier in runs):
                         runs.append(Run(outputs, lambda names: None))
+        if not runs:
+            return None
         run = self._judged(row, runs, in_parts=False)
         assert self.sample is not None
         return (replace(run, shapes=self.sample.shapes), self.sample) if run.passed else None

@@ -86,13 +86,19 @@ class Built(Replayed):
         super().__init__(lowered)
         self.runner, self.is_stored = _opened(lowered, plan), is_stored
         self.is_small = sum(x.net.definition.num_layers for x in lowered.networks) <= _FEW_LAYERS
-        #: By a profile's typical shapes, those that kernels were made for.
-        self._specialized: defaultdict[str, list[object]] = defaultdict(list)
+        is_convolutional = len(lowered.net.facts.convolved_images) >= _MANY_CONVOLUTIONS
+        self._most_shapes = 2 if is_convolutional and not lowered.is_staged else 1
+        #: By the typical shapes of profiles: the shapes that got kernels, each with its profile.
+        self._specialized: defaultdict[str, dict[object, int | None]] = defaultdict(dict)
 
-    def runs(self, feeds: Arrays) -> list[Run]:
+    @property
+    def wants_another_shape(self) -> bool:
+        return any(len(done) < self._most_shapes for done in self._specialized.values())
+
+    def runs(self, feeds: Arrays, *, general: bool = True) -> list[Run]:
         """Runs it several times in each way, and leaves out results that repeat in every bit."""
         runs: list[Run] = []
-        for how in self._ways(feeds):
+        for how in (how for how in self._ways(feeds) if general or "cuda_graph" in how):
             for tensors in (self.runner.trace(feeds, **how) for _ in range(_RUNS)):
                 if not any(have_same_bits(tensors, earlier.tensors) for earlier in runs):
                     runs.append(Run(tensors, partial(self._show, feeds, how)))
@@ -103,22 +109,28 @@ class Built(Replayed):
         runner = self.runner
         if isinstance(runner, BundleRunner):
             yield {}
-            if self.is_small or not self._specialized:
-                self._specialized[""] = []
+            if self._gets_kernels(feeds, 0):
                 yield {"cuda_graph": True}
             return
-        most = 2 if len(self.lowered.net.facts.convolved_images) >= _MANY_CONVOLUTIONS else 1
-        shapes = [array.shape for array in feeds.values()]
         for index in runner.profiles_for(feeds):
+            gets_kernels = not runner.profiles[index].is_static and self._gets_kernels(feeds, index)
             yield {"profile": index}
-            if runner.profiles[index].is_static:
-                continue
-            done = self._specialized[repr(runner.profiles[index].at_opt())]
-            if self.is_small or (len(done) < most and shapes not in done):
-                done.append(shapes)
+            if gets_kernels:
                 yield {"profile": index, "cuda_graph": True}
-                if len(done) == most and not self.is_small:
-                    runner.free_context(index, cuda_graph=True)
+
+    def _gets_kernels(self, feeds: Arrays, profile: int) -> bool:
+        """They stay until a further shape comes, so that a second look at a failure meets them."""
+        if self.is_small:
+            return True
+        done = self._specialized[repr(self.runner.profiles[profile].at_opt())]
+        shapes = tuple(array.shape for array in feeds.values())
+        if shapes in done or len(done) < self._most_shapes:
+            return done.setdefault(shapes, profile) == profile
+        for earlier, index in done.items():
+            if index is not None and isinstance(self.runner, Runner):
+                self.runner.free_context(index, cuda_graph=True)
+            done[earlier] = None
+        return False
 
     def _open_copy(self, names: tuple[str, ...]) -> Callable[..., Arrays]:
         lower = partial(self._lower_copy, names)

@@ -55,7 +55,7 @@ class Facts:
     forms_at_most: dict[tuple[str, str], tuple[Size, str]] = field(default_factory=dict)
     #: By choice and node, the forms that the tuner may try.
     tunable: dict[tuple[str, str], tuple[str, ...]] = field(default_factory=dict)
-    #: The names of the tensors that convolutions of images give, if their kernels have some width.
+    #: The names of the tensors that convolutions of images give.
     convolved_images: list[str] = field(default_factory=list)
     #: By number of channels, the kernel size of the dynamic FP32 depthwise convolutions.
     depthwise_kernels: dict[int, tuple[int, ...]] = field(default_factory=dict)

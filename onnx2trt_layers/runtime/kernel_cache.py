@@ -90,6 +90,18 @@ class KernelCache:
         self._saved = len(stored) if stored and self.runtime_cache.deserialize(stored) else 0
         log.take_errors()
 
+    def empty(self) -> Any:
+        """Gives another runtime cache, which is not saved."""
+        return self._config.create_runtime_cache()
+
+    def take_over(self, other: Any) -> None:
+        """Goes on with a copy that has the `other` cache's kernels too. Contexts may use both."""
+        joint = self.empty()
+        for kernels in filter(None, (self.runtime_cache.serialize(), other.serialize())):
+            joint.deserialize(bytes(kernels))
+        log.take_errors()
+        self.runtime_cache = joint
+
     def save(self) -> None:
         """If there are new kernels."""
         with self._lock:

@@ -102,8 +102,8 @@ class Runner:
     def compile_afresh(self) -> None:
         """Before a check's runs, which must meet a dynamic engine's kernels as a first user does.
 
-        Contexts that share a cache hide some faults, so the eager ones then get none. The others
-        stay on the general kernels, and compile nothing in the background.
+        A filled cache hides some faults, so each eager context then comes first, with an empty one.
+        The others take the general kernels that it compiled, and make none for a shape.
         """
         self._is_checked = True
         if self._kernels is not None and not all(each.is_static for each in self.profiles):
@@ -210,19 +210,28 @@ class Runner:
             if not isinstance(inputs[port.name], np.ndarray):
                 self._check_view(port, inputs[port.name])
         index = self.profiles_for(inputs)[0] if index is None else index
-        contexts, cache = self.thread.contexts, self._kernels and self._kernels.runtime_cache
         is_apart = self._by_shape or self.ruler_offsets
         empty = empty_axes(inputs, self.ruler_offsets) if is_apart else frozenset()
-        strategy = "EAGER" if eager else "NONE" if self._is_checked else "LAZY"
+        contexts = self.thread.contexts
         if (key := _ContextKey(index, eager, empty)) not in contexts:
-            if len(special := [other for other in contexts if other.empty_axes]) > _KEPT_CONTEXTS:
-                contexts.pop(special[0]).await_runs()
-            if eager and self._is_checked and not self.profiles[index].is_static:
-                cache = None
-            contexts[key] = Context(
-                self._trt, self.engine, index, stream, cache, strategy, by_shape=self._by_shape
-            )
+            while sum(bool(other.empty_axes) for other in contexts) > _KEPT_CONTEXTS:
+                contexts.pop(next(other for other in contexts if other.empty_axes)).await_runs()
+            self._add_context(key, stream)
         return contexts[key]
+
+    def _add_context(self, key: _ContextKey, stream: int) -> None:
+        def add(key: _ContextKey, cache: Any) -> None:
+            strategy = "EAGER" if key.is_eager else "NONE" if self._is_checked else "LAZY"
+            arguments = self._trt, self.engine, key.profile, stream, cache, strategy
+            self.thread.contexts[key] = Context(*arguments, by_shape=self._by_shape)
+
+        kernels, eager = self._kernels, key._replace(is_eager=True)
+        is_afresh = self._is_checked and not self.profiles[key.profile].is_static
+        if kernels and is_afresh and eager not in self.thread.contexts:
+            add(eager, own := kernels.empty())
+            kernels.take_over(own)  # It holds only the general kernels so far.
+        if key not in self.thread.contexts:
+            add(key, kernels and kernels.runtime_cache)
 
     def _check_view(self, port: Port, view: Any) -> None:
         subject, dtype = f"The input '{port.name}'", dtypes.boundary(port.dtype)

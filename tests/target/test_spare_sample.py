@@ -106,6 +106,16 @@ def test_a_fixed_batch_stays_fixed_in_the_outputs():
     assert [(y.name, y.shape[0]) for y in outputs] == [("y", 1), ("a", 1)]
 
 
+def test_a_shortcut_of_one_tap_gets_it_too():
+    model = parse(
+        "(float[N,32,H,W] x) => (float[?,?,?,?] y) { y = Conv<strides=[2,2]>(x, w, c) }",
+        w=Graph().data((32, 32, 1, 1)),
+        c=Graph().data((32,)),
+    )
+    _, shapes = convolved_shapes(lowered_for(model), {"x": Graph().data((1, 32, 2, 2))})
+    assert shapes == [(2, 32, 1, 1)]
+
+
 def test_a_static_convolution_stays_static():
     model = parse(
         f"""(float[1,32,H,W] x) => (float[?,?,?,?] y) <int64[4] sizes={{1,32,6,6}}> {{

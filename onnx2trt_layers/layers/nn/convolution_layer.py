@@ -238,6 +238,6 @@ def add_filter_layer(
     for name, array in stored.items():
         net.weights.record(layer, name, array)
     result = net.wrap(net.output_of(layer), x.dtype, shape)
-    if not _is_line(x) and max(window.kernel) > 1:
+    if not _is_line(x):
         net.facts.convolved_images.append(result.tensor.name)
     return result if bias is None or "bias" in stored else result + along(bias, 1, x.rank)

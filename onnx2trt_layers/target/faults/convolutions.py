@@ -119,7 +119,7 @@ CONVOLUTION_OF_ONE_PIXEL = Fault(
 KERNEL_OF_ONE_PIXEL = Fault(
     "kernel_of_one_pixel",
     network="a dynamic convolution of images, whose first run gives one pixel of one sample",
-    symptom="the kernel made for that run is used for larger shapes, and gives wrong values",
+    symptom="that kernel serves larger shapes too, and adds the bias to their first pixel alone",
     remedy="in just those runs, the batch gets a spare sample",
     reproducer=Reproducer(
         "(float[n, 32, h, w] x) => (y) { y = Conv<pads = [1, 1, 1, 1]>(x, v, b) }",
