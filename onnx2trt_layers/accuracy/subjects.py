@@ -126,10 +126,10 @@ class Built(Replayed):
         shapes = tuple(array.shape for array in feeds.values())
         if shapes in done or len(done) < self._most_shapes:
             return done.setdefault(shapes, profile) == profile
-        for earlier, index in done.items():
-            if index is not None and isinstance(self.runner, Runner):
-                self.runner.free_context(index, cuda_graph=True)
-            done[earlier] = None
+        if isinstance(self.runner, Runner):
+            for index in {index for index in done.values() if index is not None}:
+                self.runner.free_kernels_for_shapes(index)
+        done.update(dict.fromkeys(done))
         return False
 
     def _open_copy(self, names: tuple[str, ...]) -> Callable[..., Arrays]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import threading
 import weakref
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -96,6 +98,8 @@ class Runner:
         self._device = cuda.current_device()
         self.thread = _PerThread()
         self._kernels, self._keeps_kernels, self._is_checked = None, False, False
+        #: By profile, the runtime caches of a check's eager contexts.
+        self._own_caches: dict[int, list[Any]] = {}
         if kernels is not None and hasattr(trt, "IRuntimeCache"):
             self._kernels = KernelCache(self.engine, kernels)
 
@@ -117,8 +121,16 @@ class Runner:
             if self.thread.contexts:
                 self._kernels.save()
 
-    def free_context(self, profile: int, *, cuda_graph: bool) -> None:
-        """Frees this thread's contexts for such runs, with their kernels."""
+    def free_kernels_for_shapes(self, profile: int) -> None:
+        """In a check. Those of one shape of a large network take half a GiB on the host."""
+        self._free_contexts(profile, cuda_graph=True)
+        for own in self._own_caches.pop(profile, ()):
+            own.reset()
+        # glibc would keep that memory for the threads that compiled them.
+        with suppress(AttributeError, OSError):
+            ctypes.CDLL("libc.so.6").malloc_trim(0)
+
+    def _free_contexts(self, profile: int, *, cuda_graph: bool) -> None:
         for key in [key for key in self.thread.contexts if key[:2] == (profile, cuda_graph)]:
             self.thread.contexts.pop(key).await_runs()
         self.thread.latest.pop(cuda_graph, None)
@@ -173,7 +185,7 @@ class Runner:
             thread.latest[cuda_graph], is_new = context, context.key is None
             if context.key != key and not context.configure(key, inputs):
                 self._by_shape = False
-                self.free_context(context.profile, cuda_graph=cuda_graph)
+                self._free_contexts(context.profile, cuda_graph=cuda_graph)
                 context = self._context_for(inputs, handle, cuda_graph, context.profile)
                 context.configure(key, inputs)
                 thread.latest[cuda_graph] = context
@@ -230,6 +242,7 @@ class Runner:
         if kernels and is_afresh and eager not in self.thread.contexts:
             add(eager, own := kernels.empty())
             kernels.take_over(own)  # It holds only the general kernels so far.
+            self._own_caches.setdefault(key.profile, []).append(own)
         if key not in self.thread.contexts:
             add(key, kernels and kernels.runtime_cache)
 
