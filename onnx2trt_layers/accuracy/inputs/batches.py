@@ -12,7 +12,7 @@ from onnx2trt_layers.accuracy.inputs.seeded import draw_inputs
 from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.network import Array, Shape
 from onnx2trt_layers.network.dims import Symbol
-from onnx2trt_layers.shapes.input_axes import Point
+from onnx2trt_layers.shapes.input_axes import Point, evaluate
 
 Arrays = Mapping[str, Array]
 
@@ -41,25 +41,30 @@ def with_row(
     lowered: Lowered, batch: Symbol, point: Point, row: Arrays
 ) -> Iterator[tuple[Arrays, range]]:
     """Gives inputs that hold `row` among seeded rows, and its places: first even, then odd."""
-    others = dict(draw_inputs(lowered, point, seed=1, style="positive"))
+    shapes, seeded = evaluate(lowered.axes.shapes, point), {}
+    if any(array.dtype.kind != "f" for array in row.values()):  # Floats need none.
+        seeded = dict(draw_inputs(lowered, point, seed=1, style="positive"))
     for first in (0, 1):
         places, feeds = range(first, point[batch], 2), dict(row)
         for name, shape in lowered.axes.shapes.items():
             if batch.dim in shape:
-                feeds[name] = _like(others[name], row[name])
+                own, is_float = row[name], row[name].dtype.kind == "f"
+                feeds[name] = (
+                    _like(own, shapes[name]) if is_float else seeded[name].astype(own.dtype)
+                )
                 feeds[name][_at(shape, batch, slice(first, None, 2))] = row[name]
         yield feeds, places
 
 
-def _like(seeded: Array, row: Array) -> Array:
+def _like(row: Array, shape: tuple[int, ...]) -> Array:
     """Other values of the row's own sizes, which the engine's types were chosen for."""
-    shuffled = np.resize(np.roll(row, 1 + row.size // 3), seeded.shape)
-    return shuffled if row.dtype.kind == "f" else seeded.astype(row.dtype)
+    return np.resize(np.roll(row, 1 + row.size // 3), shape)
 
 
 def row_of(lowered: Lowered, batch: Symbol, outputs: Arrays, place: int) -> Arrays:
+    """A copy, so that the whole batch can be freed."""
     ports, index = lowered.signature.outputs, slice(place, place + 1)
-    return {port.name: outputs[port.name][_at(port.shape, batch, index)] for port in ports}
+    return {port.name: outputs[port.name][_at(port.shape, batch, index)].copy() for port in ports}
 
 
 def _at(shape: Shape, batch: Symbol, index: slice) -> tuple[slice, ...]:
