@@ -106,8 +106,8 @@ class Runner:
     def compile_afresh(self) -> None:
         """Before a check's runs, which must meet a dynamic engine's kernels as a first user does.
 
-        A filled cache hides some faults, so each eager context then comes first, with an empty one.
-        The others take the general kernels that it compiled, and make none for a shape.
+        A filled cache hides some faults, so each eager context then gets an empty one. The others
+        take the general kernels that the first of those compiled, and make none for a shape.
         """
         self._is_checked = True
         if self._kernels is not None and not all(each.is_static for each in self.profiles):
@@ -124,7 +124,7 @@ class Runner:
     def free_kernels_for_shapes(self, profile: int) -> None:
         """In a check. Those of one shape of a large network take half a GiB on the host."""
         self._free_contexts(profile, cuda_graph=True)
-        for own in self._own_caches.pop(profile, ()):
+        for own in self._own_caches.get(profile, ()):
             own.reset()
         # glibc would keep that memory for the threads that compiled them.
         with suppress(AttributeError, OSError):
@@ -237,12 +237,13 @@ class Runner:
             arguments = self._trt, self.engine, key.profile, stream, cache, strategy
             self.thread.contexts[key] = Context(*arguments, by_shape=self._by_shape)
 
-        kernels, eager = self._kernels, key._replace(is_eager=True)
+        kernels, is_first = self._kernels, not self._own_caches
         is_afresh = self._is_checked and not self.profiles[key.profile].is_static
-        if kernels and is_afresh and eager not in self.thread.contexts:
-            add(eager, own := kernels.empty())
-            kernels.take_over(own)  # It holds only the general kernels so far.
+        if kernels and is_afresh and (key.is_eager or is_first):
+            add(key._replace(is_eager=True), own := kernels.empty())
             self._own_caches.setdefault(key.profile, []).append(own)
+            if is_first:
+                kernels.take_over(own)  # It holds only the general kernels so far.
         if key not in self.thread.contexts:
             add(key, kernels and kernels.runtime_cache)
 

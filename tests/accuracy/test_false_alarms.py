@@ -6,6 +6,7 @@ import pytest
 import onnx2trt_layers
 from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.compiler import lowered
+from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.passes.order import load_model
 from tests.support.files import parse
 from tests.support.graphs import Graph
@@ -234,3 +235,33 @@ def test_a_depthwise_kernel_may_round_after_each_tap(taps):
     text = "(float16[1, 8, 6000] x) => (y) { y = Conv<group = 8>(x, w) }"
     assert judged(text, x, y, w=w).passed
     assert not judged(text, x, y + np.float16(taps / 100), w=w).passed
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("float", np.float32), ("float16", np.float16)])
+def test_onnxruntimes_resize_takes_a_trace_of_the_next_sample(name, dtype):
+    model = parse(
+        f"""({name}[9, 64, 14] x) => (y) <int64[3] sizes = {{9, 64, 8}}> {{
+            y = Resize<mode = "linear">(x, , , sizes) }}"""
+    )
+    x = np.trunc(Graph().data((9, 64, 14)) * 3).astype(dtype)  # Some blends of them are 0.
+    network = lower_for(model, [{"x": x}])
+    right = network.replay({"x": x})
+    assert verdict_on(network, {"x": x}, right).passed
+    assert not verdict_on(network, {"x": x}, {"y": right["y"] + dtype(2**-9)}).passed
+
+
+def test_summed_weights_of_an_upsampled_convolution_round_differently_at_each_place():
+    model = parse(
+        """(float[2, 4, 6, 6] x) => (y) <float[4] twice = {1, 1, 2, 2}> {
+            r = Resize(x, , twice) c = Conv<pads = [1, 1, 1, 1]>(r, w)
+            t = Transpose<perm = [0, 1, 3, 2]>(c) y = Sub(c, t) }""",
+        w=Graph().data((16, 4, 3, 3)),
+    )
+    feed = {"x": Graph().data((2, 4, 1, 1)).repeat(6, axis=2).repeat(6, axis=3)}
+    network = lower_for(model, [feed], Settings(forms={"upsampling": "deconvolution"}))
+    assert "deconvolution" in [pick.form for pick in network.picks]
+    c = Reference(network.model).run(feed, {"c": None})["c"]
+    for error, is_rounding in (2**-12, True), (2**-5, False):
+        moved = c * np.resize(np.float32([1 - error, 1 + error]), 12)
+        y = moved - moved.swapaxes(2, 3)
+        assert verdict_on(network, feed, {"y": y}, has_copy=False).passed is is_rounding

@@ -3,7 +3,7 @@
 Each node's operands and results go through `(x * a - x * (a - s)) / s`. The two products round,
 which leaves `x` with about `log2(a / s)` bits fewer. That behaves as real rounding does: equal
 values move alike, small whole numbers stay exact, and the error of a sum follows its terms.
-Of the conversion it uses only the type that each node computes in, never a value.
+Of the conversion it uses only each node's form and the type that it computes in, never a value.
 """
 
 import math
@@ -31,9 +31,11 @@ from onnx2trt_layers.frontend.protos import (
     replace_all,
     subgraphs,
 )
+from onnx2trt_layers.layers.nn.upsampled_convolution import UPSAMPLING
 from onnx2trt_layers.lowering.precision import computed
 from onnx2trt_layers.lowering.sensitivity import COMPARISONS, ONLY_FIRST_INPUT
 from onnx2trt_layers.network import Array, DType, Size, dims, dtypes
+from onnx2trt_layers.network.choices import LAYER
 from onnx2trt_layers.network.definition import LONGEST_LABEL
 from onnx2trt_layers.passes.internal_nodes import SUPPRESSIONS, data_tensors
 from onnx2trt_layers.shapes.input_axes import Point
@@ -119,6 +121,8 @@ class Arithmetic:
                 )
                 self._halves[layer.metadata] |= {dtype}.intersection(dtypes.HALVES)
                 self._products |= {layer.metadata} if kind in _PRODUCT_LAYERS else set()
+        upsampled = (pick for pick in lowered.picks if pick.choice == UPSAMPLING)
+        self._merged = {pick.node for pick in upsampled if pick.form != LAYER}
         self.is_deep = len(lowered.model.graph.nodes) > _MANY_NODES
         self.exact_tensors = _behind_sizes(lowered)
         #: The int32 tensors that are summed in FP16, or are computed from such sums.
@@ -145,6 +149,10 @@ class Arithmetic:
             return False
         outputs = (declared.name for declared in self.lowered.model.graph.outputs)
         return self._size(output) >= _HUGE and output not in outputs
+
+    def rounds_by_place(self, name: str, label: str) -> bool:
+        """Whether equal windows give unequal results, as each place has its own sums of weights."""
+        return label in self._merged and not self.is_quick(name, label)
 
     def is_thin(self, weights: str) -> bool:
         """Whether each group of a convolution has one channel."""
@@ -305,13 +313,26 @@ class NoisyCopy:
         self._nodes.made.append(node)
         for name in results:
             moved = self._rounded(raw[name], name, plain if is_exact else rounding, op)
-            if (
-                op in ("Resize", "Upsample")
-                and not is_exact
-                and self._types[name] == TensorProto.FLOAT
-            ):
-                self._scattered(moved, plain, self._largest_nearby(moved, name))
+            is_narrow = self._types[name] != TensorProto.DOUBLE
+            if op in ("Resize", "Upsample") and not is_exact and is_narrow:
+                is_stored = self._types[name] != TensorProto.FLOAT  # Positions are FP32 even so.
+                steps = Rounding(None, terms=rounding.terms) if is_stored else plain
+                self._scatter_by_place(moved, name, steps, self._largest_blended(node, first))
+            elif arithmetic.rounds_by_place(name, self._label):
+                self._scatter_by_place(moved, name, plain, self._largest_nearby(moved, name))
             self._nodes.made[-1].output[0] = name
+
+    def _scatter_by_place(self, x: str, like: str, rounding: Rounding, size: str) -> None:
+        moved = self._scattered(self._nodes.as_float(x), rounding, size)
+        self._nodes.op("Cast", moved, to=self._types[like])
+
+    def _largest_blended(self, resize: NodeProto, source: str) -> str:
+        """A rounded position takes in a trace of the next sample, even where that has no weight."""
+        twin = deepcopy(resize)
+        twin.name, twin.output[0] = "", self._names.fresh("sizes")
+        twin.input[0] = self._largest_nearby(resize.input[0], source)
+        self._nodes.made.append(twin)
+        return str(twin.output[0])
 
     def _may_be_contracted(self, node: NodeProto) -> bool:
         """A fused multiply-add rounds one term and not the other, so equal ones do not cancel."""
@@ -391,8 +412,8 @@ class NoisyCopy:
         return op("Add", x, op("Mul", size or x, op("Mul", random, self._knob(rounding, "spread"))))
 
     def _largest_nearby(self, x: str, like: str) -> str:
-        """A rounded position takes in a trace of the next sample, even where that has no weight."""
         value, op = self._arithmetic.lowered.net.values.get(like), self._nodes.op
+        x = self._nodes.as_float(x)
         if value is None or value.rank not in (3, 4, 5) or dims.bounds(value.size)[0] < 1:
             return x
         sizes, sides = op("Abs", self._clipped(x, _LARGEST)), value.rank - 2
