@@ -59,7 +59,7 @@ _NEED_A_COPY = (
 
 def add_barriers(net: Network) -> None:
     net.facts.ends_in_normalized_line = ends_in_normalized_line(net)
-    layers = {layer.name: layer for layer in net.producers.values()}.values()
+    layers = net.added_layers()
     inputs = {layer.name: _data_inputs(net, layer) for layer in layers}
     readers = Counter(
         name

@@ -49,6 +49,10 @@ class Definition:
         self.producers: dict[str, Any] = {}
         self._constants: dict[Hashable, Any] = {}
 
+    def added_layers(self) -> list[Any]:
+        """Gives those that write a tensor, each once and in the order they were added."""
+        return list({layer.name: layer for layer in self.producers.values()}.values())
+
     def constant_tensor(self, array: Array, label: str = "") -> Any:
         """Equal constants share a layer, which carries `label` if no node is being converted."""
         check_shape(array.shape)

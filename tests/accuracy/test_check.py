@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from onnx2trt_layers.accuracy.inputs.seeded import draw_inputs
-from onnx2trt_layers.accuracy.reference.noisy_copy import Arithmetic, Noise
+from onnx2trt_layers.accuracy.reference.arithmetic import Arithmetic
+from onnx2trt_layers.accuracy.reference.noisy_copy import Noise
 from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.compiler.lowered import lower
 from onnx2trt_layers.passes.order import load_model

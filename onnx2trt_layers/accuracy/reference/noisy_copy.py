@@ -6,22 +6,23 @@ values move alike, small whole numbers stay exact, and the error of a sum follow
 Of the conversion it uses only each node's form and the type that it computes in, never a value.
 """
 
-import math
-from collections import defaultdict
-from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 import onnx
 import onnx.inliner
 from onnx import NodeProto, TensorProto, helper
 
+from onnx2trt_layers.accuracy.reference.arithmetic import (
+    CHOOSING,
+    EXACT,
+    INTEGER_PRODUCTS,
+    Arithmetic,
+    Rounding,
+)
 from onnx2trt_layers.accuracy.reference.classical_models import Scores, scores_of
-from onnx2trt_layers.compiler.lowered import Lowered
 from onnx2trt_layers.frontend.new_nodes import Nodes
 from onnx2trt_layers.frontend.protos import (
     Names,
@@ -31,164 +32,23 @@ from onnx2trt_layers.frontend.protos import (
     replace_all,
     subgraphs,
 )
-from onnx2trt_layers.layers.nn.upsampled_convolution import UPSAMPLING
-from onnx2trt_layers.lowering.precision import computed
-from onnx2trt_layers.lowering.sensitivity import COMPARISONS, ONLY_FIRST_INPUT
-from onnx2trt_layers.network import Array, DType, Size, dims, dtypes
-from onnx2trt_layers.network.choices import LAYER
-from onnx2trt_layers.network.definition import LONGEST_LABEL
-from onnx2trt_layers.passes.internal_nodes import SUPPRESSIONS, data_tensors
+from onnx2trt_layers.lowering.sensitivity import ONLY_FIRST_INPUT
+from onnx2trt_layers.network import Array, dims, dtypes
 from onnx2trt_layers.shapes.input_axes import Point
 
-#: They choose by their operands, or round them.
-_CHOOSING = {*COMPARISONS, "ArgMax", "ArgMin", "TopK", "Floor", "Ceil", "Round", "Sign", "Hardmax"}
-#: With those, the operators whose results no arithmetic moves.
-_EXACT = _CHOOSING.union(
-    SUPPRESSIONS,
-    """Abs Cast CastLike Clip Compress Concat Constant ConstantOfShape DepthToSpace Dropout Expand
-    Flatten Gather GatherElements GatherND GlobalMaxPool Identity If IsInf IsNaN Loop Max MaxPool
-    Min Neg NonZero Pad ReduceMax ReduceMin Relu Reshape Scan Shape Size Slice SpaceToDepth Split
-    Squeeze Tile Transpose Trilu Unique Unsqueeze Where""".split(),  # noqa: SIM905
-)
 #: A kernel gets them right to the last bit, so their operands need no noise of their own.
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Sqrt")
-_PRODUCTS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
-#: With `--fp16` their sums are rounded, although they are whole numbers.
-_INTEGER_PRODUCTS = ("ConvInteger", "MatMulInteger")
-_PRODUCT_LAYERS = {"CONVOLUTION", "DECONVOLUTION", "MATRIX_MULTIPLY", "ATTENTION_INPUT"}
 #: Their fast kernels are accurate to a step of 1.0, not to a step of their result.
 _SATURATING = """Sigmoid Tanh Erf Sin Cos Tan Log Softplus Elu Selu Celu Gelu Mish LogSoftmax Asinh
     Atanh Sinh Swish HardSigmoid HardSwish LSTM GRU RNN BlackmanWindow HammingWindow
     HannWindow""".split()  # noqa: SIM905
-_ALONG_AN_AXIS = ("Normalization", "Softmax", "Cum", "DFT", "STFT", "Det", "Inverse")
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
-#: The steps by which two FP32 kernels may differ, as those for `exp` do.
-_FP32_STEPS = 12
 #: A depthwise kernel may round its sum after each tap, where tensor cores add several at once.
 _EACH_TAP = 4
 #: Some kernels cut their operands down to TF32. Unlike rounding, that adds up from layer to layer.
 _TRUNCATION = 3 * 2**-13
-#: Tensors of this size, or in a graph of so many nodes, get their noise in fewer steps, unless
-#: they are so tiny that FP16 has fewer bits for them.
-_LARGE, _MANY_NODES, _TINY = 2**18, 100, 2**-7
-#: In such a graph, what scales and masks attention scores of this size gets none. It would take
-#: half of a run's time, and the products on both sides round more.
-_ON_SCORES, _HUGE = ("Add", "Mul", "Div", "Softmax"), 2**24
 #: Masks hold larger numbers, which the products would overflow.
 _LARGEST = 1e28
-
-
-class Rounding(NamedTuple):
-    """How a node rounds."""
-
-    #: The 16-bit type that it computes in, if any.
-    half: DType | None
-    #: Whether tensor cores multiply its operands: as TF32, or with sums in FP16.
-    is_product: bool = False
-    #: How many terms each of its results is the sum of.
-    terms: Size = 1
-    #: Whether the model itself has 16 bits there, so that the reference rounds as well.
-    is_stored: bool = False
-
-    def steps(self, point: Point, on_gpu: bool) -> float:
-        """Gives the size of its errors, in roundings of float32."""
-        terms = dims.Evaluator(point)(self.terms) or 1
-        wide = math.hypot(_FP32_STEPS, 1.5 * math.sqrt(terms))
-        if self.half is None:
-            return math.hypot(wide, 2**13 * (on_gpu and self.is_product))
-        is_summed = on_gpu and self.is_product and self.half == dtypes.FLOAT16
-        narrow = 2 ** (23 + self.is_stored) * float(ml_dtypes.finfo(self.half).eps)
-        return math.hypot(wide, narrow * math.sqrt(1 + is_summed * terms / 64))
-
-
-class Arithmetic:
-    """Tells how the nodes of one conversion round."""
-
-    def __init__(self, lowered: Lowered) -> None:
-        self.lowered, self._values = lowered, lowered.net.values
-        self._halves: defaultdict[str, set[DType]] = defaultdict(set)
-        self._products: set[str] = set()
-        self._on_levels: set[str] = set()
-        self._types: dict[str, DType] = {}
-        for net in (each.net for each in reversed(lowered.networks)):
-            self._types |= {name: computed(value).dtype for name, value in net.values.items()}
-            self._on_levels |= {label[-LONGEST_LABEL:] for label in net.facts.level_products}
-            for layer in net.producers.values():
-                kind = net.trt.ILayer.type.fget(layer).name
-                tensor = layer.get_input(0) if kind in ("ELEMENTWISE", "TOPK") else None
-                dtype = dtypes.from_tensorrt(
-                    (layer.get_output(0) if tensor is None else tensor).dtype
-                )
-                self._halves[layer.metadata] |= {dtype}.intersection(dtypes.HALVES)
-                self._products |= {layer.metadata} if kind in _PRODUCT_LAYERS else set()
-        upsampled = (pick for pick in lowered.picks if pick.choice == UPSAMPLING)
-        self._merged = {pick.node for pick in upsampled if pick.form != LAYER}
-        self.is_deep = len(lowered.model.graph.nodes) > _MANY_NODES
-        self.exact_tensors = _behind_sizes(lowered)
-        #: The int32 tensors that are summed in FP16, or are computed from such sums.
-        self.rounded_sums: set[str] = set()
-        for node in lowered.model.graph.nodes:
-            is_sum = node.op in _INTEGER_PRODUCTS and self._halves.get(node.label[-LONGEST_LABEL:])
-            if is_sum or not self.rounded_sums.isdisjoint(node.inputs):
-                self.rounded_sums |= {x for x in node.outputs if self._types.get(x) == dtypes.INT32}
-
-    def half_of(self, name: str) -> DType | None:
-        """Gives the 16-bit type that a tensor was computed in, if any."""
-        dtype = self._types.get(name)
-        return dtype if dtype is not None and dtype in dtypes.HALVES else None
-
-    def is_quick(self, name: str, label: str) -> bool:
-        """Whether a tensor's noise may leave out what only matters to few or tiny elements."""
-        if max(map(abs, self.lowered.net.attempt.ranges.get(label, (1,)))) < _TINY:
-            return False
-        return self.is_deep or self._size(name) >= _LARGE
-
-    def is_outweighed(self, op: str, output: str) -> bool:
-        """Whether a node's own rounding is lost in that of the products around it."""
-        if not (self.is_deep and self._products and op in _ON_SCORES):
-            return False
-        outputs = (declared.name for declared in self.lowered.model.graph.outputs)
-        return self._size(output) >= _HUGE and output not in outputs
-
-    def rounds_by_place(self, name: str, label: str) -> bool:
-        """Whether equal windows give unequal results, as each place has its own sums of weights."""
-        return label in self._merged and not self.is_quick(name, label)
-
-    def is_thin(self, weights: str) -> bool:
-        """Whether each group of a convolution has one channel."""
-        return weights in self._values and self._values[weights].shape[1] == 1
-
-    def _size(self, name: str) -> int:
-        size = self._values[name].size if name in self._values else 0
-        return dims.Evaluator(self.lowered.ends[1])(size) or 0
-
-    def of(self, label: str, op: str, inputs: list[str], output: str) -> Rounding:
-        label, narrow = label[-LONGEST_LABEL:], self.lowered.narrow_type
-        half = narrow and (self.half_of(output) or next(iter(self._halves.get(label, ())), None))
-        if label not in self._halves and output not in self._values:
-            half = narrow
-        operands = [self._values[name] for name in inputs if name in self._values]
-        is_exact = half is None and label in self._on_levels
-        is_product = (op in _PRODUCTS or label in self._products) and not is_exact
-        if op in _EXACT or not operands or not operands[0].rank:
-            return Rounding(half, is_product and op not in _EXACT)
-        x, terms = operands[0], list[Size]([1])
-        if op.endswith(("Conv", "ConvInteger")) and len(operands) > 1:
-            terms += [dims.product(operands[3 if op == "QLinearConv" else 1].shape[1:])]
-        elif op == "ConvTranspose" and len(operands) > 1:
-            terms += [operands[1].size // operands[1].shape[1]]
-        elif op.endswith(("MatMul", "MatMulInteger", "MatMulNBits", "Gemm", "LayerNormalization")):
-            terms += [x.shape[-1]]
-        elif op in ("Resize", "Upsample"):  # Its positions are rounded.
-            terms += (9 * size * size for size in x.shape[2:])
-        elif output in self._values and (op.startswith(("Reduce", "Global")) or "Loss" in op):
-            terms += [x.size // dims.maximum(self._values[output].size, 1)]
-        elif is_product or any(word in op for word in _ALONG_AN_AXIS):
-            terms += [*x.shape, dims.product(x.shape[2:] if "Normalization" in op else ())]
-        longest = terms[0]
-        for size in terms:
-            longest = dims.maximum(longest, size)
-        return Rounding(half, is_product, longest)
 
 
 @dataclass(frozen=True)
@@ -270,7 +130,7 @@ class NoisyCopy:
         is_nearest = op in ("Resize", "Upsample") and not any(
             each.name == "mode" and each.s != b"nearest" for each in node.attribute
         )
-        is_exact = op in _EXACT or is_nearest or "Sequence" in op or op.startswith("Quantize")
+        is_exact = op in EXACT or is_nearest or "Sequence" in op or op.startswith("Quantize")
         plain = Rounding(rounding.half, rounding.is_product and not is_exact)
         is_depthwise = any(a.name == "group" and a.i > 1 for a in node.attribute) and (
             op == "Conv" and rounding.half == dtypes.FLOAT16 and arithmetic.is_thin(node.input[1])
@@ -286,7 +146,7 @@ class NoisyCopy:
         for index in range(len(node.input[: 1 if has_settings else None])):
             name = node.input[index]
             is_rounded = narrows and arithmetic.half_of(name) is None
-            if op not in _CHOOSING and not op.startswith("TreeEnsemble"):
+            if op not in CHOOSING and not op.startswith("TreeEnsemble"):
                 is_amplified = rounding.terms != 1 or op not in _ARITHMETIC
                 is_rounded = not is_exact and (is_rounded or is_amplified)
             is_averaged = op == "MatMul" and name in self._huge_weights
@@ -300,9 +160,9 @@ class NoisyCopy:
         is_normalized = "Normalization" in op and self._types.get(first) == TensorProto.FLOAT
         if is_normalized and not arithmetic.is_quick(first, self._label):
             node.input[0] = self._scattered(node.input[0], Rounding(None, terms=rounding.terms))
-        is_rounded = not is_exact or (narrows and op not in _CHOOSING and not _has_graphs(node))
+        is_rounded = not is_exact or (narrows and op not in CHOOSING and not _has_graphs(node))
         results = [x for x in outputs if is_rounded and self._types.get(x) in _FLOATS]
-        if op in _INTEGER_PRODUCTS and rounding.half:
+        if op in INTEGER_PRODUCTS and rounding.half:
             self._add_rounded_sums(node, rounding)
             return
         if (scores := scores_of(node)) and (scores.labels or results == outputs):
@@ -313,10 +173,10 @@ class NoisyCopy:
         self._nodes.made.append(node)
         for name in results:
             moved = self._rounded(raw[name], name, plain if is_exact else rounding, op)
-            is_narrow = self._types[name] != TensorProto.DOUBLE
-            if op in ("Resize", "Upsample") and not is_exact and is_narrow:
-                is_stored = self._types[name] != TensorProto.FLOAT  # Positions are FP32 even so.
-                steps = Rounding(None, terms=rounding.terms) if is_stored else plain
+            code = self._types[name]
+            if op in ("Resize", "Upsample") and not is_exact and code != TensorProto.DOUBLE:
+                positions = Rounding(None, terms=rounding.terms)  # FP32, in a 16-bit model too.
+                steps = plain if code == TensorProto.FLOAT else positions
                 self._scatter_by_place(moved, name, steps, self._largest_blended(node, first))
             elif arithmetic.rounds_by_place(name, self._label):
                 self._scatter_by_place(moved, name, plain, self._largest_nearby(moved, name))
@@ -432,21 +292,3 @@ class NoisyCopy:
 
 def _has_graphs(node: NodeProto) -> bool:
     return any(attribute.HasField("g") for attribute in node.attribute)
-
-
-def _behind_sizes(lowered: Lowered) -> set[str]:
-    """The floats that depend on no data and become sizes or indices, which must stay exact."""
-    graph, values = lowered.model.graph, lowered.net.values
-    data = data_tensors(graph, (declared.name for declared in graph.inputs))
-
-    def leads_to_size(outputs: tuple[str, ...], op: str) -> Iterator[bool]:
-        yield op in _CHOOSING or op == "Range"
-        yield from (x in values and not dtypes.is_float(values[x].dtype) for x in outputs)
-
-    found: set[str] = set()
-    for node in reversed(graph.nodes):
-        if not found.isdisjoint(node.outputs) or any(leads_to_size(node.outputs, node.op)):
-            found.update({*node.reads, *node.outputs} - data)
-        elif node.op in ("Resize", "Upsample"):
-            found.update(set(node.inputs[1:]) - data)
-    return found - {""}

@@ -10,9 +10,10 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from onnx2trt_layers.accuracy.reference.arithmetic import Arithmetic
 from onnx2trt_layers.accuracy.reference.evaluation import Evaluation, ReferenceFailure
 from onnx2trt_layers.accuracy.reference.model_copy import without_weights
-from onnx2trt_layers.accuracy.reference.noisy_copy import Arithmetic, Noise, NoisyCopy
+from onnx2trt_layers.accuracy.reference.noisy_copy import Noise, NoisyCopy
 from onnx2trt_layers.frontend.decoding import decode_declared
 from onnx2trt_layers.frontend.graph import Declared, Model
 from onnx2trt_layers.frontend.new_nodes import Nodes

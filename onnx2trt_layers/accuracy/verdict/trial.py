@@ -11,8 +11,9 @@ import numpy as np
 
 from onnx2trt_layers.accuracy.distances import distance, magnitudes, norm
 from onnx2trt_layers.accuracy.inputs.sample_set import Sample
+from onnx2trt_layers.accuracy.reference.arithmetic import Arithmetic
 from onnx2trt_layers.accuracy.reference.evaluation import ReferenceFailure
-from onnx2trt_layers.accuracy.reference.noisy_copy import Arithmetic, Noise
+from onnx2trt_layers.accuracy.reference.noisy_copy import Noise
 from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.accuracy.verdict.compared import NEAR_MISS, NONE, Compared, Decided
 from onnx2trt_layers.accuracy.verdict.decisions import Decision, Decisions

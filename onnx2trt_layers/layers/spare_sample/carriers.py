@@ -10,8 +10,17 @@ from onnx2trt_layers.network import Network, Size, dims
 from onnx2trt_layers.network.definition import attribute_of, inputs_of
 
 #: Layers that keep the rows of their first input apart, and those that do so for all inputs.
-_ON_FIRST = ("CONVOLUTION", "DECONVOLUTION", "POOLING", "PADDING", "LRN")
-_ON_FIRST_ELEMENTS = ("ACTIVATION", "UNARY", "CAST", "IDENTITY")
+_ON_FIRST = (
+    "CONVOLUTION",
+    "DECONVOLUTION",
+    "POOLING",
+    "PADDING",
+    "LRN",
+    "ACTIVATION",
+    "UNARY",
+    "CAST",
+    "IDENTITY",
+)
 _ON_ALL = ("ELEMENTWISE", "PARAMETRIC_RELU", "SELECT")
 _SLICEABLE = ("FLOAT", "HALF", "BF16", "INT8", "FP8", "BOOL")
 
@@ -102,4 +111,4 @@ def _keeps_rows_apart(layer: Any, kind: str, fed: dict[int, Any]) -> bool:
             return 1 in fed or attribute_of(layer, "shape") is None
         case "MATRIX_MULTIPLY":
             return len(fed[0].shape) == 2 and layer.op0.name == "NONE"
-    return kind in _ON_FIRST or kind in _ON_FIRST_ELEMENTS
+    return kind in _ON_FIRST

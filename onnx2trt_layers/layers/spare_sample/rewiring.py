@@ -45,7 +45,7 @@ class _Rewiring:
     def __init__(self, net: Network, batch: Size, convolved: dict[str, Shape]) -> None:
         """`convolved` has the sides of the tensors that convolutions of this `batch` give."""
         self._net, self._batch = net, batch
-        self._layers = list({layer.name: layer for layer in net.producers.values()}.values())
+        self._layers = net.added_layers()
         self._sizes, known = _early_sizes(net, batch)
         self._carriers = Carriers(net, batch, known).around(convolved)
         conditions = (
