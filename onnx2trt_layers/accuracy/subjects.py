@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from onnx2trt_layers.accuracy.distances import corner
 from onnx2trt_layers.compiler.lowered import Lowered, lower_and_build
@@ -18,6 +18,7 @@ from onnx2trt_layers.network.attempt import Attempt
 from onnx2trt_layers.network.counts import is_counted
 from onnx2trt_layers.passes.internal_nodes import INTERNAL
 from onnx2trt_layers.runtime.bundle_runner import BundleRunner, open_runner
+from onnx2trt_layers.runtime.check_runner import CheckRunner
 from onnx2trt_layers.runtime.runner import Runner
 from onnx2trt_layers.target.tensorrt import Plan
 
@@ -87,9 +88,11 @@ class Built(Replayed):
         self.runner, self.is_stored = _opened(lowered, plan), is_stored
         self.is_small = sum(x.net.definition.num_layers for x in lowered.networks) <= _FEW_LAYERS
         is_convolutional = len(lowered.net.facts.convolved_images) >= _MANY_CONVOLUTIONS
-        self._most_shapes = 2 if is_convolutional and not lowered.is_staged else 1
+        self._most_shapes = 2 if is_convolutional else 1
         #: By the typical shapes of profiles: the shapes that got kernels, each with its profile.
-        self._specialized: defaultdict[str, dict[object, int | None]] = defaultdict(dict)
+        self._specialized: defaultdict[str, dict[object, int]] = defaultdict(dict)
+        #: Those of its keys whose kernels are gone.
+        self._freed: set[str] = set()
 
     @property
     def wants_another_shape(self) -> bool:
@@ -98,38 +101,39 @@ class Built(Replayed):
     def runs(self, feeds: Arrays, *, general: bool = True) -> list[Run]:
         """Runs it several times in each way, and leaves out results that repeat in every bit."""
         runs: list[Run] = []
-        for how in (how for how in self._ways(feeds) if general or "cuda_graph" in how):
+        for how in self._ways(feeds, general):
             for tensors in (self.runner.trace(feeds, **how) for _ in range(_RUNS)):
                 if not any(have_same_bits(tensors, earlier.tensors) for earlier in runs):
                     runs.append(Run(tensors, partial(self._show, feeds, how)))
         return runs
 
-    def _ways(self, feeds: Arrays) -> Iterator[dict[str, Any]]:
+    def _ways(self, feeds: Arrays, general: bool) -> Iterator[dict[str, Any]]:
         """In each profile that holds the inputs, on the general kernels and the shape's own."""
         runner = self.runner
-        if isinstance(runner, BundleRunner):
-            yield {}
-            if self._gets_kernels(feeds, 0):
-                yield {"cuda_graph": True}
-            return
-        for index in runner.profiles_for(feeds):
-            gets_kernels = not runner.profiles[index].is_static and self._gets_kernels(feeds, index)
-            yield {"profile": index}
+        # A bundle's stages may be dynamic where its inputs are not, and pick their own profiles.
+        is_bundle = isinstance(runner, BundleRunner)
+        for index in runner.profiles_for(feeds) if isinstance(runner, Runner) else [0]:
+            is_dynamic = is_bundle or not runner.profiles[index].is_static
+            gets_kernels = is_dynamic and self._gets_kernels(feeds, index)
+            how = {} if is_bundle else {"profile": index}
+            if general:
+                yield how
             if gets_kernels:
-                yield {"profile": index, "cuda_graph": True}
+                yield {**how, "cuda_graph": True}
 
     def _gets_kernels(self, feeds: Arrays, profile: int) -> bool:
         """They stay until a further shape comes, so that a second look at a failure meets them."""
-        if self.is_small:
-            return True
-        done = self._specialized[repr(self.runner.profiles[profile].at_opt())]
-        shapes = tuple(array.shape for array in feeds.values())
+        group = repr(self.runner.profiles[profile].at_opt())
+        if self.is_small or group in self._freed:
+            return self.is_small
+        done, shapes = self._specialized[group], tuple(array.shape for array in feeds.values())
         if shapes in done or len(done) < self._most_shapes:
             return done.setdefault(shapes, profile) == profile
-        if isinstance(self.runner, Runner):
-            for index in {index for index in done.values() if index is not None}:
-                self.runner.free_kernels_for_shapes(index)
-        done.update(dict.fromkeys(done))
+        self._freed.add(group)
+        runner = self.runner
+        for stage in runner.runners.values() if isinstance(runner, BundleRunner) else [runner]:
+            for index in set(done.values()):
+                cast(CheckRunner, stage).free_kernels_for_shapes(index)
         return False
 
     def _open_copy(self, names: tuple[str, ...]) -> Callable[..., Arrays]:
@@ -138,9 +142,7 @@ class Built(Replayed):
 
 
 def _opened(lowered: Lowered, plan: Plan) -> Runner | BundleRunner:
-    runner = open_runner(lowered.net.trt, plan)
-    runner.compile_afresh()
-    return runner
+    return open_runner(lowered.net.trt, plan, runner_type=CheckRunner)
 
 
 def have_same_bits(one: Arrays, other: Arrays) -> bool:

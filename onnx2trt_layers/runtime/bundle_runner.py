@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,7 @@ from onnx2trt_layers.target.tensorrt import Plan
 class BundleRunner:
     """A loaded bundle. Threads may share it, as they may a `Runner`."""
 
-    def __init__(self, trt: Any, content: Plan, kernels: Path | None = None) -> None:
+    def __init__(self, content: Plan, load: Callable[[Plan], Runner]) -> None:
         bundle = Bundle.unpack(content)
         self.inputs, self.outputs, self.steps = bundle.inputs, bundle.outputs, bundle.steps
         self.profile, self.profiles, self._switch = bundle.profile, [bundle.profile], bundle.switch
@@ -48,7 +48,7 @@ class BundleRunner:
         offsets = ruler_offsets(self.steps)
         for position, step in enumerate(self.steps):
             if isinstance(step, Compute) and step.kind == "engine":
-                self.runners[position] = _cached_runner(trt, bundle.files[position], kernels)
+                self.runners[position] = load(bundle.files[position])
                 self.runners[position].ruler_offsets = offsets
             elif isinstance(step, Compute):
                 from onnx2trt_layers.runtime.onnxruntime_stage import Session
@@ -91,10 +91,6 @@ class BundleRunner:
         if stream is None:
             cuda.synchronize(handle)
         return {name: tensors[name] for name in self.outputs}
-
-    def compile_afresh(self) -> None:
-        for runner in self.runners.values():
-            runner.compile_afresh()
 
     def keep_kernels(self) -> None:
         for runner in self.runners.values():
@@ -153,12 +149,12 @@ def each_engine(runner: Runner | BundleRunner, feeds: Feeds) -> list[tuple[Runne
     ]
 
 
-def open_runner(trt: Any, content: Plan, kernels: Path | None = None) -> Runner | BundleRunner:
+def open_runner(
+    trt: Any, content: Plan, kernels: Path | None = None, runner_type: type[Runner] = Runner
+) -> Runner | BundleRunner:
     """With the kernels in that file, or else those of the user's cache."""
-    if is_bundle(content):
-        return BundleRunner(trt, content, kernels)
-    return _cached_runner(trt, content, kernels)
 
+    def load(plan: Plan) -> Runner:
+        return runner_type(trt, plan, kernels or default_file(trt, plan))
 
-def _cached_runner(trt: Any, plan: Plan, kernels: Path | None) -> Runner:
-    return Runner(trt, plan, kernels or default_file(trt, plan))
+    return BundleRunner(content, load) if is_bundle(content) else load(content)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
 import threading
 import weakref
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -48,7 +46,7 @@ _LITTLE_MEMORY = 2**21
 _KEPT_CONTEXTS = 8
 
 
-class _ContextKey(NamedTuple):
+class ContextKey(NamedTuple):
     profile: int
     is_eager: bool
     #: The inputs' axes that are empty in all of its runs.
@@ -58,7 +56,7 @@ class _ContextKey(NamedTuple):
 class _PerThread(threading.local):
     def __init__(self) -> None:
         self.stream = cuda.Stream()
-        self.contexts: dict[_ContextKey, Context] = {}
+        self.contexts: dict[ContextKey, Context] = {}
         self.latest: dict[bool, Context] = {}
 
 
@@ -67,6 +65,9 @@ class Runner:
 
     Each thread that runs it gets its own context, stream and buffers.
     """
+
+    #: When a context that is not eager makes kernels for the shapes that it meets.
+    _general_strategy = "LAZY"
 
     def __init__(self, trt: Any, plan: Plan, kernels: Path | None = None) -> None:
         """`kernels` is the file that may hold what TensorRT-RTX compiles for this plan."""
@@ -97,21 +98,9 @@ class Runner:
         self._by_shape = is_large and bool(tag.get(MEMORY_BY_SHAPE))
         self._device = cuda.current_device()
         self.thread = _PerThread()
-        self._kernels, self._keeps_kernels, self._is_checked = None, False, False
-        #: By profile, the runtime caches of a check's eager contexts.
-        self._own_caches: dict[int, list[Any]] = {}
+        self._kernels, self._keeps_kernels = None, False
         if kernels is not None and hasattr(trt, "IRuntimeCache"):
             self._kernels = KernelCache(self.engine, kernels)
-
-    def compile_afresh(self) -> None:
-        """Before a check's runs, which must meet a dynamic engine's kernels as a first user does.
-
-        A filled cache hides some faults, so each eager context then gets an empty one. The others
-        take the general kernels that the first of those compiled, and make none for a shape.
-        """
-        self._is_checked = True
-        if self._kernels is not None and not all(each.is_static for each in self.profiles):
-            self._kernels.runtime_cache.reset()
 
     def keep_kernels(self) -> None:
         """From now on, what is compiled is also written to the file."""
@@ -120,15 +109,6 @@ class Runner:
             weakref.finalize(self, self._kernels.save)  # For the kernels of later shapes.
             if self.thread.contexts:
                 self._kernels.save()
-
-    def free_kernels_for_shapes(self, profile: int) -> None:
-        """In a check. Those of one shape of a large network take half a GiB on the host."""
-        self._free_contexts(profile, cuda_graph=True)
-        for own in self._own_caches.get(profile, ()):
-            own.reset()
-        # glibc would keep that memory for the threads that compiled them.
-        with suppress(AttributeError, OSError):
-            ctypes.CDLL("libc.so.6").malloc_trim(0)
 
     def _free_contexts(self, profile: int, *, cuda_graph: bool) -> None:
         for key in [key for key in self.thread.contexts if key[:2] == (profile, cuda_graph)]:
@@ -225,27 +205,19 @@ class Runner:
         is_apart = self._by_shape or self.ruler_offsets
         empty = empty_axes(inputs, self.ruler_offsets) if is_apart else frozenset()
         contexts = self.thread.contexts
-        if (key := _ContextKey(index, eager, empty)) not in contexts:
+        if (key := ContextKey(index, eager, empty)) not in contexts:
             while sum(bool(other.empty_axes) for other in contexts) > _KEPT_CONTEXTS:
                 contexts.pop(next(other for other in contexts if other.empty_axes)).await_runs()
             self._add_context(key, stream)
         return contexts[key]
 
-    def _add_context(self, key: _ContextKey, stream: int) -> None:
-        def add(key: _ContextKey, cache: Any) -> None:
-            strategy = "EAGER" if key.is_eager else "NONE" if self._is_checked else "LAZY"
-            arguments = self._trt, self.engine, key.profile, stream, cache, strategy
-            self.thread.contexts[key] = Context(*arguments, by_shape=self._by_shape)
+    def _add_context(self, key: ContextKey, stream: int) -> None:
+        self._add_context_with(key, stream, self._kernels and self._kernels.runtime_cache)
 
-        kernels, is_first = self._kernels, not self._own_caches
-        is_afresh = self._is_checked and not self.profiles[key.profile].is_static
-        if kernels and is_afresh and (key.is_eager or is_first):
-            add(key._replace(is_eager=True), own := kernels.empty())
-            self._own_caches.setdefault(key.profile, []).append(own)
-            if is_first:
-                kernels.take_over(own)  # It holds only the general kernels so far.
-        if key not in self.thread.contexts:
-            add(key, kernels and kernels.runtime_cache)
+    def _add_context_with(self, key: ContextKey, stream: int, cache: Any) -> None:
+        strategy = "EAGER" if key.is_eager else self._general_strategy
+        arguments = self._trt, self.engine, key.profile, stream, cache, strategy
+        self.thread.contexts[key] = Context(*arguments, by_shape=self._by_shape)
 
     def _check_view(self, port: Port, view: Any) -> None:
         subject, dtype = f"The input '{port.name}'", dtypes.boundary(port.dtype)

@@ -28,24 +28,28 @@ class Moves:
     margin: float = MARGIN
 
     @cached_property
-    def _moves(self) -> list[Array]:
-        return [distance(run, self.expected) / np.float32(gain) for run, gain in self.runs]
+    def _sums(self) -> tuple[Array, Array]:
+        """Of each element's finite moves, their squares and their number."""
+        squares, finite = np.zeros((), np.float64), np.zeros((), np.uint8)
+        for run, gain in self.runs:
+            move = distance(run, self.expected) / np.float32(gain)
+            is_finite = move < np.inf
+            move[~is_finite] = 0
+            squares, finite = squares + np.square(move, dtype=np.float64), finite + is_finite
+        return squares, finite
 
     @cached_property
     def unstable(self) -> Array:
         """Marks where noise decides between a number and NaN or infinity."""
-        return np.asarray(np.any([np.isinf(move) for move in self._moves], 0))
+        return np.asarray(self._sums[1] < len(self.runs))
 
     @cached_property
     def allowance(self) -> Array:
         """Each element's own moves set it. Its like vouch for it only as far as luck may reach."""
         if not self.runs or not self.expected.size:
             return np.zeros((), np.float32)
-        squares = sum(np.square(magnitudes(move), dtype=np.float64) for move in self._moves)
-        finite = (
-            sum(move < np.inf for move in self._moves) if self.unstable.any() else len(self.runs)
-        )
-        own = np.sqrt(np.asarray(squares) / np.maximum(finite, 1)).astype(np.float32)
+        squares, finite = self._sums
+        own = np.sqrt(squares / np.maximum(finite, 1)).astype(np.float32)
         # The logarithms of a few moves average this much less than their true size.
         like = _of_its_like(own, magnitudes(self.expected)) / (1 - 0.47 / len(self.runs))
         if not self.is_costly or own.size < _FEW**3:
