@@ -17,11 +17,12 @@ def distance(a: Array, b: Array) -> Array:
     """Gives the absolute differences: 0 between two NaNs, infinite between a NaN and a number."""
     x, y = (np.atleast_1d(as_floats(array)) for array in (a, b))
     with np.errstate(all="ignore"):
-        gaps: Array = np.abs(x - y)
+        gaps: Array = x - y
+    np.abs(gaps, out=gaps)
     if not dtypes.is_float(a.dtype):  # float64 cannot tell large integers apart.
         return np.where(a == b, 0.0, np.maximum(gaps, 1.0))
-    if (undefined := np.isnan(gaps)).any():
-        gaps[undefined] = np.inf
+    if np.isnan(gaps.max(initial=0)):
+        gaps[np.isnan(gaps)] = np.inf
         gaps[(x == y) | (np.isnan(x) & np.isnan(y))] = 0
     return gaps
 
@@ -35,7 +36,8 @@ def as_floats(array: Array) -> Array:
 def magnitudes(array: Array) -> Array:
     """Gives the absolute values, with 0 for NaN and infinity."""
     sizes: Array = np.abs(np.atleast_1d(as_floats(array)))
-    sizes[~np.isfinite(sizes)] = 0
+    if not np.isfinite(sizes.max(initial=0)):
+        sizes[~np.isfinite(sizes)] = 0
     return sizes
 
 

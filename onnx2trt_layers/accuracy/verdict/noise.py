@@ -16,6 +16,7 @@ MARGIN = 4
 _LUCK = 8
 #: Fewer elements say nothing of their group.
 _FEW = 16
+_ALL = np.ones((), bool)
 
 
 @dataclass(frozen=True)
@@ -30,18 +31,19 @@ class Moves:
     @cached_property
     def _sums(self) -> tuple[Array, Array]:
         """Of each element's finite moves, their squares and their number."""
-        squares, finite = np.zeros((), np.float64), np.zeros((), np.uint8)
+        squares, finite = np.zeros(self.expected.shape or 1), np.array(len(self.runs))
         for run, gain in self.runs:
-            move = distance(run, self.expected) / np.float32(gain)
-            is_finite = move < np.inf
-            move[~is_finite] = 0
-            squares, finite = squares + np.square(move, dtype=np.float64), finite + is_finite
+            move = distance(run, self.expected)
+            move /= gain
+            if move.max(initial=0) == np.inf:
+                finite, move = finite - np.isinf(move), magnitudes(move)
+            squares += np.square(move, dtype=np.float64)
         return squares, finite
 
     @cached_property
     def unstable(self) -> Array:
         """Marks where noise decides between a number and NaN or infinity."""
-        return np.asarray(self._sums[1] < len(self.runs))
+        return np.asarray(bool(self.runs) and self._sums[1] < len(self.runs))
 
     @cached_property
     def allowance(self) -> Array:
@@ -58,12 +60,18 @@ class Moves:
         margin = self.margin * (1 + max(math.log2(own.size / _FEW**3), 0) / 20)
         return np.asarray(margin * np.maximum(own, like))
 
-    def repeats(self, actual: Array, slack: Array) -> Array:
-        """Marks where a noisy run made the very leap that `actual` makes."""
-        error, found = distance(actual, self.expected), np.zeros((), bool)
+    def repeats(self, actual: Array, slack: Array, where: Array) -> Array:
+        """Marks where a noisy run made the very leap that `actual` makes. It looks only `where`."""
+        found, at = np.zeros_like(where), where.nonzero()
+
+        def picked(array: Array) -> Array:
+            return np.asarray(np.broadcast_to(array, where.shape)[at])
+
+        error = distance(got := picked(actual), picked(self.expected))
+        reach = np.minimum(picked(slack), error / 4) + error / 100
         for run, _ in self.runs:
-            found = found | (distance(actual, run) <= np.minimum(slack, error / 4) + error / 100)
-        return np.asarray(found & (error < np.inf))
+            found[at] |= (distance(got, picked(run)) <= reach) & (error < np.inf)
+        return found
 
 
 def _of_its_like(own: Array, sizes: Array) -> Array:
@@ -74,30 +82,35 @@ def _of_its_like(own: Array, sizes: Array) -> Array:
     """
     moved = own > 0
     # A zero, as after a Relu, shows only the part of its move that crosses the kink.
-    telling = moved & (sizes > 0) if (moved & (sizes > 0)).any() else moved
-    logs = np.log(own, where=telling, out=np.zeros_like(own))
-    fitted, may_move = np.zeros_like(own), np.ones(own.shape, bool)
-    for total in _groupings(sizes):
+    telling = beside if (beside := moved & (sizes > 0)).any() else moved
+    unfitted = np.log(own, where=telling, out=np.zeros_like(own))
+    fitted, may_move = np.zeros_like(own), np.array(np.count_nonzero(telling) >= _FEW // 4)
+    for total, spread in _groupings(sizes):
         counts = total(telling)
-        fitted += total((logs - fitted) * telling) / np.maximum(counts, 1) * (counts >= _FEW // 4)
-        may_move &= (total(moved) > 0) | (total(np.ones((), bool)) < _FEW)
-    return np.asarray(np.exp(fitted) * may_move * (np.count_nonzero(telling) >= _FEW // 4))
+        means = spread(total(unfitted) / np.maximum(counts, 1) * (counts >= _FEW // 4))
+        fitted += means
+        np.subtract(unfitted, means, out=unfitted, where=telling)
+        if not counts.all() and not (moves := (total(moved) > 0) | (total(_ALL) < _FEW)).all():
+            may_move = may_move & spread(moves)
+    return np.asarray(np.exp(fitted, out=fitted) * may_move)
 
 
-def _groupings(sizes: Array) -> Iterator[Callable[[Array], Array]]:
-    """Gives functions that sum over each element's group: all, a slice, or a power of two."""
+def _groupings(sizes: Array) -> Iterator[tuple[Callable[[Array], Array], Callable[[Array], Array]]]:
+    """For all elements, for slices and for powers of two, gives two functions.
+
+    One sums over each group, and the other gives each element its group's value.
+    """
 
     def by_axes(axes: tuple[int, ...], x: Array) -> Array:
         return np.asarray(np.broadcast_to(x, sizes.shape).sum(axes, np.float32, keepdims=True))
 
     def by_size(x: Array) -> Array:
-        totals = np.bincount(powers.ravel(), x.ravel() if x.ndim else None, 256)
-        return np.asarray(totals.astype(np.float32)[powers])
+        return np.bincount(powers.ravel(), x.ravel() if x.ndim else None).astype("f4")
 
     every = tuple(range(sizes.ndim))
-    yield partial(by_axes, every)
+    yield partial(by_axes, every), np.asarray
     for axis, length in enumerate(sizes.shape):
         if 1 < length <= sizes.size // _FEW:
-            yield partial(by_axes, every[:axis] + every[axis + 1 :])
-    powers = (sizes.astype(np.float32).view(np.uint32) >> 23).astype(np.intp)
-    yield by_size
+            yield partial(by_axes, every[:axis] + every[axis + 1 :]), np.asarray
+    powers = (sizes.astype(np.float32, copy=False).view(np.uint32) >> 23).astype(np.intp)
+    yield by_size, lambda values: values[powers]

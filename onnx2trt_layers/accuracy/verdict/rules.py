@@ -53,8 +53,13 @@ def explain(tensor: Compared) -> tuple[dict[str, int], Mask]:
     return counts, wrong
 
 
-def judged(tensor: Compared, unheld: Array, step: Array | None) -> OutputError:
-    """Gives the verdict, with the distance from `unheld`, the reference that holds nothing."""
+def judged(
+    tensor: Compared, unheld: Array, step: Array | None, *, is_final: bool
+) -> OutputError | None:
+    """Gives the verdict, with the distance from `unheld`, the reference that holds nothing.
+
+    Figures take long, so unexplained elements give None while more evidence may come.
+    """
     name, actual, expected = tensor.name, tensor.actual, tensor.expected
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         if tensor.undefined.shape == () and tensor.undefined:
@@ -62,6 +67,8 @@ def judged(tensor: Compared, unheld: Array, step: Array | None) -> OutputError:
         found, wanted = (f"{array.dtype.name}{list(array.shape)}" for array in (actual, expected))
         return OutputError(name, False, math.inf, math.inf, f"it is {found}, not {wanted}")
     counts, wrong = explain(tensor)
+    if wrong.any() and not is_final:
+        return None
     got = np.where(tensor.undefined, expected, actual) if tensor.undefined.any() else actual
     got, right = corner(got, unheld.shape), corner(unheld, got.shape)
     error, finite = distance(got, right), right[np.isfinite(as_floats(right))]

@@ -180,10 +180,16 @@ class Trial:
             held = self._evidence({**shown, **inner, **(given or {})}, actual, frozen=not given)
         except ReferenceFailure:  # A wrong index, which is judged all the same.
             held = self._evidence({}, actual, frozen=True)
-        free, is_near = None, True
+        free, is_near, pending = None, True, list(actual)
         errors: Errors = {}
+
+        def verdicts(*, is_final: bool) -> list[tuple[OutputError | None, bool]]:
+            evidence = {**shown, **actual}, held, free, bool(is_like_copy), is_final
+            with ThreadPoolExecutor(_THREADS) as pool:
+                each = pool.map if self._is_costly else map
+                return [*each(partial(self._verdict, *evidence), pending)]
+
         for step, count in enumerate(self._runs[: None if patient else 4]):
-            pending = [name for name in actual if name not in errors or not errors[name].passed]
             if count and all(self._is_hopeless(name, actual, held) for name in pending):
                 break
             if step > (4 if patient else 2) and not is_near:
@@ -194,24 +200,30 @@ class Trial:
                     {}, {n: actual[n] for n in outputs if n in actual}, frozen=False
                 )
                 free.grow(count)
-            verdict = partial(self._verdict, {**shown, **actual}, held, free, bool(is_like_copy))
-            with ThreadPoolExecutor(_THREADS) as pool:
-                found = [*(pool.map if self._is_costly else map)(verdict, pending)]
-            errors |= {error.name: error for error, _ in found}
+            found = verdicts(is_final=False)
+            errors |= {error.name: error for error, _ in found if error and error.passed}
+            pending = [name for name in pending if name not in errors]
             is_near = all(is_close for _, is_close in found)
-        return errors
+        errors |= {error.name: error for error, _ in verdicts(is_final=True) if error}
+        return {name: errors[name] for name in actual}
 
     def _verdict(
-        self, actual: Arrays, held: _Evidence, free: _Evidence | None, is_like_copy: bool, name: str
-    ) -> tuple[OutputError, bool]:
+        self,
+        actual: Arrays,
+        held: _Evidence,
+        free: _Evidence | None,
+        is_like_copy: bool,
+        is_final: bool,
+        name: str,
+    ) -> tuple[OutputError | None, bool]:
         """Also tells whether the tensor passes or nearly does."""
         tensor = self._compared(name, actual, held)
         if free is not None and name in self._judge.outputs:
             reach = self._decisions.tie_reach if is_like_copy else None
             tensor = replace(tensor, free=self._compared(name, actual, free), tie_reach=reach)
         unheld = self._sample.expected.get(name, tensor.expected)
-        error = judged(tensor, unheld, self._decisions.step(name))
-        return error, error.passed or _nearly_passes(tensor)
+        error = judged(tensor, unheld, self._decisions.step(name), is_final=is_final)
+        return error, bool(error and error.passed) or _nearly_passes(tensor)
 
     def _is_hopeless(self, name: str, actual: Arrays, evidence: _Evidence) -> bool:
         is_tolerated = self._judge.tolerance.is_set and name in self._judge.outputs

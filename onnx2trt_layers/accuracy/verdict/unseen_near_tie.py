@@ -19,7 +19,7 @@ def unseen_near_tie(tensor: Compared) -> Mask:
     if free.decided is not None:
         return near_tie(free) | quantization_step(free)
     slack = tensor.allowance if tensor.free else free.steps_of_type
-    repeated = free.moves.repeats(free.actual, slack)
+    repeated = free.moves.repeats(free.actual, slack, ~tensor.is_close)
     if tensor.free is None:
         return repeated
     allowance = free.moves.allowance
