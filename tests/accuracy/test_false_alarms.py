@@ -8,6 +8,8 @@ from onnx2trt_layers.accuracy.reference.reference import Reference
 from onnx2trt_layers.compiler import lowered
 from onnx2trt_layers.network.settings import Settings
 from onnx2trt_layers.passes.order import load_model
+from onnx2trt_layers.pipeline import steps
+from onnx2trt_layers.pipeline.options import Options
 from tests.support.files import parse
 from tests.support.graphs import Graph
 from tests.support.harness import lower_for
@@ -225,16 +227,38 @@ def test_a_resized_zero_may_take_a_trace_of_its_neighbour_and_only_of_that():
         assert judged(text, x, y).passed == is_right
 
 
-@pytest.mark.parametrize("taps", [27, 125])
-def test_a_depthwise_kernel_may_round_after_each_tap(taps):
+@pytest.mark.parametrize("taps", [27, 125, 343])
+@pytest.mark.parametrize("stored", [np.float16, np.float32])
+def test_a_depthwise_kernel_may_round_after_each_tap(taps, stored):
     random = np.random.default_rng(0)
-    x, w = (np.float16(random.standard_normal(s)) for s in ((1, 8, 6000), (8, 1, taps)))
+    x, w = (stored(random.standard_normal(s)) for s in ((1, 8, 6000), (8, 1, taps)))
     y = np.zeros((1, 8, 6001 - taps), np.float16)
     for tap in range(taps):
-        y += x[..., tap : tap + y.shape[-1]] * w[:, :, tap]
-    text = "(float16[1, 8, 6000] x) => (y) { y = Conv<group = 8>(x, w) }"
-    assert judged(text, x, y, w=w).passed
-    assert not judged(text, x, y + np.float16(taps / 100), w=w).passed
+        y += np.float16(x[..., tap : tap + y.shape[-1]]) * np.float16(w[:, :, tap])
+    name = "float16" if stored is np.float16 else "float"
+    model = parse(f"({name}[1, 8, 6000] x) => (y) {{ y = Conv<group = 8>(x, w) }}", w=w)
+    lowered = steps.lower(steps.load(model, Options(settings=Settings("fp16"), inputs=[{"x": x}])))
+    assert verdict_on(lowered, {"x": x}, {"y": stored(y)}).passed
+    assert not verdict_on(lowered, {"x": x}, {"y": stored(y) + stored(taps / 100)}).passed
+
+
+@pytest.mark.parametrize(
+    "average",
+    [
+        "y = AveragePool<kernel_shape = [3]>(x)",
+        "y = GlobalAveragePool(x)",
+        "y = ReduceMean<axes = [2]>(x)",
+        "a, b, c = Split<axis = 2>(x) y = Mean(a, b, c)",
+    ],
+)
+def test_an_average_of_whole_numbers_need_not_cancel(average):
+    x = np.float32(np.random.default_rng(0).integers(-5, 6, (1, 400, 3)))
+    y = (x * np.float32(1 / 3)).cumsum(2)[..., 2:]
+    cancels = x.sum(2, keepdims=True) == 0
+    assert y[cancels].any()
+    text = f"(float[1, 400, 3] x) => (y) {{ {average} }}"
+    assert judged(text, x, y).passed
+    assert not judged(text, x, y + cancels * np.float32(1e-4)).passed
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("float", np.float32), ("float16", np.float16)])

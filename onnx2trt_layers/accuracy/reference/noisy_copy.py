@@ -43,8 +43,11 @@ _SATURATING = """Sigmoid Tanh Erf Sin Cos Tan Log Softplus Elu Selu Celu Gelu Mi
     Atanh Sinh Swish HardSigmoid HardSwish LSTM GRU RNN BlackmanWindow HammingWindow
     HannWindow""".split()  # noqa: SIM905
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
-#: A depthwise kernel may round its sum after each tap, where tensor cores add several at once.
-_EACH_TAP = 4
+#: A depthwise kernel may round its sum after each tap, where tensor cores add 16 at once.
+#: Past `_MANY_TAPS` that counts twice, as a few partial sums stray far from their result.
+_EACH_TAP, _MANY_TAPS = 16, 64
+#: A kernel may scale each term before it adds them, so that even whole numbers do not cancel.
+_AVERAGES = ("AveragePool", "GlobalAveragePool", "ReduceMean", "Mean", "RoiAlign", "GridSample")
 #: Some kernels cut their operands down to TF32. Unlike rounding, that adds up from layer to layer.
 _TRUNCATION = 3 * 2**-13
 #: Masks hold larger numbers, which the products would overflow.
@@ -104,7 +107,7 @@ class NoisyCopy:
         drift = _TRUNCATION * (-1) ** (noise.seed // 2)  # Both ways, to cross ties on either side.
         for rounding in dict.fromkeys(rounding for _, rounding in self._knobs):
             steps = rounding.steps(noise.point, noise.on_gpu) * noise.gain * random.uniform(1, 2)
-            quick, a = (round(min(steps * s, 2**20) * 8) / 8 for s in (1, shift))
+            quick, a = (_in_eighths(min(steps, 2**20) * s) for s in (1, shift))
             offset = noise.gain * random.uniform(0.7, 1.4) * (-1) ** noise.seed
             is_fp16 = rounding.half == dtypes.FLOAT16
             numbers = {"a": a, "b": a - shift, "s": shift, "quick a": quick, "quick b": quick - 1}
@@ -135,7 +138,8 @@ class NoisyCopy:
         is_depthwise = any(a.name == "group" and a.i > 1 for a in node.attribute) and (
             op == "Conv" and rounding.half == dtypes.FLOAT16 and arithmetic.is_thin(node.input[1])
         )
-        summed = rounding._replace(terms=rounding.terms * _EACH_TAP) if is_depthwise else rounding
+        each = _EACH_TAP * (1 + (dims.bounds(rounding.terms)[0] > _MANY_TAPS))
+        summed = rounding._replace(terms=rounding.terms * each) if is_depthwise else rounding
         # Moving data rounds it only where it comes into 16 bits.
         narrows = rounding.half is not None and any(
             self._types.get(x) in _FLOATS and arithmetic.half_of(x) is None for x in node.input
@@ -196,6 +200,8 @@ class NoisyCopy:
 
     def _may_be_contracted(self, node: NodeProto) -> bool:
         """A fused multiply-add rounds one term and not the other, so equal ones do not cancel."""
+        if node.op_type in _AVERAGES:
+            return not self._arithmetic.is_deep
         is_sum = node.op_type in ("Add", "Sub") and len(self._inexact.intersection(node.input)) == 2
         return is_sum and not self._arithmetic.is_quick(node.output[0], self._label)
 
@@ -288,6 +294,11 @@ class NoisyCopy:
         if self._nodes.opset < 11:
             return self._nodes.op("Clip", x, min=-float(limit), max=float(limit))
         return self._nodes.op("Clip", x, *(self._limits[2:4] if limit == 1 else self._limits[:2]))
+
+
+def _in_eighths(number: float) -> float:
+    """Rounds it so that float32 holds it, and also what is left of it less a whole number."""
+    return float(np.float32(round(number * 8) / 8))
 
 
 def _has_graphs(node: NodeProto) -> bool:
