@@ -93,3 +93,14 @@ def test_a_volume_does_without_the_missing_kernel_after_a_convolution_too():
 
     assert "normalization" in kinds((8, 8))
     assert "normalization" not in kinds((8, 8, 8))
+
+
+@pytest.mark.parametrize(("groups", "has_layer"), [(48, False), (32, True)])
+def test_a_line_in_groups_does_without_the_faulty_kernel_too(groups, has_layer):
+    text = f"""(float[1, 96, 4000] x) => (y) <int64[3] flat = {{1, {groups}, -1}}> {{
+        r = Reshape(x, flat) i = InstanceNormalization(r, s, s) h = Shape(x) y = Reshape(i, h)
+    }}"""
+    reproducer = Reproducer(text, {"s": (groups,)})
+    fault = replace(faults.GROUP_KERNEL, name="case", reproducer=reproducer)
+    assert ("normalization" in {x.lower() for x, *_ in layers_with(fault, target)}) == has_layer
+    assert attempt(reproducer, target) == RIGHT

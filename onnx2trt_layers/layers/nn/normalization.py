@@ -66,7 +66,7 @@ def instance_norm(x: Value, scale: Value, bias: Value, epsilon: float) -> Value:
     if (image := _in_groups(x)) is not None:
         if image.shape[1] == x.shape[1] and x.net.target.has(faults.GROUP_KERNEL):
             return reshape(instance_norm(image, scale, bias, epsilon), x.shape)
-        if x.shape[1] == 1 and _takes_pixels_first(image):
+        if x.shape[1] == 1 and image.rank > 3 and _takes_pixels_first(image):
             return reshape(_by_pixel(image, scale, bias, epsilon), x.shape)
         if not _has_group_kernel(image, x.shape[1]):
             scale, bias = (along(cast(vector, x.dtype), 1, x.rank) for vector in (scale, bias))
@@ -77,7 +77,7 @@ def instance_norm(x: Value, scale: Value, bias: Value, epsilon: float) -> Value:
 
 
 def _in_groups(x: Value) -> Value | None:
-    """The image or volume that `x` holds in groups, as PyTorch exports a group normalization."""
+    """The line, image or volume that `x` holds in groups, as PyTorch exports a group normalization."""
     plan = x.origin
     while isinstance(plan, OtherFloats):
         plan = plan.source.origin
@@ -85,7 +85,9 @@ def _in_groups(x: Value) -> Value | None:
         return None
     first = plan.source if plan.first is None else transpose(plan.source, plan.first)
     for image in (first, plan.given):
-        if image is not None and image.rank > 3 and image.shape[0] == x.shape[0]:
+        if image is None or image.rank < 3 or image.shape[0] != x.shape[0]:
+            continue
+        if image.rank > 3 or image.shape[1] != x.shape[1]:
             return cast(image, x.dtype)
     return None
 
