@@ -289,3 +289,51 @@ def test_summed_weights_of_an_upsampled_convolution_round_differently_at_each_pl
         moved = c * np.resize(np.float32([1 - error, 1 + error]), 12)
         y = moved - moved.swapaxes(2, 3)
         assert verdict_on(network, feed, {"y": y}, has_copy=False).passed is is_rounding
+
+
+@pytest.mark.parametrize(
+    "ranking",
+    [
+        "y = ArgMin<axis = 1>(e)",
+        "y = ArgMax<axis = 1>(e)",
+        "y = Hardmax<axis = 1>(e)",
+        "k = Constant<value_ints = [1]>() v, y = TopK<axis = 1>(e, k)",
+    ],
+)
+def test_scores_that_saturate_in_16_bits_are_equal_for_a_ranking(ranking):
+    x = np.float16(np.random.default_rng(0).uniform(2.7, 3.5, (50, 4)) * np.resize([1, -1], 4))
+    model = parse(f"(float16[50, 4] x) => (y) {{ e = Erf(x) {ranking} }}")
+    report = onnx2trt_layers.verify(model, inputs={"x": x})
+    assert not report.failed, report.explain()
+
+
+def test_equal_products_of_a_depthwise_kernel_need_not_cancel():
+    x = np.float16(np.random.default_rng(0).uniform(1, 2, (1, 8, 300))).repeat(2, 2)
+    w = np.float16([[[0.7, -0.7]]] * 8)
+    exact = np.float32(x[..., ::2]) * w[0, 0, 0]
+    fused = np.float16(np.float16(exact) - exact)
+    text = "(float16[1, 8, 600] x) => (y) { y = Conv<group = 8, strides = [2]>(x, w) }"
+    assert fused.any()
+    assert judged(text, x, fused, w=w).passed
+    assert not judged(text, x, fused + np.float16(0.1), w=w).passed
+
+
+def test_mish_far_below_zero_in_16_bits():
+    x = np.float16(np.linspace(-18, -12, 700))
+    report = onnx2trt_layers.verify(
+        parse("(float16[700] x) => (y) { y = Mish(x) }", opset=18), inputs={"x": x}
+    )
+    assert not report.failed, report.explain()
+
+
+def test_a_ranking_in_a_branch_takes_its_axis_from_the_caller():
+    model = parse(
+        """(float[5, 4] x, bool c) => (int64[5, 1] y) { y = my.Best<a = 1>(x, c) }
+        <domain: "my", opset_import: ["": 17]> Best <a> (p, c) => (r) {
+            r = If<
+                then_branch = t () => (int64[5, 1] u) { u = ArgMax<axis: int = @a>(p) },
+                else_branch = e () => (int64[5, 1] v) { v = ArgMin<axis: int = @a>(p) }
+            >(c)
+        }"""
+    )
+    assert onnx2trt_layers.verify(model).passed

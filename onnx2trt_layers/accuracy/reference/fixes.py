@@ -41,20 +41,18 @@ def _centred_instances(nodes: Nodes, node: NodeProto, attributes: dict[str, Any]
     return nodes.op(node.op_type, centred, *others, **attributes)
 
 
-def _sorted(nodes: Nodes, node: NodeProto, attributes: dict[str, Any]) -> None:
+def _sorted(nodes: Nodes, node: NodeProto, attributes: dict[str, Any]) -> list[str]:
     """`sorted=0` allows any order, and ours is the sorted one."""
-    for attribute in node.attribute:
-        if attribute.name == "sorted":
-            attribute.i = 1
+    return _rounded_operands(nodes, node, {k: v for k, v in attributes.items() if k != "sorted"})
 
 
-def _rounded_operands(nodes: Nodes, node: NodeProto, attributes: dict[str, Any]) -> str:
+def _rounded_operands(nodes: Nodes, node: NodeProto, attributes: dict[str, Any]) -> list[str]:
     """onnxruntime keeps some float16 tensors in float32, where they differ from their own copies.
 
     Two nodes in a row that only move data make it round.
     """
     rounded = [nodes.op("Identity", nodes.op("Identity", name)) for name in node.input]
-    return nodes.op(node.op_type, *rounded, **attributes)
+    return nodes.several(node.op_type, len(node.output), *rounded, **attributes)
 
 
 def _padded_pool(nodes: Nodes, node: NodeProto, attributes: dict[str, Any]) -> str | None:
@@ -89,7 +87,7 @@ def _padded_pool(nodes: Nodes, node: NodeProto, attributes: dict[str, Any]) -> s
 FIXES: dict[str, Rewrite] = {
     **dict.fromkeys(("DFT", "STFT"), _transform_in_float64),
     **dict.fromkeys(("MaxPool", "AveragePool", "LpPool"), _padded_pool),
-    **dict.fromkeys(COMPARISONS, _rounded_operands),
+    **dict.fromkeys((*COMPARISONS, "ArgMax", "ArgMin", "Hardmax"), _rounded_operands),
     "InstanceNormalization": _centred_instances,
     "MeanVarianceNormalization": _centred_variance,
     "TopK": _sorted,

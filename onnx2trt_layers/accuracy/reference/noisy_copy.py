@@ -45,7 +45,7 @@ _SATURATING = """Sigmoid Tanh Erf Sin Cos Tan Log Softplus Elu Selu Celu Gelu Mi
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 #: A depthwise kernel may round its sum after each tap, where tensor cores add 16 at once.
 #: Past `_MANY_TAPS` that counts twice, as a few partial sums stray far from their result.
-_EACH_TAP, _MANY_TAPS = 16, 64
+_EACH_TAP = _MANY_TAPS = 16
 #: A kernel may scale each term before it adds them, so that even whole numbers do not cancel.
 _AVERAGES = ("AveragePool", "GlobalAveragePool", "ReduceMean", "Mean", "RoiAlign", "GridSample")
 #: Some kernels cut their operands down to TF32. Unlike rounding, that adds up from layer to layer.
@@ -111,7 +111,10 @@ class NoisyCopy:
             offset = noise.gain * random.uniform(0.7, 1.4) * (-1) ** noise.seed
             is_fp16 = rounding.half == dtypes.FLOAT16
             numbers = {"a": a, "b": a - shift, "s": shift, "quick a": quick, "quick b": quick - 1}
-            numbers["floor"] = offset * (2**-12 if is_fp16 and noise.on_gpu else 2**-22)
+            # Even without fast kernels, Mish multiplies a subnormal FP16 number by up to 17.
+            numbers["floor"] = offset * (
+                (2**-12 if noise.on_gpu else 2**-20) if is_fp16 else 2**-22
+            )
             numbers["lift"] = abs(numbers["floor"]) * 2**23  # Its float32 step is about the floor.
             numbers["drift"] = 1 - drift * noise.gain * noise.on_gpu
             numbers |= {"subnormal": offset * 2**-24, "spread": steps * 2**-24}
@@ -135,11 +138,10 @@ class NoisyCopy:
         )
         is_exact = op in EXACT or is_nearest or "Sequence" in op or op.startswith("Quantize")
         plain = Rounding(rounding.half, rounding.is_product and not is_exact)
-        is_depthwise = any(a.name == "group" and a.i > 1 for a in node.attribute) and (
-            op == "Conv" and rounding.half == dtypes.FLOAT16 and arithmetic.is_thin(node.input[1])
-        )
-        each = _EACH_TAP * (1 + (dims.bounds(rounding.terms)[0] > _MANY_TAPS))
-        summed = rounding._replace(terms=rounding.terms * each) if is_depthwise else rounding
+        summed = rounding
+        if rounding.half == dtypes.FLOAT16 and self._is_depthwise(node):
+            each = _EACH_TAP * (1 + (dims.bounds(rounding.terms)[0] > _MANY_TAPS))
+            summed = rounding._replace(terms=rounding.terms * each)
         # Moving data rounds it only where it comes into 16 bits.
         narrows = rounding.half is not None and any(
             self._types.get(x) in _FLOATS and arithmetic.half_of(x) is None for x in node.input
@@ -198,9 +200,13 @@ class NoisyCopy:
         self._nodes.made.append(twin)
         return str(twin.output[0])
 
+    def _is_depthwise(self, node: NodeProto) -> bool:
+        has_groups = any(each.name == "group" and each.i > 1 for each in node.attribute)
+        return node.op_type == "Conv" and has_groups and self._arithmetic.is_thin(node.input[1])
+
     def _may_be_contracted(self, node: NodeProto) -> bool:
         """A fused multiply-add rounds one term and not the other, so equal ones do not cancel."""
-        if node.op_type in _AVERAGES:
+        if node.op_type in _AVERAGES or self._is_depthwise(node):
             return not self._arithmetic.is_deep
         is_sum = node.op_type in ("Add", "Sub") and len(self._inexact.intersection(node.input)) == 2
         return is_sum and not self._arithmetic.is_quick(node.output[0], self._label)

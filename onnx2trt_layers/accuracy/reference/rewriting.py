@@ -36,7 +36,8 @@ def rewrite_nodes(
     position = 0
     while position < len(graph.node):
         node, made = graph.node[position], []
-        rewrite = rewrite_for(node, rewrites)
+        is_open = any(item.ref_attr_name for item in node.attribute)  # A function's caller sets it.
+        rewrite = None if is_open else rewrite_for(node, rewrites)
         if rewrite is not None and node.output and (node.input or node.op_type in RANDOM):
             nodes = Nodes(names, f"{node.output[0]}/part", opset=opset)
             attributes = {item.name: helper.get_attribute_value(item) for item in node.attribute}
