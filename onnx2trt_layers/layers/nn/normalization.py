@@ -77,7 +77,7 @@ def instance_norm(x: Value, scale: Value, bias: Value, epsilon: float) -> Value:
 
 
 def _in_groups(x: Value) -> Value | None:
-    """The line, image or volume that `x` holds in groups, as PyTorch exports a group normalization."""
+    """The tensor that `x` holds in groups, as PyTorch exports a group normalization."""
     plan = x.origin
     while isinstance(plan, OtherFloats):
         plan = plan.source.origin
