@@ -337,3 +337,17 @@ def test_a_ranking_in_a_branch_takes_its_axis_from_the_caller():
         }"""
     )
     assert onnx2trt_layers.verify(model).passed
+
+
+def test_a_long_sum_over_a_mask_rounds_on_its_way():
+    random = np.random.default_rng(0)
+    x, w = np.float32(random.standard_normal((200, 4096))), random.standard_normal((4096, 16)) / 64
+    y, mask = np.zeros((200, 16), np.float16), np.float32(x > 0)
+    for start in range(0, 4096, 16):
+        y = np.float16(y + mask[:, start : start + 16] @ np.float16(w[start : start + 16]))
+    text = """(float[200, 4096] x) => (y) <float zero = {0}> {
+        above = Greater(x, zero) mask = Cast<to = 1>(above) y = MatMul(mask, w) }"""
+    options = Options(settings=Settings("fp16"), inputs=[{"x": x}])
+    lowered = steps.lower(steps.load(parse(text, w=np.float32(w)), options))
+    assert verdict_on(lowered, {"x": x}, {"y": np.float32(y)}).passed
+    assert not verdict_on(lowered, {"x": x}, {"y": np.float32(y) + np.float32(0.1)}).passed

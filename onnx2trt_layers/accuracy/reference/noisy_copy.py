@@ -86,6 +86,8 @@ class NoisyCopy:
         self._huge_weights: set[str] = set()
         #: The tensors that hold results of arithmetic.
         self._inexact: set[str] = set()
+        #: The floats that hold whole numbers, which the noise leaves as they are.
+        self._whole: set[str] = set()
         #: The new inputs, by their purpose and the rounding that they serve.
         self._knobs: dict[tuple[str, Rounding], str] = {}
         opset = next((x.version for x in proto.opset_import if x.domain in ("", "ai.onnx")), 1)
@@ -148,6 +150,11 @@ class NoisyCopy:
         )
         moves_inexact = not self._inexact.isdisjoint(node.input)
         is_contracted = self._types.get(first) in _FLOATS[:3] and self._may_be_contracted(node)
+        floats = {x for x in node.input if self._types.get(x) in _FLOATS}
+        if op in CHOOSING - {"TopK"} or (is_exact and first and floats <= self._whole):
+            self._whole.update(outputs)
+        # One operand carries the error of the sum.
+        carrier = int(rounding.is_product and first in self._whole and len(node.input) > 1)
         has_settings = op in ONLY_FIRST_INPUT and "Normalization" not in op
         for index in range(len(node.input[: 1 if has_settings else None])):
             name = node.input[index]
@@ -157,7 +164,7 @@ class NoisyCopy:
                 is_rounded = not is_exact and (is_rounded or is_amplified)
             is_averaged = op == "MatMul" and name in self._huge_weights
             if is_rounded and self._types.get(name) in _FLOATS and not is_averaged:
-                node.input[index] = self._rounded(name, name, plain if index else summed)
+                node.input[index] = self._rounded(name, name, summed if index == carrier else plain)
         if is_contracted:
             code, wide = self._types[first], self._nodes.as_float(node.input[0])
             node.input[0] = self._nodes.op("Cast", self._scattered(wide, plain), to=code)
