@@ -187,6 +187,10 @@ def test_a_cast_to_fp16_after_products_may_round_to_either_side(side):
     assert verdict_on(lower_for(parse(text), [feed]), feed, other).passed
 
 
+def in_fp16(model, x):
+    return steps.lower(steps.load(model, Options(settings=Settings("fp16"), inputs=[{"x": x}])))
+
+
 def judged(text, x, y, **weights):
     return verdict_on(lower_for(parse(text, **weights), [{"x": x}]), {"x": x}, {"y": y})
 
@@ -237,7 +241,7 @@ def test_a_depthwise_kernel_may_round_after_each_tap(taps, stored):
         y += np.float16(x[..., tap : tap + y.shape[-1]]) * np.float16(w[:, :, tap])
     name = "float16" if stored is np.float16 else "float"
     model = parse(f"({name}[1, 8, 6000] x) => (y) {{ y = Conv<group = 8>(x, w) }}", w=w)
-    lowered = steps.lower(steps.load(model, Options(settings=Settings("fp16"), inputs=[{"x": x}])))
+    lowered = in_fp16(model, x)
     assert verdict_on(lowered, {"x": x}, {"y": stored(y)}).passed
     assert not verdict_on(lowered, {"x": x}, {"y": stored(y) + stored(taps / 100)}).passed
 
@@ -347,7 +351,6 @@ def test_a_long_sum_over_a_mask_rounds_on_its_way():
         y = np.float16(y + mask[:, start : start + 16] @ np.float16(w[start : start + 16]))
     text = """(float[200, 4096] x) => (y) <float zero = {0}> {
         above = Greater(x, zero) mask = Cast<to = 1>(above) y = MatMul(mask, w) }"""
-    options = Options(settings=Settings("fp16"), inputs=[{"x": x}])
-    lowered = steps.lower(steps.load(parse(text, w=np.float32(w)), options))
+    lowered = in_fp16(parse(text, w=np.float32(w)), x)
     assert verdict_on(lowered, {"x": x}, {"y": np.float32(y)}).passed
     assert not verdict_on(lowered, {"x": x}, {"y": np.float32(y) + np.float32(0.1)}).passed

@@ -77,7 +77,7 @@ class Arithmetic:
         for net in (each.net for each in reversed(lowered.networks)):
             self._types |= {name: computed(value).dtype for name, value in net.values.items()}
             self._on_levels |= {label[-LONGEST_LABEL:] for label in net.facts.level_products}
-            for layer in net.producers.values():
+            for layer in net.added_layers():
                 kind = net.trt.ILayer.type.fget(layer).name
                 tensor = layer.get_input(0) if kind in ("ELEMENTWISE", "TOPK") else None
                 dtype = dtypes.from_tensorrt(

@@ -166,8 +166,7 @@ class NoisyCopy:
             if is_rounded and self._types.get(name) in _FLOATS and not is_averaged:
                 node.input[index] = self._rounded(name, name, summed if index == carrier else plain)
         if is_contracted:
-            code, wide = self._types[first], self._nodes.as_float(node.input[0])
-            node.input[0] = self._nodes.op("Cast", self._scattered(wide, plain), to=code)
+            node.input[0] = self._scatter_by_place(node.input[0], first, plain)
         if not is_exact or moves_inexact:
             self._inexact.update(outputs)
         is_normalized = "Normalization" in op and self._types.get(first) == TensorProto.FLOAT
@@ -195,9 +194,9 @@ class NoisyCopy:
                 self._scatter_by_place(moved, name, plain, self._largest_nearby(moved, name))
             self._nodes.made[-1].output[0] = name
 
-    def _scatter_by_place(self, x: str, like: str, rounding: Rounding, size: str) -> None:
+    def _scatter_by_place(self, x: str, like: str, rounding: Rounding, size: str = "") -> str:
         moved = self._scattered(self._nodes.as_float(x), rounding, size)
-        self._nodes.op("Cast", moved, to=self._types[like])
+        return self._nodes.op("Cast", moved, to=self._types[like])
 
     def _largest_blended(self, resize: NodeProto, source: str) -> str:
         """A rounded position takes in a trace of the next sample, even where that has no weight."""

@@ -29,6 +29,12 @@ def rewrite_for(node: NodeProto, rewrites: Mapping[str, Rewrite]) -> Rewrite | N
     return rewrites.get(exact) or rewrites.get(f"*.{node.op_type}")
 
 
+def _can_rewrite(node: NodeProto) -> bool:
+    """An attribute that a function's caller sets has no value yet."""
+    is_whole = bool(node.output and (node.input or node.op_type in RANDOM))
+    return is_whole and not any(item.ref_attr_name for item in node.attribute)
+
+
 def rewrite_nodes(
     graph: GraphProto | FunctionProto, names: Names, opset: int, rewrites: Mapping[str, Rewrite]
 ) -> None:
@@ -36,9 +42,7 @@ def rewrite_nodes(
     position = 0
     while position < len(graph.node):
         node, made = graph.node[position], []
-        is_open = any(item.ref_attr_name for item in node.attribute)  # A function's caller sets it.
-        rewrite = None if is_open else rewrite_for(node, rewrites)
-        if rewrite is not None and node.output and (node.input or node.op_type in RANDOM):
+        if (rewrite := rewrite_for(node, rewrites)) is not None and _can_rewrite(node):
             nodes = Nodes(names, f"{node.output[0]}/part", opset=opset)
             attributes = {item.name: helper.get_attribute_value(item) for item in node.attribute}
             if results := rewrite(nodes, node, attributes):
