@@ -354,3 +354,13 @@ def test_a_long_sum_over_a_mask_rounds_on_its_way():
     lowered = in_fp16(parse(text, w=np.float32(w)), x)
     assert verdict_on(lowered, {"x": x}, {"y": np.float32(y)}).passed
     assert not verdict_on(lowered, {"x": x}, {"y": np.float32(y) + np.float32(0.1)}).passed
+
+
+def test_a_result_that_happens_to_be_a_round_number_is_rounded_too():
+    x = np.float32(np.random.default_rng(0).uniform(0.1, 2, 500))
+    x[7] = 0
+    lowered = lower_for(parse("(float[500] x) => (y) { y = Exp(x) }"), [{"x": x}], Settings())
+    for steps, passes in ((4, True), (40, False)):
+        y = np.exp(x)
+        y[7] += steps * 2**-23
+        assert verdict_on(lowered, {"x": x}, {"y": y}).passed == passes

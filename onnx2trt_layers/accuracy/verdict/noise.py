@@ -53,9 +53,11 @@ class Moves:
         squares, finite = self._sums
         own = np.sqrt(squares / np.maximum(finite, 1)).astype(np.float32)
         # The logarithms of a few moves average this much less than their true size.
-        like = _of_its_like(own, magnitudes(self.expected)) / (1 - 0.47 / len(self.runs))
+        sizes = magnitudes(self.expected)
+        like = _of_its_like(own, sizes) / (1 - 0.47 / len(self.runs))
         if not self.is_costly or own.size < _FEW**3:
-            like = np.minimum(like, _LUCK * own)
+            # No run moves a result whose last bits happen to be zeros.
+            like = np.minimum(like, _LUCK * np.maximum(own, sizes * np.float32(2**-24)))
         # The worst of more elements lies further out: among 4 million, by half as much again.
         margin = self.margin * (1 + max(math.log2(own.size / _FEW**3), 0) / 20)
         return np.asarray(margin * np.maximum(own, like))
