@@ -160,6 +160,24 @@ def test_a_number_added_to_a_dynamic_1d_convolution(tail, biased, conv):
     check(*g.finish(tail(g, g.op(conv, x, g.data((16, 16, 5)), *[g.data((16,))] * biased))))
 
 
+@pytest.mark.parametrize("shapes", [[(1, 32, 8), (5, 32, 16)], [(2, 32, 9)]])
+@pytest.mark.parametrize(("op", "shape"), [("Mul", ()), ("Div", ()), ("Div", (16, 1))])
+def test_a_1d_convolution_that_is_scaled_twice(op, shape, shapes):
+    g = Graph()
+    y = g.op("Mul", -1.5, g.op("Conv", g.input(*shapes), g.data((16, 32, 3))))
+    check(*g.finish(g.op("Relu", g.op(op, y, np.full(shape, 0.3, np.float32)))))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "has_tensor"),
+    [([0, 32, -1], True), ([0, 4, -1, 2], True), ([0, 2, -1], False), ([0, -1], False)],
+)
+def test_a_reshape_gets_its_sizes_as_a_tensor_if_it_splits_a_dynamic_axis(sizes, has_tensor):
+    g = Graph()
+    lowered = check(*g.finish(g.op("Reshape", g.input((2, 4, 16), (3, 4, 48)), sizes)))
+    assert [x.num_inputs for x in layers_of(lowered, "SHUFFLE")] == [1 + has_tensor]
+
+
 def test_other_arithmetic_on_a_1d_convolution_keeps_three_axes():
     g = Graph()
     y = g.op("Conv", g.input((1, 16, 9), (2, 16, 30)), g.data((16, 16, 5)))

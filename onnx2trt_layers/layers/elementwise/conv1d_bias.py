@@ -1,8 +1,8 @@
 """The remedy for `faults.CONV1D_BIAS`.
 
-A 1-D convolution has a fourth axis, which is dropped after it. The sum with a number, and the
-arithmetic that leads to it, gets that axis back. Other arithmetic keeps three axes, where it fuses
-with what follows.
+A 1-D convolution has a fourth axis, which is dropped after it. The sum with a number gets that
+axis back, as does a scaling after one by a number, and the arithmetic that leads to either. Other
+arithmetic keeps three axes, where it fuses with what follows.
 """
 
 from collections.abc import Callable
@@ -28,11 +28,17 @@ class _Step:
 
 def with_conv1d_axis(op: str, x: Value, y: Value, shape: Shape, add_layer: AddLayer) -> Value:
     step = _as_step(op, x, y, shape) if x.net.target.has(faults.CONV1D_BIAS) else None
-    if step is not None and op in ("SUM", "SUB") and step.number.size == 1:
+    if step is not None and _needs_four_axes(step):
         return reshape(_on_four_axes(step, add_layer), shape)
     result = add_layer(op, x, y, shape)
     result.origin = step
     return result
+
+
+def _needs_four_axes(step: _Step) -> bool:
+    earlier = step.data.origin
+    is_scaled_again = isinstance(earlier, _Step) and earlier.number.size == 1
+    return step.number.size == 1 if step.op in ("SUM", "SUB") else is_scaled_again
 
 
 def _as_step(op: str, x: Value, y: Value, shape: Shape) -> _Step | None:

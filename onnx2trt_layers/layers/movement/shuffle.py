@@ -1,5 +1,6 @@
 """The shuffle layer. A run of transposes and reshapes is merged before any layer is added."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -192,6 +193,9 @@ def _add_layer(plan: Shuffle) -> Value:
     if plan.shape is not None:
         check_shape(plan.shape)
         spelled = _without_shape_tensor(plan.transposed_shape, plan.shape)
+        is_risky = spelled is not None and _infers_a_part(plan.transposed_shape, spelled)
+        if is_risky and net.target.has(faults.INFERRED_PART):
+            spelled = None
         settings["zero_is_placeholder"] = spelled is not None and spelled != plan.shape
         if spelled is None:
             _ = x.tensor  # Its axes may be the best source of the sizes.
@@ -217,6 +221,14 @@ def _without_shape_tensor(old: Shape, new: Shape) -> tuple[int, ...] | None:
     if -1 in spelled and any(isinstance(n, Dim) and dims.bounds(n)[0] < 1 for n in kept):
         return None
     return spelled
+
+
+def _infers_a_part(old: Shape, spelled: tuple[int, ...]) -> bool:
+    """Whether a -1 stands for a part of a dynamic axis, beside a dynamic axis that stays."""
+    before, after = (
+        math.prod(n for n in shape if isinstance(n, int) and n > 0) for shape in (old, spelled)
+    )
+    return -1 in spelled and 0 in spelled and before % after != 0
 
 
 def _transpose_high_rank(x: Value, order: Sequence[int]) -> Value:

@@ -145,9 +145,9 @@ MIXED_DEPTHWISE_KERNELS = Fault(
 
 CONV1D_BIAS = Fault(
     "conv1d_bias",
-    network="a number added to a 1-D convolution",
+    network="a 1-D convolution plus a number, or times a number and then scaled again",
     symptom="no build",
-    remedy="it is added with the convolution's fourth axis put back",
+    remedy="that is done with the convolution's fourth axis put back",
     reproducer=Reproducer(
         """(float[n, 16, t] x) => (y) <float half = {0.5}> {
             c = Conv(x, w)

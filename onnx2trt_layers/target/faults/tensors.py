@@ -182,3 +182,19 @@ NEGATIVE_SIZE_BOUND = Fault(
     ),
     in_builder=True,
 )
+
+
+INFERRED_PART = Fault(
+    "inferred_part",
+    network="a reshape to [0, channels, -1] that splits a dynamic axis, as after a 1-D group norm",
+    symptom="most of the result is written to other places, even outside its memory",
+    remedy="the sizes are given as a tensor",
+    reproducer=Reproducer(
+        """(float[n, 32, t] x) => (y) <int64[3] groups = {0, 4, -1}> {
+            c = Conv(x, w) a = Softsign(c) shape = Shape(a)
+            r = Reshape(a, groups) i = InstanceNormalization(r, s, b) y = Reshape(i, shape)
+        }""",
+        {"w": (32, 32, 3), "s": (4,), "b": (4,)},
+        [{"x": (2, 32, 119)}, {"x": (6, 32, 131)}],
+    ),
+)
