@@ -360,7 +360,7 @@ def test_a_result_that_happens_to_be_a_round_number_is_rounded_too():
     x = np.float32(np.random.default_rng(0).uniform(0.1, 2, 500))
     x[7] = 0
     lowered = lower_for(parse("(float[500] x) => (y) { y = Exp(x) }"), [{"x": x}], Settings())
-    for steps, passes in ((4, True), (40, False)):
+    for off_by, passes in ((4, True), (40, False)):
         y = np.exp(x)
-        y[7] += steps * 2**-23
+        y[7] += off_by * 2**-23
         assert verdict_on(lowered, {"x": x}, {"y": y}).passed == passes
