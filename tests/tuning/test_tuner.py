@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 import pytest
+from filelock import FileLock, Timeout
 
 import onnx2trt_layers as o2t
 from onnx2trt_layers import toolkit
@@ -91,6 +92,28 @@ def test_a_trial_that_crashes_ends_only_itself(trials):
     outcomes = dict(runner.run([first, second], 2, time.monotonic() + 600))
     assert "ended with status" in outcomes[second]
     assert isinstance(outcomes[first], trial.Timing) or "GPU" in outcomes[first]
+
+
+@pytest.mark.parametrize("times_kernels", [True, False])
+def test_no_trial_may_time_beside_a_builder_that_times(tmp_path, monkeypatch, times_kernels):
+    model, feeds = small()
+    job = steps.load(model, Options())
+    setup = trial.Setup.of(steps.survey(job), job.attempt, feeds[0], tmp_path / "lock")
+    lowered, may_time = steps.lower(job), []
+    build = type(lowered).build
+
+    def watched(self):
+        try:
+            with FileLock(setup.lock, timeout=0):
+                may_time.append(True)
+        except Timeout:
+            may_time.append(False)
+        return build(self)
+
+    monkeypatch.setattr(type(lowered), "build", watched)
+    monkeypatch.setattr(trial, "is_rtx", lambda trt: not times_kernels)
+    assert trial._build(lowered, setup)
+    assert may_time == [not times_kernels]
 
 
 def test_a_trial_that_hangs_is_stopped_at_the_deadline(trials):
